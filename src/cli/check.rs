@@ -1,0 +1,38 @@
+//! `sluicegate check`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::config::{self, Config, Origin, Report};
+use crate::server;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    config: PathBuf,
+}
+
+pub(super) fn run(arguments: Arguments) -> ExitCode {
+    let report = Report::default();
+    let config = server::check(&Origin::File(arguments.config.clone()), &report);
+    super::show(&report);
+    let Some(config) = config.filter(|_| !report.has_mistakes()) else { return ExitCode::FAILURE };
+    // A reader that has closed the pipe, as `head` does, has what it wanted.
+    print(&arguments, &config).ok();
+    ExitCode::SUCCESS
+}
+
+fn print(arguments: &Arguments, config: &Config) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    writeln!(out, "{} is valid.\n", arguments.config.display())?;
+    for listener in &config.listeners {
+        let scheme = if listener.tls.is_some() { "https" } else { "http" };
+        writeln!(out, "Listens on {scheme}://{}", listener.address.value)?;
+    }
+    for (route, rules) in config::describe(config) {
+        writeln!(out, "\n{route}\n  {}", rules.join("\n  "))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! The time that limits run on, and a timer that is cheap to move.
+
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::{Instant, Sleep};
+
+use crate::limit::{MILLISECOND, Nanos};
+
+/// A start on the monotonic clock, and the Unix time that it stands for.
+static ORIGIN: LazyLock<(Instant, AtomicU64)> =
+    LazyLock::new(|| (Instant::now(), AtomicU64::new(unix_time(SystemTime::now()))));
+
+pub(crate) fn unix_time(time: SystemTime) -> Nanos {
+    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+/// Unix time that never runs backwards, whatever is done to the system's clock.
+pub(crate) fn now() -> Nanos {
+    let (start, unix) = &*ORIGIN;
+    unix.load(Relaxed).saturating_add(start.elapsed().as_nanos() as Nanos)
+}
+
+/// Follows the system's clock forwards, as after a suspend, so that windows stay aligned to UTC.
+pub(crate) fn follow_system() {
+    let behind = unix_time(SystemTime::now()).saturating_sub(now());
+    if behind > 100 * MILLISECOND {
+        ORIGIN.1.fetch_add(behind, Relaxed);
+    }
+}
+
+pub(crate) fn instant_of(time: Nanos) -> Instant {
+    let (start, unix) = &*ORIGIN;
+    *start + Duration::from_nanos(time.saturating_sub(unix.load(Relaxed)))
+}
+
+/// A deadline that mostly moves later. The timer behind it is only set again when it fires.
+#[derive(Default)]
+pub(crate) struct Deadline(Option<Pin<Box<Sleep>>>);
+
+impl Deadline {
+    pub(crate) fn poll(&mut self, context: &mut Context<'_>, at: Instant) -> Poll<()> {
+        let sleep = self.0.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+        if at < sleep.deadline() {
+            sleep.as_mut().reset(at);
+        }
+        loop {
+            ready!(sleep.as_mut().poll(context));
+            if sleep.deadline() >= at {
+                return Poll::Ready(());
+            }
+            sleep.as_mut().reset(at);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Says in plain words what each route allows.
+
+use super::Config;
+use super::units::duration_in_words;
+use crate::limit::{BanScope, Kind, Period, Rule};
+use crate::policy::{
+    Action, KeyPart, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Source,
+};
+
+/// For each route, a line on what it does and a line for each of its rules.
+pub(crate) fn describe(config: &Config) -> Vec<(String, Vec<String>)> {
+    config
+        .policy
+        .routes
+        .iter()
+        .map(|route| (heading(route, config), rules(route, config)))
+        .collect()
+}
+
+/// The methods, hosts and path. It is also the name of a route that was given none.
+pub(super) fn matching(route: &Route) -> String {
+    let methods: Vec<_> = route.methods.iter().map(ToString::to_string).collect();
+    let hosts: Vec<_> = route.hosts.iter().map(ToString::to_string).collect();
+    let mark = match route.path {
+        PathPattern::Exact(_) => "=",
+        PathPattern::Regex(_) => "~",
+        PathPattern::Prefix(_) => "",
+    };
+    format!("{} {}{mark}{}", methods.join(","), hosts.join(","), route.path.text()).trim().into()
+}
+
+fn heading(route: &Route, config: &Config) -> String {
+    let action = match &route.action {
+        Action::Forward(upstream) => {
+            let servers = &config.upstreams[*upstream].servers;
+            let urls: Vec<_> = servers.iter().map(|(server, _)| server.to_string()).collect();
+            format!("goes to {}", urls.join(", "))
+        }
+        Action::Respond { status, .. } => format!("answers {status}"),
+        Action::Redirect { status, .. } => format!("redirects with {status}"),
+        Action::Usage => "reports the client's usage".into(),
+    };
+    let condition = if route.filter.is_empty() { "" } else { ", if its conditions hold," };
+    match matching(route) {
+        matching if route.name.starts_with(&matching) => {
+            format!("{}{condition} {action}", route.name)
+        }
+        matching => format!("{} ({matching}){condition} {action}", route.name),
+    }
+}
+
+fn rules(route: &Route, config: &Config) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !matches!(route.action, Action::Usage) {
+        lines
+            .extend(route.limits.iter().map(|usage| limit(&config.policy.limits[usage.id], usage)));
+    }
+    if lines.is_empty() {
+        lines.push("no limits".into());
+    }
+    lines.extend(route.allow_ips.as_ref().map(|_| "only from `allow_ips`".into()));
+    lines.extend(route.deny_ips.first().map(|_| "not from `deny_ips`".into()));
+    lines.extend(route.max_body.map(|most| format!("bodies up to {}", bytesize::ByteSize(most))));
+    lines
+}
+
+fn limit(policy: &LimitPolicy, usage: &LimitUse) -> String {
+    let (limit, charging) = (&policy.limit, &policy.limit.charging);
+    let mut words =
+        vec![format!("{}, {}", allowance(limit.kind, &usage.rules.own), subject(policy))];
+    words.extend(usage.rules.plans.iter().map(|(plan, rule)| match rule {
+        Some(rule) => format!("on the plan {plan}, {}", allowance(limit.kind, rule)),
+        None => format!("the plan {plan} is unlimited"),
+    }));
+    if usage.cost != 1 {
+        words.push(format!("a request costs {}", usage.cost));
+    }
+    words
+        .extend(policy.cost_header.iter().map(|name| format!("the response's {name} is the cost")));
+    if !charging.statuses.is_empty() {
+        let statuses = charging.statuses.iter().map(|range| match range.len() {
+            1 => range.start().to_string(),
+            _ => format!("{}xx", range.start() / 100),
+        });
+        words.push(format!("only {} responses count", statuses.collect::<Vec<_>>().join(" and ")));
+    }
+    words.extend(charging.refused_too.then(|| "refused requests count too".into()));
+    words.extend((!policy.filter.is_empty()).then(|| "only where its conditions hold".into()));
+    words.extend(limit.ban.map(|ban| {
+        let whom = if ban.scope == BanScope::Address { "address" } else { "key" };
+        let (within, duration) = (duration_in_words(ban.within), duration_in_words(ban.duration));
+        format!("{} refusals in {within} ban the {whom} for {duration}", ban.after)
+    }));
+    words.extend(charging.dry_run.then(|| "a dry run, which only reports".into()));
+    format!("{}: {}", limit.name, words.join("; "))
+}
+
+fn allowance(kind: Kind, rule: &Rule) -> String {
+    let (count, capacity) = (rule.quota.rate.count, rule.quota.capacity);
+    let period = match rule.quota.rate.period {
+        Period::Month => "calendar month".into(),
+        period => duration_in_words(period.length()).trim_start_matches("1 ").to_owned(),
+    };
+    let allowed = match kind {
+        Kind::LeakyBucket if capacity == 1 => format!("{count} per {period}, evenly spaced"),
+        Kind::TokenBucket | Kind::LeakyBucket => {
+            format!("{count} per {period}, {capacity} at once")
+        }
+        Kind::FixedWindow => format!("{count} in each {period} (UTC)"),
+        Kind::SlidingLog => format!("{count} in any {period}"),
+        Kind::SlidingCounter => format!("{count} per sliding {period}"),
+        Kind::Concurrency => format!("{capacity} in progress at once"),
+    };
+    match rule.queue.places {
+        0 => allowed,
+        places => {
+            format!(
+                "{allowed}, {places} more wait up to {}",
+                duration_in_words(rule.queue.max_wait)
+            )
+        }
+    }
+}
+
+fn subject(policy: &LimitPolicy) -> String {
+    let parts = policy.key.parts.iter().filter_map(|part| match part {
+        KeyPart::Global => None,
+        KeyPart::Ip => Some("address".into()),
+        KeyPart::Sent(Source::Header(name)) => Some(format!("{name} header")),
+        other => Some(other.to_string()),
+    });
+    let parts: Vec<_> = parts.collect();
+    let without = match policy.key.on_missing {
+        _ if !policy.key.parts.iter().any(KeyPart::can_be_missing) => "",
+        OnMissing::Ip => " (by address without one)",
+        OnMissing::Skip => " (no limit without one)",
+        OnMissing::Reject => " (401 without one)",
+    };
+    if parts.is_empty() {
+        "for all clients together".into()
+    } else {
+        format!("for each {}{without}", parts.join(" and "))
+    }
+}

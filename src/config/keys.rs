@@ -1,0 +1,140 @@
+//! A limit's `key`, and the settings that go with it.
+
+use std::collections::BTreeSet;
+
+use super::reader::{Table, Value};
+use super::report::suggest;
+use crate::policy::{
+    ANONYMOUS_PLAN, Consumers, DEFAULT_PLAN, Jwt, KeyPart, KeyRule, OnMissing, Source,
+};
+
+const KINDS: [&str; 14] = [
+    "ip",
+    "global",
+    "route",
+    "host",
+    "method",
+    "path",
+    "consumer",
+    "header:NAME",
+    "query:NAME",
+    "cookie:NAME",
+    "param:NAME",
+    "jwt:CLAIM",
+    "json:FIELD",
+    "form:FIELD",
+];
+
+/// What the file offers for telling who a client is.
+pub(super) struct Identities {
+    has_consumers: bool,
+    has_tokens: bool,
+    /// Every plan that a request can have, unless tokens can name any.
+    plans: Option<BTreeSet<String>>,
+}
+
+impl Identities {
+    pub(super) fn given(root: &Table, consumers: Option<&Consumers>, jwt: Option<&Jwt>) -> Self {
+        let tokens_have_owners = jwt.is_some_and(|jwt| jwt.consumer_claim.is_some());
+        let listed = consumers.iter().flat_map(|known| &known.list).map(|entry| &*entry.plan);
+        let plans = listed.chain([ANONYMOUS_PLAN, DEFAULT_PLAN]).map(String::from);
+        Self {
+            has_consumers: root.get("consumers").is_some() || tokens_have_owners,
+            has_tokens: root.get("jwt").is_some(),
+            plans: jwt.is_none_or(|jwt| jwt.plan_claim.is_none()).then(|| plans.collect()),
+        }
+    }
+
+    pub(super) fn check_plan(&self, plan: &str, named_at: Value) {
+        if let Some(plans) = self.plans.as_ref().filter(|plans| !plans.contains(plan)) {
+            let cure = suggest(plan, plans.iter().map(String::as_str));
+            named_at.report().warn(named_at.place(), format!("nobody has the plan `{plan}`"), cure);
+        }
+    }
+}
+
+pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool) -> KeyRule {
+    let read_checked = |value| read_part(value).inspect(|part| check(value, part, identities));
+    let given = table.get("key").map(|key| (key.items().len(), key.some_items(read_checked)));
+    let (written, parts) = given.unwrap_or_else(|| (1, vec![KeyPart::Ip]));
+    let ways = [("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("reject", OnMissing::Reject)];
+    let on_missing = table.get("on_missing_key").and_then(|way| way.choice(&ways));
+    let prefix = |name, bits| table.get(name).and_then(|prefix| prefix.number(1..=bits));
+    let rule = KeyRule {
+        on_missing: on_missing.unwrap_or(OnMissing::Ip),
+        ipv4_prefix: prefix("ipv4_prefix", 32).unwrap_or(32),
+        ipv6_prefix: prefix("ipv6_prefix", 128).unwrap_or(64),
+        parts,
+    };
+    if rule.parts.len() != written || written == 0 {
+        // A stand-in that draws no further complaints.
+        return KeyRule { parts: vec![KeyPart::Ip], ..rule };
+    }
+
+    let can_be_missing = rule.parts.iter().any(KeyPart::can_be_missing);
+    if let Some(setting) = table.get("on_missing_key").filter(|_| !can_be_missing) {
+        let cause = "this key is never missing, so `on_missing_key` has no effect";
+        setting.report().warn(setting.place(), cause, "leave it out");
+    }
+    let uses_address = rule.parts.contains(&KeyPart::Ip)
+        || (can_be_missing && rule.on_missing == OnMissing::Ip)
+        || bans_addresses;
+    for setting in ["ipv4_prefix", "ipv6_prefix"].into_iter().filter_map(|name| table.get(name)) {
+        if !uses_address {
+            let cause =
+                format!("this limit never counts by address, so `{}` has no effect", setting.name);
+            setting.mistake(cause, "add `ip` to the key, or leave it out");
+        }
+    }
+    rule
+}
+
+fn check(value: Value, part: &KeyPart, identities: &Identities) {
+    match part {
+        KeyPart::Consumer if !identities.has_consumers => {
+            let cure = "add `[consumers]`, or `consumer_claim` under `[jwt]`";
+            value.mistake("nothing tells who the consumer is", cure);
+        }
+        KeyPart::Jwt(_) if !identities.has_tokens => {
+            value.mistake("nothing verifies tokens", "add a `[jwt]` section");
+        }
+        _ => {}
+    }
+}
+
+fn read_part(value: Value) -> Option<KeyPart> {
+    let text = value.text()?;
+    let (kind, name) = text.split_once(':').unwrap_or((&text, ""));
+    let (kind, name) = (kind.trim().to_lowercase(), name.trim().to_owned());
+    Some(match (&*kind, name.is_empty()) {
+        ("ip", true) => KeyPart::Ip,
+        ("global", true) => KeyPart::Global,
+        ("route", true) => KeyPart::Route,
+        ("host", true) => KeyPart::Host,
+        ("method", true) => KeyPart::Method,
+        ("path", true) => KeyPart::Path,
+        ("consumer", true) => KeyPart::Consumer,
+        ("header", false) => match name.parse() {
+            Ok(name) => KeyPart::Sent(Source::Header(name)),
+            Err(_) => {
+                return value.reject(format!("`{name}` is no header name"), "check its spelling");
+            }
+        },
+        ("query", false) => KeyPart::Sent(Source::Query(name)),
+        ("cookie", false) => KeyPart::Sent(Source::Cookie(name)),
+        ("param", false) => KeyPart::Param(name),
+        ("jwt", false) => KeyPart::Jwt(name),
+        ("json", false) => KeyPart::Json(name),
+        ("form", false) => KeyPart::Form(name),
+        _ => return value.reject(format!("`{text}` is not a kind of key"), suggest(&kind, KINDS)),
+    })
+}
+
+/// Where an API key or a token is sent.
+pub(super) fn read_source(value: Value) -> Option<Source> {
+    match read_part(value)? {
+        KeyPart::Sent(source) => Some(source),
+        _ => value
+            .reject("nothing is sent there", "use `header:NAME`, `query:NAME` or `cookie:NAME`"),
+    }
+}

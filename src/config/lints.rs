@@ -1,0 +1,189 @@
+//! Warnings about a file that works, but likely not as its author meant.
+
+use std::collections::BTreeSet;
+
+use super::Upstream;
+use super::limits::LimitEntry;
+use super::report::{Place, Report};
+use super::routes::RouteEntry;
+use crate::limit::{Kind, Quota};
+use crate::policy::{Action, HostPattern, KeyPart, LimitUse, Policy, Route};
+
+/// Routes with no host are tried under this many of the other routes' hosts.
+const MOST_HOSTS_TRIED: usize = 64;
+
+/// What the warnings need to know of the file, beside the policy.
+pub(super) struct Notes {
+    limits: Vec<(Place, Option<Place>)>,
+    routes: Vec<(Place, bool)>,
+}
+
+impl Notes {
+    pub(super) fn take(limits: &[LimitEntry], routes: &[RouteEntry]) -> Self {
+        Self {
+            limits: limits.iter().map(|entry| (entry.place, entry.idle_max_wait)).collect(),
+            routes: routes.iter().map(|entry| (entry.place, entry.opts_out)).collect(),
+        }
+    }
+
+    pub(super) fn warn(&self, policy: &Policy, upstreams: &[Upstream], report: &Report) {
+        // With mistakes, routes and limits may be missing, and warnings would be about their absence.
+        let is_whole = !report.has_mistakes();
+        self.check_max_waits(policy, report);
+        if is_whole {
+            self.warn_of_unused(policy, upstreams, report);
+            self.warn_of_chosen_keys(policy, report);
+            self.warn_of_overlaps(policy, report);
+        }
+    }
+
+    fn check_max_waits(&self, policy: &Policy, report: &Report) {
+        for (id, (_, idle_max_wait)) in self.limits.iter().enumerate() {
+            let mut uses = policy.routes.iter().flat_map(|route| &route.limits);
+            if idle_max_wait.is_some() && !uses.any(|u| u.id == id && u.rules.own.queue.places > 0)
+            {
+                let cure = "add `queue = 100`, or leave it out";
+                report.mistake(*idle_max_wait, "nothing waits without a `queue`", cure);
+            }
+        }
+    }
+
+    fn warn_of_unused(&self, policy: &Policy, upstreams: &[Upstream], report: &Report) {
+        let used: BTreeSet<_> =
+            policy.routes.iter().flat_map(|r| &r.limits).map(|u| u.id).collect();
+        for id in (0..policy.limits.len()).filter(|id| !used.contains(id)) {
+            let cause = format!("no route uses the limit `{}`", policy.limits[id].limit.name);
+            report.warn(self.limits[id].0, cause, "add it to a route's `limits`");
+        }
+        for (position, upstream) in upstreams.iter().enumerate() {
+            let is_used =
+                |route: &Route| matches!(route.action, Action::Forward(to) if to == position);
+            if !policy.routes.iter().any(is_used) {
+                let cause = format!("no route uses the upstream `{}`", upstream.name);
+                report.warn(upstream.place, cause, "name it in a route's `upstream`");
+            }
+        }
+    }
+
+    fn warn_of_chosen_keys(&self, policy: &Policy, report: &Report) {
+        let chosen_part = |usage: &LimitUse| {
+            policy.limits[usage.id].key.parts.iter().find(|part| part.is_client_chosen())
+        };
+        let is_per_address = |usage: &LimitUse| {
+            let limit = &policy.limits[usage.id];
+            limit.key.parts.contains(&KeyPart::Ip)
+                && chosen_part(usage).is_none()
+                && !limit.limit.charging.dry_run
+        };
+        for (route, (place, _)) in policy.routes.iter().zip(&self.routes) {
+            if matches!(route.action, Action::Usage) || route.limits.iter().any(is_per_address) {
+                continue;
+            }
+            for usage in &route.limits {
+                let Some(part) = chosen_part(usage) else { continue };
+                let name = &policy.limits[usage.id].limit.name;
+                let cause = format!(
+                    "`{name}` counts by `{part}`, which a client can make up anew for each request"
+                );
+                report.warn(
+                    *place,
+                    cause,
+                    "add a per-address limit (`key = \"ip\"`) to this route",
+                );
+            }
+        }
+    }
+
+    /// Sends sample requests of each route through the router, and sees who else wants them.
+    fn warn_of_overlaps(&self, policy: &Policy, report: &Report) {
+        let routes = &policy.routes;
+        let all_hosts: BTreeSet<_> = routes.iter().flat_map(|route| &route.hosts).collect();
+        let other_hosts: Vec<_> =
+            all_hosts.into_iter().take(MOST_HOSTS_TRIED).map(sample).collect();
+        for (index, route) in routes.iter().enumerate() {
+            let mut hosts: Vec<_> = route.hosts.iter().map(sample).collect();
+            if hosts.is_empty() {
+                hosts.extend(other_hosts.iter().cloned().chain([String::new()]));
+            }
+            let paths = route.path.samples();
+            let is_regex = paths.is_empty();
+            let mut hidden_by = BTreeSet::new();
+            for (host, path) in hosts.iter().flat_map(|h| paths.iter().map(move |p| (h, p))) {
+                let contenders = policy.plain_router.contenders(routes, host, path);
+                let own = contenders.iter().position(|other| *other == index).unwrap_or(0);
+                let (ahead, behind) =
+                    (&contenders[..own], contenders.get(own + 1..).unwrap_or(&[]));
+                let hiding = ahead.iter().copied().find(|other| covers(&routes[*other], route));
+                hidden_by.insert(hiding);
+                let overlaps = |other: &&usize| shares_a_method(&routes[**other], route);
+                if let Some(winner) = ahead.iter().find(overlaps) {
+                    self.warn_if_looser(policy, *winner, index, report);
+                } else if let Some(loser) = behind.iter().find(overlaps) {
+                    self.warn_if_looser(policy, index, *loser, report);
+                }
+            }
+            if is_regex {
+                let is_twin = |other: &Route| {
+                    other.path.text() == route.path.text()
+                        && other.hosts == route.hosts
+                        && other.priority >= route.priority
+                };
+                hidden_by
+                    .insert(routes[..index].iter().position(|r| is_twin(r) && covers(r, route)));
+            }
+            // `None` sorts first, and is a sample that the route does get.
+            if let Some(Some(winner)) = hidden_by.first() {
+                let cause = format!("the route `{}` can never match", route.name);
+                let cure =
+                    format!("`{}` takes all its requests; narrow that one", routes[*winner].name);
+                report.warn(self.routes[index].0, cause, cure);
+            }
+        }
+    }
+
+    fn warn_if_looser(&self, policy: &Policy, winner: usize, loser: usize, report: &Report) {
+        let ((place, opts_out), taker) = (self.routes[winner], &policy.routes[winner]);
+        let is_forwarded = |route: &Route| matches!(route.action, Action::Forward(_));
+        if opts_out || !is_forwarded(taker) || !is_forwarded(&policy.routes[loser]) {
+            return;
+        }
+        let is_slots = |usage: &LimitUse| policy.limits[usage.id].limit.kind == Kind::Concurrency;
+        let is_matched = |lost: &LimitUse| {
+            taker.limits.iter().any(|kept| {
+                kept.id == lost.id
+                    || (is_slots(kept) == is_slots(lost)
+                        && is_no_faster(&kept.rules.own.quota, &lost.rules.own.quota))
+            })
+        };
+        if let Some(lost) = policy.routes[loser].limits.iter().find(|lost| !is_matched(lost)) {
+            let (limit, other) = (&policy.limits[lost.id].limit.name, &policy.routes[loser].name);
+            let cause = format!(
+                "the route `{}` takes requests from `{other}`, which has the stricter limit `{limit}`",
+                taker.name
+            );
+            report.warn(
+                place,
+                cause,
+                "add that limit here, or confirm with `inherit_limits = false`",
+            );
+        }
+    }
+}
+
+fn sample(host: &HostPattern) -> String {
+    host.to_string().replace('*', "\u{1}")
+}
+
+fn covers(route: &Route, other: &Route) -> bool {
+    let takes_all =
+        !other.methods.is_empty() && other.methods.iter().all(|m| route.takes_method(m));
+    route.filter.is_empty() && (route.methods.is_empty() || takes_all)
+}
+
+fn shares_a_method(one: &Route, other: &Route) -> bool {
+    one.methods.is_empty() || one.methods.iter().any(|method| other.takes_method(method))
+}
+
+fn is_no_faster(one: &Quota, other: &Quota) -> bool {
+    one.interval >= other.interval
+}

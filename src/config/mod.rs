@@ -1,0 +1,91 @@
+//! The configuration file: text in, checked values out.
+//!
+//! Reading never stops at a mistake. It notes it in the [`Report`], carries on with a stand-in
+//! value, and so finds them all in one go. A configuration whose report has mistakes is not used.
+
+mod addresses;
+mod conditions;
+mod consumers;
+mod cors;
+mod describe;
+mod edits;
+mod jwt;
+mod keys;
+mod limits;
+mod lints;
+mod listeners;
+mod reader;
+mod report;
+mod routes;
+mod secrets;
+mod server;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod units;
+mod upstreams;
+
+use std::path::{Path, PathBuf};
+
+use crate::policy::Policy;
+use reader::{Document, Table};
+
+pub(crate) use describe::describe;
+pub(crate) use jwt::Jwks;
+pub(crate) use listeners::{CertificateFiles, Listener, ListenerTls, parse_address};
+pub(crate) use report::{Located, Report};
+pub(crate) use server::{HeaderStyles, Server};
+pub(crate) use units::parse_rate;
+pub(crate) use upstreams::{Address, Balance, Endpoint, HealthCheck, Protocol, Upstream};
+
+pub(crate) struct Config {
+    pub(crate) server: Server,
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) upstreams: Vec<Upstream>,
+    pub(crate) header_styles: HeaderStyles,
+    pub(crate) jwks: Option<Jwks>,
+    pub(crate) policy: Policy,
+}
+
+/// Where a configuration comes from.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    File(PathBuf),
+    /// Made by a command. `name` stands for the path in messages.
+    Text {
+        name: &'static str,
+        text: String,
+    },
+}
+
+impl Origin {
+    /// The configuration, unless its file cannot be read or is not TOML.
+    pub(crate) fn load(&self, report: &Report) -> Option<Config> {
+        match self {
+            Self::Text { name, text } => Document::read(Path::new(name), text, report, read),
+            Self::File(path) => {
+                let text = report.read_file(path, None)?;
+                Document::read(path, &text, report, read)
+            }
+        }
+    }
+}
+
+fn read(root: &Table) -> Config {
+    let (server, trust) = server::read(root);
+    let listeners = listeners::read(root, &trust);
+    let mut upstreams = upstreams::read(root);
+    let consumers = root.get("consumers").and_then(consumers::read);
+    let (jwt, jwks) = root.get("jwt").and_then(jwt::read).unzip();
+    let identities = keys::Identities::given(root, consumers.as_ref(), jwt.as_ref());
+    let limits = limits::read(root, &identities);
+    let routes = routes::read(root, &limits, &identities, &mut upstreams);
+    let header_styles = server::read_header_styles(root);
+
+    let notes = lints::Notes::take(&limits, &routes);
+    let limits = limits.into_iter().map(|limit| limit.policy).collect();
+    let routes = routes.into_iter().map(|route| route.route).collect();
+    let policy = Policy::new(trust, consumers, jwt, limits, routes);
+    notes.warn(&policy, &upstreams, root.report());
+    Config { server, listeners, upstreams, header_styles, jwks: jwks.flatten(), policy }
+}

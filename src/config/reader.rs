@@ -1,0 +1,282 @@
+//! Typed, located access to TOML. A getter that returns `None` has reported why.
+//!
+//! serde would stop at the first mistake, and lose positions in a setting that takes several forms.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::report::{Located, Place, Report, suggest};
+use super::secrets;
+
+pub(super) struct Document<'a> {
+    report: &'a Report,
+    start: Place,
+    folder: &'a Path,
+}
+
+impl Document<'_> {
+    pub(super) fn read<T>(
+        path: &Path,
+        text: &str,
+        report: &Report,
+        read: impl FnOnce(&Table) -> T,
+    ) -> Option<T> {
+        let (root, errors) = DeTable::parse_recoverable(text);
+        let start = report.add_source(path, secrets::blank_out(text, root.get_ref()));
+        // Later syntax errors are mostly echoes of the first.
+        if let Some(error) = errors.first() {
+            let cure = match error.message() {
+                cause if cause.contains("escape") => {
+                    "put a text with backslashes in 'single quotes'"
+                }
+                cause if cause.contains("duplicate") => "give it only once",
+                _ => "mend the TOML here; texts need quotes, as in `rate = \"100/min\"`",
+            };
+            report.mistake(start.within(error.span().unwrap_or_default()), error.message(), cure);
+            return None;
+        }
+        let document = Document { report, start, folder: path.parent().unwrap_or(Path::new("")) };
+        Some(read(&Table::new(&document, root.get_ref(), start)))
+    }
+}
+
+/// A table of settings. When it is dropped, the keys that nobody asked for are reported.
+pub(super) struct Table<'a> {
+    document: &'a Document<'a>,
+    entries: &'a DeTable<'a>,
+    pub(super) place: Place,
+    known: RefCell<Vec<&'static str>>,
+}
+
+impl<'a> Table<'a> {
+    fn new(document: &'a Document<'a>, entries: &'a DeTable<'a>, place: Place) -> Self {
+        Self { document, entries, place, known: RefCell::default() }
+    }
+
+    pub(super) fn report(&self) -> &'a Report {
+        self.document.report
+    }
+
+    pub(super) fn get(&self, name: &'static str) -> Option<Value<'a>> {
+        let mut known = self.known.borrow_mut();
+        if !known.contains(&name) {
+            known.push(name);
+        }
+        self.entries.get(name).map(|item| Value { document: self.document, item, name })
+    }
+
+    /// A setting that must be there. `example` shows what to add.
+    pub(super) fn require(&self, name: &'static str, example: &str) -> Option<Value<'a>> {
+        let value = self.get(name);
+        if value.is_none() {
+            self.mistake(format!("`{name}` is missing"), format!("add {example}"));
+        }
+        value
+    }
+
+    /// The one of several settings that exclude each other.
+    pub(super) fn one_of(&self, names: &[&'static str]) -> Option<Value<'a>> {
+        let given: Vec<_> = names.iter().filter_map(|name| self.get(name)).collect();
+        for later in given.iter().skip(1) {
+            let cause = format!("`{}` cannot go with `{}`", later.name, given[0].name);
+            later.mistake(cause, "keep one of the two");
+        }
+        given.first().copied()
+    }
+
+    pub(super) fn flag(&self, name: &'static str) -> Option<bool> {
+        self.get(name)?.flag()
+    }
+
+    /// The items of a list that may be absent, each read by `read`.
+    pub(super) fn list<T>(
+        &self,
+        name: &'static str,
+        read: impl FnMut(Value<'a>) -> Option<T>,
+    ) -> Vec<T> {
+        self.get(name).map(Value::items).unwrap_or_default().into_iter().filter_map(read).collect()
+    }
+
+    pub(super) fn mistake(&self, cause: impl Into<String>, cure: impl Into<String>) {
+        self.report().mistake(self.place, cause, cure);
+    }
+}
+
+impl Drop for Table<'_> {
+    fn drop(&mut self) {
+        let known = self.known.borrow();
+        for key in self.entries.keys().filter(|key| !known.contains(&&**key.get_ref())) {
+            let cause = format!("unknown setting `{}`", key.get_ref());
+            let cure = suggest(key.get_ref(), known.iter().copied());
+            self.report().mistake(self.place.within(key.span()), cause, cure);
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    document: &'a Document<'a>,
+    item: &'a Spanned<DeValue<'a>>,
+    /// The key that it stands under.
+    pub(super) name: &'a str,
+}
+
+impl<'a> Value<'a> {
+    pub(super) fn place(self) -> Place {
+        self.document.start.within(self.item.span())
+    }
+
+    pub(super) fn located<T>(self, value: T) -> Located<T> {
+        Located { value, place: self.place() }
+    }
+
+    pub(super) fn report(self) -> &'a Report {
+        self.document.report
+    }
+
+    pub(super) fn mistake(self, cause: impl Into<String>, cure: impl Into<String>) {
+        self.report().mistake(self.place(), cause, cure);
+    }
+
+    pub(super) fn reject<T>(self, cause: impl Into<String>, cure: impl Into<String>) -> Option<T> {
+        self.mistake(cause, cure);
+        None
+    }
+
+    fn expected<T>(self, kind: &str, cure: &str) -> Option<T> {
+        let found = self.item.get_ref().type_str();
+        self.reject(format!("`{}` takes {kind}, not this {found}", self.name), cure)
+    }
+
+    pub(super) fn is_table(self) -> bool {
+        self.item.get_ref().is_table()
+    }
+
+    pub(super) fn is_text(self) -> bool {
+        self.item.get_ref().is_str()
+    }
+
+    pub(super) fn table(self) -> Option<Table<'a>> {
+        match self.item.get_ref() {
+            DeValue::Table(entries) => Some(Table::new(self.document, entries, self.place())),
+            _ => self.expected("a table", "write `[name]` with single brackets, or `{ ... }`"),
+        }
+    }
+
+    /// The entries of a table whose keys are the user's own names.
+    pub(super) fn named_entries(self) -> Vec<Self> {
+        let Some(entries) = self.item.get_ref().as_table() else {
+            let cure = format!("give each its name, as in `[{}.NAME]`", self.name);
+            return self.expected("a table of names", &cure).unwrap_or_default();
+        };
+        entries.iter().map(|(key, item)| Self { item, name: key.get_ref(), ..self }).collect()
+    }
+
+    /// The items of a list. One value alone is a list of one.
+    pub(super) fn items(self) -> Vec<Self> {
+        match self.item.get_ref() {
+            DeValue::Array(items) => items.iter().map(|item| Self { item, ..self }).collect(),
+            _ => vec![self],
+        }
+    }
+
+    /// The items of a list that would mean nothing if it were empty.
+    pub(super) fn some_items<T>(self, read: impl FnMut(Self) -> Option<T>) -> Vec<T> {
+        let items = self.items();
+        if items.is_empty() {
+            self.mistake(format!("`{}` is empty", self.name), "add an entry, or leave it out");
+        }
+        items.into_iter().filter_map(read).collect()
+    }
+
+    pub(super) fn flag(self) -> Option<bool> {
+        let flag = self.item.get_ref().as_bool();
+        flag.or_else(|| self.expected("true or false", "write `true` or `false`, without quotes"))
+    }
+
+    /// A whole number. It may be in quotes, so that it can come from the environment.
+    pub(super) fn number<N>(self, range: RangeInclusive<N>) -> Option<N>
+    where
+        N: TryFrom<i64> + PartialOrd + Display,
+    {
+        let number = match self.item.get_ref() {
+            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
+            DeValue::String(_) => self.text()?.parse().ok(),
+            _ => None,
+        };
+        let fitting = number.and_then(|n| N::try_from(n).ok()).filter(|n| range.contains(n));
+        fitting.or_else(|| {
+            let cure = format!("write a whole number from {} to {}", range.start(), range.end());
+            self.reject(format!("`{}` cannot have this value", self.name), cure)
+        })
+    }
+
+    /// A string exactly as given, with `${NAME}` and `${NAME:-default}` read from the environment.
+    pub(super) fn verbatim(self) -> Option<String> {
+        let Some(text) = self.item.get_ref().as_str() else {
+            return self.expected("a text", "write it in quotes");
+        };
+        let mut parts = text.split("${");
+        let mut expanded = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let Some((reference, rest)) = part.split_once('}') else {
+                return self
+                    .reject("a `${` is not closed", "write `${NAME}` or `${NAME:-default}`");
+            };
+            let (name, default) = reference.split_once(":-").unzip();
+            let name = name.unwrap_or(reference);
+            let set = std::env::var(name).ok().filter(|set| !set.is_empty() || default.is_none());
+            let Some(value) = set.as_deref().or(default) else {
+                let cure = format!("set it, or give a default with `${{{name}:-default}}`");
+                return self.reject(format!("the environment variable `{name}` is not set"), cure);
+            };
+            expanded.extend([value, rest]);
+        }
+        Some(expanded)
+    }
+
+    /// A string without the spaces round it, and not empty.
+    pub(super) fn text(self) -> Option<String> {
+        let text = self.verbatim()?.trim().to_owned();
+        if text.is_empty() {
+            return self.reject(format!("`{}` is empty", self.name), "give it a value");
+        }
+        Some(text)
+    }
+
+    /// A string that `parse` accepts. `kind` says what it should have been.
+    pub(super) fn parsed<T>(
+        self,
+        kind: &str,
+        cure: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let parsed = if self.is_text() { parse(&self.text()?) } else { None };
+        parsed.or_else(|| self.reject(format!("this is not {kind}"), cure))
+    }
+
+    /// One of a few words, in any letter case.
+    pub(super) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.text()?;
+        let plain = |word: &str| word.to_lowercase().replace(['-', ' '], "_");
+        let chosen = choices.iter().find(|(word, _)| plain(word) == plain(&text));
+        chosen.map(|(_, choice)| *choice).or_else(|| {
+            let cure = suggest(&text, choices.iter().map(|(word, _)| *word));
+            self.reject(format!("`{}` cannot be `{text}`", self.name), cure)
+        })
+    }
+
+    /// A path, which starts from the folder of the file that gives it.
+    pub(super) fn path(self) -> Option<Located<PathBuf>> {
+        Some(self.located(self.beside(&self.text()?)))
+    }
+
+    pub(super) fn beside(self, path: &str) -> PathBuf {
+        self.document.folder.join(path)
+    }
+}

@@ -1,0 +1,133 @@
+//! Mistakes and warnings, each with its place, cause and cure.
+
+use std::cell::RefCell;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// A stretch of one of the report's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    file: usize,
+    start: usize,
+    end: usize,
+}
+
+impl Place {
+    pub(super) fn within(self, span: Range<usize>) -> Self {
+        Self { file: self.file, start: span.start, end: span.end }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Located<T> {
+    pub(crate) value: T,
+    pub(crate) place: Place,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Finding {
+    is_warning: bool,
+    place: Option<Place>,
+    cause: String,
+    cure: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    /// Each file's name, and its text with the secrets blanked out.
+    sources: RefCell<Vec<(String, String)>>,
+    findings: RefCell<Vec<Finding>>,
+    files_read: RefCell<Vec<PathBuf>>,
+}
+
+impl Report {
+    /// Adds a file that findings may point into, and returns the place of its start.
+    pub(super) fn add_source(&self, path: &Path, text: String) -> Place {
+        let mut sources = self.sources.borrow_mut();
+        sources.push((path.display().to_string(), text));
+        Place { file: sources.len() - 1, start: 0, end: 0 }
+    }
+
+    pub(crate) fn mistake(
+        &self,
+        place: impl Into<Option<Place>>,
+        cause: impl Into<String>,
+        cure: impl Into<String>,
+    ) {
+        let (place, cause, cure) = (place.into(), cause.into(), cure.into());
+        self.findings.borrow_mut().push(Finding { is_warning: false, place, cause, cure });
+    }
+
+    pub(crate) fn warn(&self, place: Place, cause: impl Into<String>, cure: impl Into<String>) {
+        let (place, cause, cure) = (Some(place), cause.into(), cure.into());
+        self.findings.borrow_mut().push(Finding { is_warning: true, place, cause, cure });
+    }
+
+    pub(crate) fn has_mistakes(&self) -> bool {
+        self.findings.borrow().iter().any(|finding| !finding.is_warning)
+    }
+
+    /// The bare causes, for a line of the log.
+    pub(crate) fn causes(&self) -> Vec<String> {
+        self.findings.borrow().iter().map(|finding| finding.cause.clone()).collect()
+    }
+
+    /// Reads a text file that `named_at` names, or the main one.
+    pub(crate) fn read_file(&self, path: &Path, named_at: Option<Place>) -> Option<String> {
+        self.files_read.borrow_mut().push(path.into());
+        let read = std::fs::read_to_string(path).inspect_err(|error| {
+            let cure = match error.kind() {
+                ErrorKind::InvalidData => "save it as text in UTF-8",
+                ErrorKind::PermissionDenied => "let the user that runs the gateway read it",
+                _ if named_at.is_some() => "check the path, which starts from this file's folder",
+                _ => "name the file with `-c FILE`, or try `sluicegate demo`",
+            };
+            self.mistake(named_at, format!("cannot read {}: {error}", path.display()), cure);
+        });
+        read.ok().map(|text| text.trim_start_matches('\u{feff}').into())
+    }
+
+    /// Every file that was read, or that could not be.
+    pub(crate) fn files_read(&self) -> Vec<PathBuf> {
+        self.files_read.borrow().clone()
+    }
+
+    /// Mistakes and then warnings, each in the order of the file.
+    pub(crate) fn render(&self, in_colour: bool) -> String {
+        let renderer = if in_colour { Renderer::styled() } else { Renderer::plain() };
+        let (sources, mut findings) = (self.sources.borrow(), self.findings.borrow_mut());
+        findings.sort();
+        findings.dedup();
+        let rendered = findings.iter().map(|finding| {
+            let level = if finding.is_warning { Level::WARNING } else { Level::ERROR };
+            let group = Group::with_title(level.primary_title(&finding.cause));
+            let group = match finding.place {
+                Some(Place { file, start, end }) => {
+                    let (path, text) = &sources[file];
+                    let span = text.floor_char_boundary(start)..text.ceil_char_boundary(end);
+                    let label = AnnotationKind::Primary.span(span).label(&finding.cure);
+                    group.element(Snippet::source(text).path(path).annotation(label))
+                }
+                None => group.element(Level::HELP.message(&finding.cure)),
+            };
+            renderer.render(&[group]) + "\n\n"
+        });
+        rendered.collect()
+    }
+}
+
+/// A cure for a name that is not among `known`: the one that was likely meant, or else the list.
+pub(super) fn suggest<'k>(given: &str, known: impl IntoIterator<Item = &'k str>) -> String {
+    const MOST_LISTED: usize = 24;
+    let known: Vec<_> = known.into_iter().collect();
+    let given = given.to_lowercase();
+    let likeness = |name: &&str| (strsim::jaro_winkler(&given, &name.to_lowercase()) * 100.0) as u8;
+    match known.iter().copied().rev().max_by_key(likeness) {
+        None => "none is defined yet".into(),
+        Some(nearest) if likeness(&nearest) >= 80 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("use one of `{}`", known[..known.len().min(MOST_LISTED)].join("`, `")),
+    }
+}

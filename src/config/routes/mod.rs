@@ -1,0 +1,137 @@
+//! `[[routes]]` and `[route_defaults]`.
+
+mod settings;
+mod uses;
+
+use std::collections::HashSet;
+
+use super::keys::Identities;
+use super::limits::LimitEntry;
+use super::reader::{Table, Value};
+use super::report::Place;
+use super::{Upstream, edits};
+use crate::policy::{Action, Filter, LimitUse, PathPattern, Rewrite, Route};
+use settings::Settings;
+
+pub(super) struct RouteEntry {
+    pub(super) route: Route,
+    pub(super) place: Place,
+    /// The file says that this route is meant to escape other routes' limits.
+    pub(super) opts_out: bool,
+}
+
+pub(super) fn read(
+    root: &Table,
+    limits: &[LimitEntry],
+    identities: &Identities,
+    upstreams: &mut Vec<Upstream>,
+) -> Vec<RouteEntry> {
+    let defaults = root.get("route_defaults").and_then(Value::table);
+    let defaults = defaults.map(|table| Settings::read(&table, limits, identities, upstreams));
+    let defaults = defaults.unwrap_or_default();
+    let example = "`[[routes]]` with `path = \"/\"` and `upstream = \"http://127.0.0.1:3000\"`";
+    let Some(list) = root.require("routes", example) else { return Vec::new() };
+
+    let mut names = HashSet::new();
+    let mut entries = list.some_items(|item| {
+        let table = item.table()?;
+        let name = table.get("name").and_then(|name| match name.text()? {
+            text if names.insert(text.clone()) => Some(text),
+            text => name.reject(format!("two routes are named `{text}`"), "rename this one"),
+        });
+        let own = Settings::read(&table, limits, identities, upstreams);
+        let opts_out = own.inherit_limits == Some(false);
+        let route = combine(&table, name.unwrap_or_default(), own, &defaults, limits)?;
+        Some(RouteEntry { route, place: table.place, opts_out })
+    });
+
+    for route in entries.iter_mut().map(|entry| &mut entry.route).filter(|r| r.name.is_empty()) {
+        let summary = super::describe::matching(route);
+        let numbered = (2..).map(|number| format!("{summary} #{number}"));
+        let mut candidates = std::iter::once(summary.clone()).chain(numbered);
+        route.name = candidates.find(|name| names.insert(name.clone())).unwrap_or_default();
+    }
+    // Asking about one's usage must not reveal limits that nothing is charged to.
+    let charged = entries.iter().filter(|entry| !matches!(entry.route.action, Action::Usage));
+    let in_use: HashSet<_> = charged.flat_map(|e| &e.route.limits).map(|usage| usage.id).collect();
+    for entry in entries.iter_mut().filter(|entry| matches!(entry.route.action, Action::Usage)) {
+        entry.route.limits.retain(|usage| in_use.contains(&usage.id));
+    }
+    entries
+}
+
+/// A route's own setting wins, but limits, `deny_ips` and header edits add up.
+fn combine(
+    table: &Table,
+    name: String,
+    own: Settings,
+    defaults: &Settings,
+    limits: &[LimitEntry],
+) -> Option<Route> {
+    let report = table.report();
+    let everything = Some(PathPattern::Prefix("/".into()));
+    let path = own.path.clone().or_else(|| defaults.path.clone()).unwrap_or(everything)?;
+    for param in own.params.iter().chain(&defaults.params).filter(|p| !path.has_param(&p.value)) {
+        let cause = format!("`{}` has no parameter `{}`", path.text(), param.value);
+        report.mistake(param.place, cause, "name a part of the path, as in `/users/{id}`");
+    }
+    let charged = combine_limits(table, &own, defaults, limits, &path);
+    let Some(action) = own.action.or_else(|| defaults.action.clone()) else {
+        let cure = "add `upstream`, `respond`, `redirect` or `usage`";
+        table.mistake("this route does not say what to do with a request", cure);
+        return None;
+    };
+    let action = action?;
+    if !matches!(action, Action::Forward(_)) {
+        let unused = ["replace_prefix", "rewrite", "request_headers"].map(|name| table.get(name));
+        for setting in unused.into_iter().flatten() {
+            let cause = format!("this route has no upstream, so `{}` has no effect", setting.name);
+            setting.mistake(cause, "leave it out");
+        }
+    }
+    let rewrite = own.rewrite.or_else(|| defaults.rewrite.clone());
+    if let (Some(rewrite), PathPattern::Regex(_)) = (&rewrite, &path)
+        && matches!(rewrite.value, Rewrite::ReplacePrefix(_))
+    {
+        let cure = "use `rewrite`, with `$1` or `{param:NAME}` for a group";
+        report.mistake(rewrite.place, "a `path_regex` has no prefix to replace", cure);
+    }
+    let reports_all = matches!(action, Action::Usage) && own.limits.is_empty();
+    Some(Route {
+        name,
+        hosts: own.hosts.or_else(|| defaults.hosts.clone()).unwrap_or_default(),
+        path,
+        methods: own.methods.or_else(|| defaults.methods.clone()).unwrap_or_default(),
+        filter: Filter {
+            when: own.when.or_else(|| defaults.when.clone()).unwrap_or_default(),
+            unless: own.unless.or_else(|| defaults.unless.clone()).unwrap_or_default(),
+        },
+        priority: own.priority.or(defaults.priority).unwrap_or(0),
+        allow_ips: own.allow_ips.or_else(|| defaults.allow_ips.clone()),
+        deny_ips: own.deny_ips.into_iter().chain(defaults.deny_ips.clone()).collect(),
+        limits: if reports_all { uses::per_client(limits) } else { charged },
+        max_body: own.max_body.or(defaults.max_body),
+        action,
+        rewrite: rewrite.map(|rewrite| rewrite.value),
+        cors: own.cors.or_else(|| defaults.cors.clone()),
+        request_headers: edits::combine(&defaults.request_headers, own.request_headers),
+        response_headers: edits::combine(&defaults.response_headers, own.response_headers),
+    })
+}
+
+fn combine_limits(
+    table: &Table,
+    own: &Settings,
+    defaults: &Settings,
+    limits: &[LimitEntry],
+    path: &PathPattern,
+) -> Vec<LimitUse> {
+    let inherits = own.inherit_limits.or(defaults.inherit_limits).unwrap_or(true);
+    let cost = own.cost.as_ref().or(defaults.cost.as_ref());
+    let named: Vec<_> = defaults.limits.iter().filter(|_| inherits).chain(&own.limits).collect();
+    // A limit that is named again is charged once, on the later terms.
+    let is_last =
+        |position: &usize| named[position + 1..].iter().all(|l| l.id != named[*position].id);
+    let last_named = (0..named.len()).filter(is_last).map(|position| named[position]);
+    last_named.map(|limit| limit.on_route(limits, path, cost, table.report())).collect()
+}

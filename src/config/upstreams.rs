@@ -1,0 +1,276 @@
+//! `[upstreams]`.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::Uri;
+use http::uri::PathAndQuery;
+use rustls::pki_types::ServerName;
+
+use super::listeners::{CertificateFiles, read_certificate};
+use super::reader::{Table, Value};
+use super::report::{Located, Place, suggest};
+use crate::limit::{Nanos, SECOND};
+
+#[derive(Clone)]
+pub(crate) struct Upstream {
+    pub(crate) name: String,
+    pub(crate) place: Place,
+    /// Each with its weight.
+    pub(crate) servers: Vec<(Endpoint, u32)>,
+    pub(crate) balance: Balance,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) response_timeout: Duration,
+    pub(crate) idle_timeout: Duration,
+    /// Without a choice, each server decides by its URL.
+    pub(crate) preserve_host: Option<bool>,
+    pub(crate) retries: u32,
+    pub(crate) eject_after: u32,
+    pub(crate) eject_for: Duration,
+    pub(crate) resolve_interval: Duration,
+    pub(crate) health_check: Option<HealthCheck>,
+    pub(crate) respect_retry_after: bool,
+    pub(crate) max_wait: Nanos,
+    pub(crate) ca: Option<Located<PathBuf>>,
+    pub(crate) client_certificate: Option<CertificateFiles>,
+    pub(crate) server_name: Option<ServerName<'static>>,
+    /// Whether https servers are offered HTTP/2.
+    pub(crate) http2: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Balance {
+    RoundRobin,
+    LeastInFlight,
+}
+
+#[derive(Clone)]
+pub(crate) struct HealthCheck {
+    pub(crate) path: PathAndQuery,
+    pub(crate) interval: Duration,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Endpoint {
+    pub(crate) protocol: Protocol,
+    pub(crate) address: Address,
+    /// The server's own name for a `Host` header.
+    pub(crate) authority: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Http,
+    Https,
+    H2c,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Address {
+    Tcp { host: ServerName<'static>, port: u16 },
+    Unix(PathBuf),
+}
+
+const URL_CURE: &str = "write `http://HOST:PORT`, `https://HOST`, `h2c://HOST:PORT` or `unix:PATH`";
+
+impl Endpoint {
+    /// The error says what to write instead.
+    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
+        if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
+            let address = Address::Unix(path.into());
+            return Ok(Self { protocol: Protocol::Http, address, authority: "localhost".into() });
+        }
+        let uri: Uri = text.parse().map_err(|_| URL_CURE)?;
+        let endpoint = Self::of(&uri)?;
+        if uri.path() != "/" || uri.query().is_some() {
+            return Err("leave out the path; a route's `replace_prefix` can add one");
+        }
+        Ok(endpoint)
+    }
+
+    pub(super) fn of(uri: &Uri) -> Result<Self, &'static str> {
+        let (protocol, usual_port) = match uri.scheme_str().map(str::to_lowercase).as_deref() {
+            Some("http") => (Protocol::Http, 80),
+            Some("https") => (Protocol::Https, 443),
+            Some("h2c") => (Protocol::H2c, 80),
+            _ => return Err(URL_CURE),
+        };
+        let authority = uri.authority().ok_or(URL_CURE)?;
+        if authority.as_str().contains('@') {
+            return Err("leave out the user and password; `request_headers` can send them");
+        }
+        let port = match authority.port_u16() {
+            None if authority.as_str() == authority.host() => usual_port,
+            None | Some(0) => return Err("the port must be a number from 1 to 65535"),
+            Some(port) => port,
+        };
+        let host = authority.host().trim_matches(['[', ']']).to_lowercase();
+        let address = Address::Tcp { host: host.try_into().map_err(|_| URL_CURE)?, port };
+        Ok(Self { protocol, address, authority: authority.as_str().to_lowercase() })
+    }
+
+    /// A public API routes by its own name, and would not know the gateway's.
+    pub(crate) fn expects_own_host(&self) -> bool {
+        self.protocol == Protocol::Https
+            && matches!(self.address, Address::Tcp { host: ServerName::DnsName(_), .. })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.address, self.protocol) {
+            (Address::Unix(path), _) => write!(out, "unix:{}", path.display()),
+            (_, Protocol::Http) => write!(out, "http://{}", self.authority),
+            (_, Protocol::Https) => write!(out, "https://{}", self.authority),
+            (_, Protocol::H2c) => write!(out, "h2c://{}", self.authority),
+        }
+    }
+}
+
+impl Upstream {
+    pub(super) fn with_defaults(name: String, place: Place, servers: Vec<(Endpoint, u32)>) -> Self {
+        Self {
+            name,
+            place,
+            servers,
+            balance: Balance::RoundRobin,
+            connect_timeout: Duration::from_secs(5),
+            response_timeout: Duration::from_secs(60),
+            // Below the 5 s of Node, Apache and uvicorn, so that we close first and no POST is lost.
+            idle_timeout: Duration::from_secs(4),
+            preserve_host: None,
+            retries: 2,
+            eject_after: 3,
+            eject_for: Duration::from_secs(10),
+            resolve_interval: Duration::from_secs(5),
+            health_check: None,
+            respect_retry_after: false,
+            max_wait: 10 * SECOND,
+            ca: None,
+            client_certificate: None,
+            server_name: None,
+            http2: true,
+        }
+    }
+
+    pub(crate) fn uses_tls(&self) -> bool {
+        self.servers.iter().any(|(endpoint, _)| endpoint.protocol == Protocol::Https)
+    }
+}
+
+pub(super) fn read(root: &Table) -> Vec<Upstream> {
+    let named = root.get("upstreams").map(Value::named_entries).unwrap_or_default();
+    let read_named = |value: Value| {
+        let mut upstream = Upstream::with_defaults(value.name.into(), value.place(), Vec::new());
+        if let Some(table) = value.table() {
+            read_settings(&table, &mut upstream);
+            read_tls(&table, &mut upstream);
+        }
+        upstream
+    };
+    named.into_iter().map(read_named).collect()
+}
+
+/// The position of the upstream that a route names. A URL makes one of its own.
+pub(super) fn find_or_add(value: Value, upstreams: &mut Vec<Upstream>) -> Option<usize> {
+    let name = value.text()?;
+    if let Some(position) = upstreams.iter().position(|upstream| upstream.name == name) {
+        return Some(position);
+    }
+    if !name.contains(':') {
+        let cure = suggest(&name, upstreams.iter().map(|upstream| &*upstream.name));
+        return value.reject(format!("no upstream is named `{name}`"), cure);
+    }
+    upstreams.push(Upstream::with_defaults(name, value.place(), vec![(read_url(value)?, 1)]));
+    Some(upstreams.len() - 1)
+}
+
+fn read_url(value: Value) -> Option<Endpoint> {
+    let text = value.text()?;
+    match Endpoint::parse(&text) {
+        Ok(Endpoint { address: Address::Unix(_), protocol, authority }) => {
+            let path = text.trim_start_matches("unix:");
+            Some(Endpoint { address: Address::Unix(value.beside(path)), protocol, authority })
+        }
+        Ok(endpoint) => Some(endpoint),
+        Err(cure) => value.reject("this is not the URL of a server", cure),
+    }
+}
+
+fn read_server(value: Value) -> Option<(Endpoint, u32)> {
+    if !value.is_table() {
+        return Some((read_url(value)?, 1));
+    }
+    let table = value.table()?;
+    let weight = table.get("weight").and_then(|weight| weight.number(1..=1000)).unwrap_or(1);
+    Some((read_url(table.require("url", "`url = \"http://127.0.0.1:3000\"`")?)?, weight))
+}
+
+fn read_settings(table: &Table, upstream: &mut Upstream) {
+    let servers = table.require("servers", "`servers = [\"http://127.0.0.1:3000\"]`");
+    upstream.servers = servers.map(|list| list.some_items(read_server)).unwrap_or_default();
+    let ways = [("round_robin", Balance::RoundRobin), ("least_in_flight", Balance::LeastInFlight)];
+    upstream.balance =
+        table.get("balance").and_then(|b| b.choice(&ways)).unwrap_or(upstream.balance);
+    for (name, duration) in [
+        ("connect_timeout", &mut upstream.connect_timeout),
+        ("response_timeout", &mut upstream.response_timeout),
+        ("idle_timeout", &mut upstream.idle_timeout),
+        ("eject_for", &mut upstream.eject_for),
+        ("resolve_interval", &mut upstream.resolve_interval),
+    ] {
+        *duration = table.get(name).and_then(Value::duration).unwrap_or(*duration);
+    }
+    for (name, most, number) in
+        [("retries", 10, &mut upstream.retries), ("eject_after", 1000, &mut upstream.eject_after)]
+    {
+        *number = table.get(name).and_then(|value| value.number(0..=most)).unwrap_or(*number);
+    }
+    upstream.preserve_host = table.flag("preserve_host");
+    upstream.health_check = table.get("health_check").and_then(read_health_check);
+    upstream.respect_retry_after = table.flag("respect_retry_after").unwrap_or(false);
+    if let Some(max_wait) = table.get("max_wait") {
+        upstream.max_wait = max_wait.nanos_or_zero().unwrap_or(upstream.max_wait);
+        if !upstream.respect_retry_after {
+            let cure = "add `respect_retry_after = true`, or leave it out";
+            max_wait.mistake("nothing waits for this upstream, so `max_wait` has no effect", cure);
+        }
+    }
+}
+
+fn read_health_check(value: Value) -> Option<HealthCheck> {
+    let table = value.table()?;
+    let duration = |name| table.get(name).and_then(Value::duration);
+    let interval = duration("interval").unwrap_or(Duration::from_secs(2));
+    let timeout = duration("timeout").unwrap_or(Duration::from_secs(2));
+    let parse = |text: &str| text.parse().ok().filter(|_| text.starts_with('/'));
+    let path = table.require("path", "`path = \"/healthz\"`")?;
+    Some(HealthCheck {
+        path: path.parsed("a path", "start it with `/`", parse)?,
+        interval,
+        timeout,
+    })
+}
+
+fn read_tls(table: &Table, upstream: &mut Upstream) {
+    upstream.ca = table.get("ca").and_then(Value::path);
+    upstream.client_certificate = read_certificate(table);
+    upstream.http2 = table.flag("http2").unwrap_or(true);
+    upstream.server_name = table.get("server_name").and_then(|name| {
+        let cure = "write the name in the server's certificate";
+        name.parsed("a host name", cure, |text| text.to_owned().try_into().ok())
+    });
+    if let (Some(key), None) = (table.get("key"), table.get("cert")) {
+        key.mistake("a client key needs its certificate", "add `cert`");
+    }
+    if !upstream.uses_tls() && !upstream.servers.is_empty() {
+        for setting in ["ca", "cert", "server_name", "http2"].map(|name| table.get(name)) {
+            let Some(setting) = setting else { continue };
+            let cause = format!("`{}` is for https servers, and there are none", setting.name);
+            setting
+                .mistake(cause, "use `https://` (or `h2c://` for plain HTTP/2), or leave it out");
+        }
+    }
+}

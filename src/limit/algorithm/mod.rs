@@ -1,0 +1,101 @@
+//! The algorithms. Each is the state of one key, and arithmetic on it.
+
+mod bucket;
+mod concurrency;
+mod fixed_window;
+mod sliding_counter;
+mod sliding_log;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Nanos, Quota};
+
+pub(super) use bucket::Bucket;
+pub(super) use concurrency::Concurrency;
+pub(super) use fixed_window::FixedWindow;
+pub(super) use sliding_counter::SlidingCounter;
+pub(super) use sliding_log::SlidingLog;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    TokenBucket,
+    LeakyBucket,
+    FixedWindow,
+    SlidingLog,
+    SlidingCounter,
+    Concurrency,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 6] = [
+        Self::TokenBucket,
+        Self::LeakyBucket,
+        Self::FixedWindow,
+        Self::SlidingLog,
+        Self::SlidingCounter,
+        Self::Concurrency,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::TokenBucket => "token_bucket",
+            Self::LeakyBucket => "leaky_bucket",
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingLog => "sliding_log",
+            Self::SlidingCounter => "sliding_counter",
+            Self::Concurrency => "concurrency",
+        }
+    }
+
+    pub(crate) fn is_bucket(self) -> bool {
+        matches!(self, Self::TokenBucket | Self::LeakyBucket)
+    }
+
+    /// The longest that a line of `places` requests of `cost` each can take to leave.
+    pub(crate) fn drain_time(self, quota: &Quota, places: u32, cost: u32) -> Nanos {
+        let cost = u64::from(cost.max(1));
+        if self.is_bucket() {
+            return quota.interval.saturating_mul(u64::from(places) * cost);
+        }
+        let mut windows = u64::from(places).div_ceil((quota.capacity / cost).max(1));
+        if self == Self::SlidingCounter {
+            // What a window spent weighs on the next as well.
+            windows *= 2;
+        }
+        quota.rate.period.length().saturating_mul(windows)
+    }
+}
+
+/// The state of one key. The default is a key never seen. Room never shrinks as time passes.
+///
+/// The serialised form is part of the state file's format.
+pub(super) trait Algorithm:
+    Clone + Default + Send + Serialize + DeserializeOwned + 'static
+{
+    /// Whether a waiter whose timer fired late is spent at the time it was due.
+    const CATCHES_UP: bool = false;
+
+    /// The units in use at `now`. A key in debt uses more than the capacity.
+    fn used(&self, quota: &Quota, now: Nanos) -> u64;
+
+    /// The first time from `now` on at which `units` fit. Beyond the capacity, the time at which
+    /// the last of them would fit if each were spent as soon as it could be.
+    fn ready_at(&self, quota: &Quota, now: Nanos, units: u64) -> Nanos;
+
+    /// Spends `units`, whether or not they fit.
+    fn spend(&mut self, quota: &Quota, now: Nanos, units: u64);
+
+    /// Spends `units` for a refused request. Refusals keep a key full, but add no debt.
+    fn spend_refused(&mut self, quota: &Quota, now: Nanos, units: u64);
+
+    /// The time from which the state is as good as a new one.
+    fn rests_at(&self) -> Nanos;
+
+    /// Brings the state up to `now` and to this quota, without changing what is used.
+    fn advance(&mut self, _quota: &Quota, _now: Nanos) {}
+
+    /// When `units` would fit behind a line of `ahead` units.
+    fn turn_at(&self, quota: &Quota, now: Nanos, ahead: u64, units: u64) -> Nanos {
+        self.ready_at(quota, now, ahead.saturating_add(units))
+    }
+}

@@ -1,0 +1,111 @@
+//! Bans for keys that keep being refused.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use super::table::{Entry, Sharded, Table, Worth};
+use super::{DAY, Key, Nanos};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BanScope {
+    /// The limit's key, wherever the limit applies.
+    Key,
+    /// The client's address, on every route.
+    Address,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BanRule {
+    pub(crate) after: u32,
+    pub(crate) within: Nanos,
+    pub(crate) duration: Nanos,
+    pub(crate) max_duration: Nanos,
+    pub(crate) scope: BanScope,
+}
+
+/// The serialised form is part of the state file's format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// When each recent refusal stops counting.
+    strikes: VecDeque<Nanos>,
+    banned_until: Nanos,
+    last_duration: Nanos,
+}
+
+impl Record {
+    fn is_repeat(&self, now: Nanos) -> bool {
+        self.last_duration > 0 && now < self.banned_until.saturating_add(DAY)
+    }
+
+    fn worth(&self, now: Nanos) -> Worth {
+        if self.banned_until > now {
+            Worth::Exhausted
+        } else if self.is_repeat(now) {
+            Worth::Used(u64::MAX)
+        } else if self.strikes.back().is_some_and(|expiry| *expiry > now) {
+            Worth::Used(self.strikes.len() as u64)
+        } else {
+            Worth::Idle
+        }
+    }
+}
+
+pub(super) struct Bans {
+    records: Sharded<Table<Record>>,
+    /// When the last ban ends. After it, requests need not look.
+    quiet_from: AtomicU64,
+}
+
+impl Bans {
+    pub(super) fn new(max_keys: usize) -> Self {
+        Self { records: Sharded::new(max_keys, |table| table), quiet_from: AtomicU64::new(0) }
+    }
+
+    pub(super) fn banned_until(&self, key: Key, now: Nanos) -> Option<Nanos> {
+        if now >= self.quiet_from.load(Relaxed) {
+            return None;
+        }
+        let until = self.records.lock(key).get(key)?.state.banned_until;
+        (until > now).then_some(until)
+    }
+
+    /// Counts a refusal, and says whether it began a ban.
+    pub(super) fn strike(&self, key: Key, rule: &BanRule, max_keys: usize, now: Nanos) -> bool {
+        let mut table = self.records.lock(key);
+        let record = &mut table.entry(key, max_keys, |entry| entry.state.worth(now)).state;
+        if record.banned_until > now {
+            return false;
+        }
+        record.strikes.drain(..record.strikes.partition_point(|expiry| *expiry <= now));
+        record.strikes.push_back(now.saturating_add(rule.within));
+        if record.strikes.len() < rule.after as usize {
+            return false;
+        }
+        let doubled =
+            if record.is_repeat(now) { record.last_duration.saturating_mul(2) } else { 0 };
+        let duration = doubled.min(rule.max_duration).max(rule.duration);
+        let banned_until = now.saturating_add(duration);
+        *record = Record { strikes: VecDeque::new(), banned_until, last_duration: duration };
+        self.quiet_from.fetch_max(banned_until, Relaxed);
+        true
+    }
+
+    pub(super) fn save(&self, now: Nanos) -> Vec<(Key, Record)> {
+        let mut saved = Vec::new();
+        for table in self.records.each() {
+            let live = table.iter().filter(|entry| entry.state.worth(now) != Worth::Idle);
+            saved.extend(live.map(|entry| (entry.key, entry.state.clone())));
+        }
+        saved
+    }
+
+    pub(super) fn restore(&self, saved: &[(Key, Record)], max_keys: usize, now: Nanos) {
+        let worth = |entry: &Entry<Record>| entry.state.worth(now);
+        for (key, record) in saved.iter().filter(|(key, _)| *key != Key::NONE) {
+            self.quiet_from.fetch_max(record.banned_until, Relaxed);
+            self.records.lock(*key).entry(*key, max_keys, worth).state = record.clone();
+        }
+    }
+}

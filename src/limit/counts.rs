@@ -1,0 +1,105 @@
+//! A limit's shards, behind one interface for all algorithms.
+
+use std::task::Waker;
+
+use super::algorithm::{
+    Algorithm, Bucket, Concurrency, FixedWindow, Kind, SlidingCounter, SlidingLog,
+};
+use super::line::Place;
+use super::shard::{Ask, Moment, Outcome, Shard, Standing};
+use super::table::Sharded;
+use super::{Key, Nanos, Rule};
+
+/// Each method is the [`Shard`] method of the same name, under that shard's lock.
+pub(super) trait Counts: Send + Sync {
+    fn take(&self, _: Ask<'_>, _: Moment, spend: bool, _: Option<Place>, _: &Waker) -> Outcome;
+    fn leave_line(&self, key: Key, place: Place);
+    fn settle(&self, ask: Ask<'_>, moment: Moment, units: u64) -> Standing;
+    fn release(&self, key: Key, cost: u32);
+    fn spend_refused(&self, ask: Ask<'_>, now: Nanos);
+    fn survey(&self, ask: Ask<'_>, now: Nanos, holds_count: bool) -> (Standing, Nanos);
+
+    /// The keys that are not at rest, encoded one after another.
+    fn save(&self, now: Nanos) -> postcard::Result<Vec<u8>>;
+    fn restore(&self, saved: &[u8], rule: &Rule, now: Nanos) -> postcard::Result<()>;
+
+    /// The number of keys, and of units held in them.
+    #[cfg(test)]
+    fn census(&self) -> (usize, u64);
+}
+
+pub(super) fn new(kind: Kind, max_keys: usize) -> Box<dyn Counts> {
+    fn of<A: Algorithm>(max_keys: usize) -> Box<dyn Counts> {
+        Box::new(Sharded::new(max_keys, Shard::<A>::new))
+    }
+    match kind {
+        Kind::TokenBucket | Kind::LeakyBucket => of::<Bucket>(max_keys),
+        Kind::FixedWindow => of::<FixedWindow>(max_keys),
+        Kind::SlidingLog => of::<SlidingLog>(max_keys),
+        Kind::SlidingCounter => of::<SlidingCounter>(max_keys),
+        Kind::Concurrency => of::<Concurrency>(max_keys),
+    }
+}
+
+impl<A: Algorithm> Counts for Sharded<Shard<A>> {
+    fn take(
+        &self,
+        ask: Ask<'_>,
+        moment: Moment,
+        spend: bool,
+        place: Option<Place>,
+        waker: &Waker,
+    ) -> Outcome {
+        self.lock(ask.key).take(ask, moment, spend, place, waker)
+    }
+
+    fn leave_line(&self, key: Key, place: Place) {
+        self.lock(key).leave_line(key, place);
+    }
+
+    fn settle(&self, ask: Ask<'_>, moment: Moment, units: u64) -> Standing {
+        self.lock(ask.key).settle(ask, moment, units)
+    }
+
+    fn release(&self, key: Key, cost: u32) {
+        self.lock(key).release(key, cost);
+    }
+
+    fn spend_refused(&self, ask: Ask<'_>, now: Nanos) {
+        self.lock(ask.key).spend_refused(ask, now);
+    }
+
+    fn survey(&self, ask: Ask<'_>, now: Nanos, holds_count: bool) -> (Standing, Nanos) {
+        self.lock(ask.key).survey(ask, now, holds_count)
+    }
+
+    fn save(&self, now: Nanos) -> postcard::Result<Vec<u8>> {
+        let mut saved = Vec::new();
+        for shard in self.each() {
+            let live = shard.table.iter().filter(|entry| entry.state.rests_at() > now);
+            let copy: Vec<_> = live.map(|entry| (entry.key, entry.state.clone())).collect();
+            drop(shard);
+            saved = copy.iter().try_fold(saved, |saved, key| postcard::to_extend(key, saved))?;
+        }
+        Ok(saved)
+    }
+
+    fn restore(&self, mut saved: &[u8], rule: &Rule, now: Nanos) -> postcard::Result<()> {
+        while !saved.is_empty() {
+            let ((key, state), rest): ((Key, A), _) = postcard::take_from_bytes(saved)?;
+            saved = rest;
+            if key != Key::NONE && state.rests_at() > now {
+                self.lock(key).entry(key, rule, now).state = state;
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(test)]
+    fn census(&self) -> (usize, u64) {
+        self.each().fold((0, 0), |(keys, held), shard| {
+            let here: u64 = shard.table.iter().map(|entry| u64::from(entry.held)).sum();
+            (keys + shard.table.iter().count(), held + here)
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! The concurrency slots that a response keeps until its body or its tunnel ends.
+
+use std::sync::Arc;
+
+use super::{Key, Memory};
+
+#[derive(Default)]
+pub(crate) struct Lease {
+    slots: Vec<(Arc<Memory>, Key, u32)>,
+}
+
+impl Lease {
+    pub(super) fn keep(&mut self, memory: &Arc<Memory>, key: Key, cost: u32) {
+        self.slots.push((Arc::clone(memory), key, cost));
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        for (memory, key, cost) in &self.slots {
+            memory.counts.release(*key, *cost);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The limit core: algorithms, key tables, waiting lines, bans and tickets.
+//!
+//! It does no I/O and reads no clock. Time is an argument and a wait is a return value.
+
+mod algorithm;
+mod ban;
+mod counts;
+mod key;
+mod lease;
+mod line;
+mod memory;
+mod rule;
+mod shard;
+mod table;
+#[cfg(test)]
+mod tests;
+mod ticket;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub(crate) use algorithm::Kind;
+pub(crate) use ban::{BanRule, BanScope};
+pub(crate) use key::{Key, KeyHasher};
+pub(crate) use lease::Lease;
+pub(crate) use memory::{Memory, Saved};
+pub(crate) use rule::{Period, Queue, Quota, Rate, Rule};
+pub(crate) use shard::Standing;
+pub(crate) use ticket::{Claim, Claims, Denial, Step, Ticket};
+
+/// Nanoseconds: since the Unix epoch for an instant, or a length of time.
+pub(crate) type Nanos = u64;
+
+pub(crate) const MILLISECOND: Nanos = 1_000_000;
+pub(crate) const SECOND: Nanos = 1_000 * MILLISECOND;
+pub(crate) const MINUTE: Nanos = 60 * SECOND;
+pub(crate) const HOUR: Nanos = 60 * MINUTE;
+pub(crate) const DAY: Nanos = 24 * HOUR;
+/// The time of something that waiting alone never brings.
+pub(crate) const NEVER: Nanos = Nanos::MAX;
+
+/// One named limit: how it charges, and the memory that its charges go to.
+pub(crate) struct Limit {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    pub(crate) charging: Charging,
+    pub(crate) ban: Option<BanRule>,
+    pub(crate) memory: Arc<Memory>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Charging {
+    /// Only responses with these statuses are charged. Empty means all.
+    pub(crate) statuses: Vec<RangeInclusive<u16>>,
+    /// The response may report a cost that replaces the one held.
+    pub(crate) reported_cost: bool,
+    pub(crate) refused_too: bool,
+    pub(crate) dry_run: bool,
+}
+
+impl Limit {
+    /// Whether the charge is only known once the response has begun.
+    fn settles_on_response(&self) -> bool {
+        self.charging.reported_cost || !self.charging.statuses.is_empty()
+    }
+
+    fn charges_status(&self, status: u16) -> bool {
+        let statuses = &self.charging.statuses;
+        statuses.is_empty() || statuses.iter().any(|range| range.contains(&status))
+    }
+}
+
+/// The fewest whole seconds that cover `length`.
+pub(crate) fn whole_seconds(length: Nanos) -> u64 {
+    length.div_ceil(SECOND)
+}

@@ -1,0 +1,110 @@
+//! The numbers that a limit applies to one request.
+
+use jiff::{Timestamp, ToSpan, tz::TimeZone};
+
+use super::{DAY, MILLISECOND, MINUTE, NEVER, Nanos, SECOND};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Period {
+    Seconds(u32),
+    /// The calendar month in UTC.
+    Month,
+}
+
+impl Period {
+    /// The length, with a month taken at its longest.
+    pub(crate) fn length(self) -> Nanos {
+        match self {
+            Self::Seconds(seconds) => u64::from(seconds) * SECOND,
+            Self::Month => 31 * DAY,
+        }
+    }
+
+    /// The length of the window that holds `now`.
+    pub(crate) fn length_at(self, now: Nanos) -> Nanos {
+        self.boundary(now, 1).saturating_sub(self.boundary(now, 0))
+    }
+
+    /// The start of the window that comes `windows` after the one holding `now`.
+    pub(super) fn boundary(self, now: Nanos, windows: u64) -> Nanos {
+        match self {
+            Self::Seconds(_) => {
+                (now / self.length()).saturating_add(windows).saturating_mul(self.length())
+            }
+            Self::Month => month_boundary(now, windows).unwrap_or(NEVER),
+        }
+    }
+}
+
+fn month_boundary(now: Nanos, months: u64) -> Option<Nanos> {
+    let today = TimeZone::UTC.to_datetime(Timestamp::from_nanosecond(now.into()).ok()?).date();
+    let first = today.first_of_month().checked_add(i16::try_from(months).ok()?.months()).ok()?;
+    TimeZone::UTC.to_timestamp(first.into()).ok()?.as_nanosecond().try_into().ok()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rate {
+    pub(crate) count: u64,
+    pub(crate) period: Period,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Quota {
+    pub(crate) rate: Rate,
+    /// The most that fits at once: a bucket's burst, a window's count, a concurrency's max.
+    pub(crate) capacity: u64,
+    /// The time that one unit takes to come back, rounded down.
+    pub(crate) interval: Nanos,
+}
+
+impl Quota {
+    pub(crate) fn new(rate: Rate, capacity: u64) -> Self {
+        Self { rate, capacity, interval: (rate.period.length() / rate.count.max(1)).max(1) }
+    }
+
+    /// A quota of room alone, which time does not refill.
+    pub(crate) fn slots(max: u64) -> Self {
+        Self::new(Rate { count: max, period: Period::Seconds(1) }, max)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Queue {
+    pub(crate) places: u32,
+    /// A request that is not expected to leave within this time is refused on arrival.
+    pub(crate) max_wait: Nanos,
+    /// How long past `max_wait` a waiter stays when others have held it up.
+    pub(super) grace: Nanos,
+}
+
+impl Queue {
+    /// A queue for a rate, with the wait that the user chose. The grace covers late timers.
+    pub(crate) fn within(places: u32, max_wait: Nanos) -> Self {
+        Self { places, max_wait, grace: 250 * MILLISECOND }
+    }
+
+    /// A queue bounded by its places; `drain` is how long it takes to empty when full.
+    pub(crate) fn draining_in(places: u32, drain: Nanos) -> Self {
+        Self { places, max_wait: drain, grace: MINUTE }
+    }
+
+    /// A queue for slots, where nothing tells in advance how long the wait will be.
+    pub(crate) fn for_slots(places: u32, max_wait: Nanos) -> Self {
+        Self { places, max_wait, grace: 0 }
+    }
+
+    /// When a request that joined at `joined` stops waiting.
+    pub(super) fn deadline(&self, joined: Nanos, paused_until: Nanos) -> Nanos {
+        // The user set no time, so an upstream's pause does not run the clock.
+        let start = if self.grace == MINUTE { joined.max(paused_until) } else { joined };
+        start.saturating_add(self.max_wait).saturating_add(self.grace)
+    }
+}
+
+/// Plans, routes and reloads vary these while the counts stay, so each request brings its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    pub(crate) quota: Quota,
+    pub(crate) queue: Queue,
+    pub(crate) max_keys: usize,
+}

@@ -1,0 +1,244 @@
+//! The hold mechanism, the same for every algorithm.
+//!
+//! Beside each key's state stand the units held and, while someone waits, a line. A hold succeeds
+//! when it fits beside the others. Room never shrinks with time, so a hold can always be spent.
+
+use std::collections::HashMap;
+use std::task::Waker;
+
+use super::algorithm::Algorithm;
+use super::line::{Line, Place};
+use super::table::{Entry, Table, Worth};
+use super::{Key, MILLISECOND, NEVER, Nanos, Quota, Rule};
+
+/// How late a waiter's timer may fire and still have it spent at the time it was due.
+/// After a longer stall the lost time is not made up, as that would release a burst.
+pub(super) const CATCH_UP: Nanos = 20 * MILLISECOND;
+
+/// What one request asks of one key.
+#[derive(Clone, Copy)]
+pub(super) struct Ask<'a> {
+    pub(super) key: Key,
+    pub(super) rule: &'a Rule,
+    pub(super) cost: u32,
+}
+
+/// The real time, and the time at which the request would be here had no timer fired late.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub(super) now: Nanos,
+    pub(super) due: Nanos,
+}
+
+impl Moment {
+    pub(super) fn at(now: Nanos) -> Self {
+        Self { now, due: now }
+    }
+
+    fn for_algorithm<A: Algorithm>(self) -> Nanos {
+        if A::CATCHES_UP { self.due.max(self.now.saturating_sub(CATCH_UP)) } else { self.now }
+    }
+}
+
+/// What a client is told of a key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub(crate) remaining: u64,
+    /// When one more unit is back.
+    pub(crate) next_at: Nanos,
+    /// When all of them are.
+    pub(crate) reset_at: Nanos,
+}
+
+pub(super) enum Outcome {
+    Held {
+        due: Nanos,
+    },
+    Spent {
+        due: Nanos,
+        standing: Standing,
+    },
+    /// In line. The waker is called when it is worth asking before `until`.
+    Waiting {
+        place: Place,
+        until: Nanos,
+    },
+    Refused,
+}
+
+pub(super) struct Shard<A> {
+    pub(super) table: Table<A>,
+    lines: HashMap<Key, Line>,
+    last_place: Place,
+    /// Threads read the clock before they take the lock, so times can arrive out of order.
+    latest: Nanos,
+}
+
+impl<A: Algorithm> Shard<A> {
+    pub(super) fn new(table: Table<A>) -> Self {
+        Self { table, lines: HashMap::new(), last_place: Place::default(), latest: 0 }
+    }
+
+    fn catch_clock(&mut self, now: Nanos) -> Nanos {
+        self.latest = self.latest.max(now);
+        self.latest
+    }
+
+    pub(super) fn entry(&mut self, key: Key, rule: &Rule, now: Nanos) -> &mut Entry<A> {
+        let lines = &self.lines;
+        let entry = self.table.entry(key, rule.max_keys, |entry| {
+            if entry.held > 0 || lines.contains_key(&entry.key) {
+                return Worth::Pinned;
+            }
+            match entry.state.used(&rule.quota, now) {
+                0 => Worth::Idle,
+                used if used < rule.quota.capacity => Worth::Used(used),
+                _ => Worth::Exhausted,
+            }
+        });
+        entry.state.advance(&rule.quota, now);
+        entry
+    }
+
+    /// Holds the cost, or with `spend` spends it in the same step; else joins the line if it may.
+    /// A request that is already in line passes its `place`.
+    pub(super) fn take(
+        &mut self,
+        ask: Ask<'_>,
+        moment: Moment,
+        spend: bool,
+        place: Option<Place>,
+        waker: &Waker,
+    ) -> Outcome {
+        let now = self.catch_clock(moment.now);
+        let from = Moment { now, ..moment }.for_algorithm::<A>();
+        let quota = &ask.rule.quota;
+        let first = match (self.lines.get_mut(&ask.key), place) {
+            (None, _) => true,
+            (Some(line), Some(place)) => line.attend(place, waker),
+            (Some(_), None) => false,
+        };
+        let entry = self.entry(ask.key, ask.rule, now);
+        let ready_at = match entry.held.checked_add(ask.cost) {
+            Some(units) if first && u64::from(units) <= quota.capacity => {
+                entry.state.ready_at(quota, from, units.into())
+            }
+            _ => NEVER,
+        };
+        if ready_at > now {
+            return match place.or_else(|| self.join(ask, now, waker)) {
+                Some(place) => Outcome::Waiting { place, until: ready_at },
+                None => Outcome::Refused,
+            };
+        }
+
+        let due = if A::CATCHES_UP || place.is_some() { ready_at } else { moment.due };
+        let outcome = if spend {
+            entry.state.spend(quota, ready_at, ask.cost.into());
+            Outcome::Spent { due, standing: standing(&entry.state, entry.held.into(), quota, now) }
+        } else {
+            entry.held += ask.cost;
+            Outcome::Held { due }
+        };
+        if let Some(place) = place {
+            self.leave_line(ask.key, place);
+        }
+        outcome
+    }
+
+    fn join(&mut self, ask: Ask<'_>, now: Nanos, waker: &Waker) -> Option<Place> {
+        let queue = &ask.rule.queue;
+        let (waiting, ahead) = self.lines.get(&ask.key).map_or((0, 0), |l| (l.len(), l.units()));
+        if waiting >= queue.places as usize {
+            return None;
+        }
+        let entry = self.table.get(ask.key)?;
+        let ahead = ahead + u64::from(entry.held);
+        if entry.state.turn_at(&ask.rule.quota, now, ahead, ask.cost.into()) - now > queue.max_wait
+        {
+            return None;
+        }
+        let place = self.last_place.take_next();
+        self.lines.entry(ask.key).or_default().join(place, ask.cost, waker);
+        Some(place)
+    }
+
+    pub(super) fn leave_line(&mut self, key: Key, place: Place) {
+        if let Some(line) = self.lines.get_mut(&key) {
+            line.leave(place);
+            if line.len() == 0 {
+                self.lines.remove(&key);
+            }
+        }
+    }
+
+    /// Turns a hold into a charge of `units`, which may be none, or more than were held.
+    pub(super) fn settle(&mut self, ask: Ask<'_>, moment: Moment, units: u64) -> Standing {
+        let now = self.catch_clock(moment.now);
+        let quota = &ask.rule.quota;
+        let entry = self.entry(ask.key, ask.rule, now);
+        if units > 0 {
+            entry.state.spend(quota, Moment { now, ..moment }.for_algorithm::<A>(), units);
+        }
+        let others = entry.held.saturating_sub(ask.cost);
+        let standing = standing(&entry.state, others.into(), quota, now);
+        self.release(ask.key, ask.cost);
+        standing
+    }
+
+    pub(super) fn release(&mut self, key: Key, cost: u32) {
+        let Some(entry) = self.table.get(key) else { return };
+        entry.held = entry.held.saturating_sub(cost);
+        if let Some(line) = self.lines.get(&key) {
+            line.wake_first();
+        } else if entry.held == 0 && entry.state.rests_at() <= self.latest {
+            // Requests that another limit refuses must not fill this one with empty keys.
+            self.table.remove(key);
+        }
+    }
+
+    pub(super) fn spend_refused(&mut self, ask: Ask<'_>, now: Nanos) {
+        let now = self.catch_clock(now);
+        let entry = self.entry(ask.key, ask.rule, now);
+        entry.state.spend_refused(&ask.rule.quota, now, ask.cost.into());
+    }
+
+    /// The key's standing, and the first time at which this request would not be refused.
+    /// `holds_count` says whether to expect the present holds to be spent.
+    pub(super) fn survey(
+        &mut self,
+        ask: Ask<'_>,
+        now: Nanos,
+        holds_count: bool,
+    ) -> (Standing, Nanos) {
+        let now = self.catch_clock(now);
+        let Rule { quota, queue, .. } = ask.rule;
+        let mut unseen = Entry::default();
+        let entry = self.table.get(ask.key).unwrap_or(&mut unseen);
+        entry.state.advance(quota, now);
+        let line = self.lines.get(&ask.key);
+        let (waiting, lined) = line.map_or((0, 0), |line| (line.len(), line.units()));
+        let held = if holds_count { entry.held.into() } else { 0 };
+
+        let turn_at = entry.state.turn_at(quota, now, held + lined, ask.cost.into());
+        let mut retry_at = turn_at;
+        if queue.places > 0 {
+            retry_at = turn_at.saturating_sub(queue.max_wait).max(now);
+            if let Some((line, excess)) = line.zip(waiting.checked_sub(queue.places as usize)) {
+                let (ahead, cost) = line.units_around(excess);
+                retry_at = retry_at.max(entry.state.turn_at(quota, now, held + ahead, cost));
+            }
+        }
+        (standing(&entry.state, u64::from(entry.held) + lined, quota, now), retry_at)
+    }
+}
+
+fn standing<A: Algorithm>(state: &A, promised: u64, quota: &Quota, now: Nanos) -> Standing {
+    let used = state.used(quota, now);
+    let room = quota.capacity.saturating_sub(used);
+    Standing {
+        remaining: room.saturating_sub(promised),
+        next_at: if used == 0 { now } else { state.ready_at(quota, now, room + 1) },
+        reset_at: state.rests_at().max(now),
+    }
+}

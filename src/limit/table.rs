@@ -1,0 +1,204 @@
+//! The capped hash table that holds one shard's keys.
+//!
+//! It is our own because a key must stay under 64 bytes at every size, which rules out doubling,
+//! and because eviction has to walk the slots a few at a time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::Key;
+
+/// A shard of this many keys is rebuilt in well under a millisecond.
+const KEYS_PER_SHARD: usize = 4096;
+const SMALLEST_TABLE: usize = 8;
+/// Eviction looks at this many keys, and at more only while all that it saw were exhausted.
+const SAMPLE: usize = 16;
+const LARGEST_SAMPLE: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Entry<S> {
+    pub(super) key: Key,
+    pub(super) state: S,
+    pub(super) held: u32,
+    seen: u32,
+}
+
+/// What would be lost with a key, least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Worth {
+    Idle,
+    Used(u64),
+    Exhausted,
+    /// A request under way relies on it.
+    Pinned,
+}
+
+/// Open addressing with linear probing, between 64% and 80% full once it has grown.
+pub(super) struct Table<S> {
+    slots: Vec<Entry<S>>,
+    len: usize,
+    /// The number of keys in all shards together.
+    total: Arc<AtomicUsize>,
+    /// Counts lookups, to tell which key was seen longest ago.
+    tick: u32,
+    /// Where the next eviction starts to look.
+    hand: usize,
+}
+
+impl<S: Default> Table<S> {
+    fn home(&self, key: Key) -> usize {
+        ((u128::from(key.0) * self.slots.len() as u128) >> 64) as usize
+    }
+
+    fn after(&self, slot: usize) -> usize {
+        if slot + 1 == self.slots.len() { 0 } else { slot + 1 }
+    }
+
+    /// The slot that holds `key`, or else the empty one where it would go.
+    fn probe(&self, key: Key) -> Result<usize, usize> {
+        let mut slot = self.home(key);
+        loop {
+            match self.slots.get(slot).map(|entry| entry.key) {
+                None | Some(Key::NONE) => return Err(slot),
+                Some(found) if found == key => return Ok(slot),
+                Some(_) => slot = self.after(slot),
+            }
+        }
+    }
+
+    fn touch(&mut self, slot: usize) -> &mut Entry<S> {
+        self.tick = self.tick.wrapping_add(1);
+        let entry = &mut self.slots[slot];
+        entry.seen = self.tick;
+        entry
+    }
+
+    pub(super) fn get(&mut self, key: Key) -> Option<&mut Entry<S>> {
+        self.probe(key).ok().map(|slot| self.touch(slot))
+    }
+
+    /// Finds or adds `key`. At `max_keys` it evicts first; only pinned keys can take it past.
+    pub(super) fn entry(
+        &mut self,
+        key: Key,
+        max_keys: usize,
+        worth: impl Fn(&Entry<S>) -> Worth,
+    ) -> &mut Entry<S> {
+        let slot = self.probe(key).unwrap_or_else(|_| self.insert(key, max_keys, &worth));
+        self.touch(slot)
+    }
+
+    fn insert(&mut self, key: Key, max_keys: usize, worth: &impl Fn(&Entry<S>) -> Worth) -> usize {
+        // Two for one, so that a table over a lowered cap comes down to it.
+        for _ in 0..2 {
+            if self.total.load(Relaxed) >= max_keys
+                && let Some(victim) = self.victim(worth)
+            {
+                self.vacate(victim);
+            }
+        }
+        if (self.len + 1) * 5 > self.slots.len() * 4 {
+            self.rebuild(worth);
+        }
+        let (Ok(slot) | Err(slot)) = self.probe(key);
+        self.slots[slot].key = key;
+        self.len += 1;
+        self.total.fetch_add(1, Relaxed);
+        slot
+    }
+
+    /// The least used of a sample of keys, and among equals the one longest unseen.
+    fn victim(&mut self, worth: &impl Fn(&Entry<S>) -> Worth) -> Option<usize> {
+        let mut best = None;
+        let mut sampled = 0;
+        for _ in 0..self.slots.len() {
+            self.hand = self.after(self.hand);
+            let entry = &self.slots[self.hand];
+            if entry.key == Key::NONE {
+                continue;
+            }
+            sampled += 1;
+            let unseen = self.tick.wrapping_sub(entry.seen);
+            let candidate = (worth(entry), std::cmp::Reverse(unseen), self.hand);
+            let (least, ..) = *best.insert(best.map_or(candidate, |best| candidate.min(best)));
+            let enough = match least {
+                Worth::Idle => 1,
+                Worth::Used(_) => SAMPLE,
+                Worth::Exhausted | Worth::Pinned => LARGEST_SAMPLE,
+            };
+            if sampled >= enough {
+                break;
+            }
+        }
+        best.filter(|(worth, ..)| *worth != Worth::Pinned).map(|(.., slot)| slot)
+    }
+
+    /// Drops the idle keys and sizes the table for the rest, which may be smaller than it was.
+    fn rebuild(&mut self, worth: &impl Fn(&Entry<S>) -> Worth) {
+        let mut kept = std::mem::take(&mut self.slots);
+        kept.retain(|entry| entry.key != Key::NONE && worth(entry) != Worth::Idle);
+        self.total.fetch_sub(self.len - kept.len(), Relaxed);
+        self.len = kept.len();
+        self.hand = 0;
+        self.slots.resize_with(SMALLEST_TABLE + self.len * 25 / 16, Entry::default);
+        for entry in kept {
+            let (Ok(slot) | Err(slot)) = self.probe(entry.key);
+            self.slots[slot] = entry;
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: Key) {
+        if let Ok(slot) = self.probe(key) {
+            self.vacate(slot);
+        }
+    }
+
+    /// Empties a slot, and moves back the keys that had to probe past it.
+    fn vacate(&mut self, mut hole: usize) {
+        self.slots[hole] = Entry::default();
+        self.len -= 1;
+        self.total.fetch_sub(1, Relaxed);
+        let size = self.slots.len();
+        let distance =
+            |from: usize, to: usize| if to >= from { to - from } else { to + size - from };
+        let mut slot = self.after(hole);
+        while self.slots[slot].key != Key::NONE {
+            if distance(self.home(self.slots[slot].key), slot) >= distance(hole, slot) {
+                self.slots.swap(hole, slot);
+                hole = slot;
+            }
+            slot = self.after(slot);
+        }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Entry<S>> {
+        self.slots.iter().filter(|entry| entry.key != Key::NONE)
+    }
+}
+
+/// Tables behind a lock each, which share one count of keys.
+pub(super) struct Sharded<T> {
+    shards: Box<[Mutex<T>]>,
+}
+
+impl<T> Sharded<T> {
+    pub(super) fn new<S>(max_keys: usize, wrap: impl Fn(Table<S>) -> T) -> Self {
+        let total = Arc::new(AtomicUsize::new(0));
+        let table =
+            || Table { slots: Vec::new(), len: 0, total: Arc::clone(&total), tick: 0, hand: 0 };
+        let count = (max_keys / KEYS_PER_SHARD).next_power_of_two();
+        Self { shards: (0..count).map(|_| Mutex::new(wrap(table()))).collect() }
+    }
+
+    /// The low bits of a key pick its shard, and the high bits its slot.
+    pub(super) fn lock(&self, key: Key) -> parking_lot::MutexGuard<'_, T> {
+        self.shards[key.0 as usize & (self.shards.len() - 1)].lock()
+    }
+
+    /// Locks one shard after another, never two at once.
+    pub(super) fn each(&self) -> impl Iterator<Item = parking_lot::MutexGuard<'_, T>> {
+        self.shards.iter().map(Mutex::lock)
+    }
+}

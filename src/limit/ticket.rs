@@ -1,0 +1,275 @@
+//! One request's way through all its limits: all or nothing.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+use super::line::Place;
+use super::shard::{Ask, Moment, Outcome};
+use super::{BanScope, Key, Kind, Lease, Limit, Nanos, Rule, Standing, whole_seconds};
+
+/// What a request needs from one limit.
+pub(crate) struct Claim<'a> {
+    pub(crate) limit: &'a Limit,
+    /// The caller's number for the limit.
+    pub(crate) id: usize,
+    pub(crate) rule: &'a Rule,
+    pub(crate) key: Key,
+    /// With no cost the limit is not consulted, though a ban still applies.
+    pub(crate) cost: u32,
+    /// What a ban falls on, if anything: the key, or the client's address.
+    pub(crate) ban_key: Option<Key>,
+    /// Many clients have this key.
+    pub(crate) shared: bool,
+    stage: Stage,
+    standing: Option<Standing>,
+}
+
+pub(crate) type Claims<'a> = SmallVec<[Claim<'a>; 2]>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Ahead,
+    InLine { place: Place, joined: Nanos },
+    Held,
+    Closed,
+}
+
+impl<'a> Claim<'a> {
+    pub(crate) fn new(limit: &'a Limit, id: usize, rule: &'a Rule, key: Key, cost: u32) -> Self {
+        let ban_key = limit.ban.is_some_and(|ban| ban.scope == BanScope::Key).then_some(key);
+        let (stage, standing) = (Stage::Ahead, None);
+        Self { limit, id, rule, key, cost, ban_key, shared: false, stage, standing }
+    }
+
+    /// The key's standing once this request was charged or refused.
+    pub(crate) fn standing(&self) -> Option<Standing> {
+        self.standing
+    }
+
+    fn ask(&self) -> Ask<'a> {
+        Ask { key: self.key, rule: self.rule, cost: self.cost }
+    }
+
+    fn is_spent_on_admission(&self) -> bool {
+        self.limit.kind != Kind::Concurrency && !self.limit.settles_on_response()
+    }
+
+    fn banned_until(&self, now: Nanos) -> Option<Nanos> {
+        self.limit.memory.bans.banned_until(self.ban_key?, now)
+    }
+
+    /// The key's standing, and when this claim would next be granted, a ban included.
+    pub(crate) fn survey(&self, now: Nanos) -> (Standing, Nanos) {
+        let holds_count = self.limit.charging.statuses.is_empty();
+        let (standing, retry_at) = self.limit.memory.counts.survey(self.ask(), now, holds_count);
+        let retry_at = if self.cost == 0 { now } else { retry_at };
+        match self.banned_until(now) {
+            None => (standing, retry_at),
+            Some(until) => {
+                let next_at = until.max(retry_at);
+                (
+                    Standing { remaining: 0, next_at, reset_at: until.max(standing.reset_at) },
+                    next_at,
+                )
+            }
+        }
+    }
+
+    fn settle(&mut self, moment: Moment, units: u64) {
+        self.standing = Some(self.limit.memory.counts.settle(self.ask(), moment, units));
+        self.stage = Stage::Closed;
+    }
+
+    fn withdraw(&mut self) {
+        let counts = &self.limit.memory.counts;
+        match std::mem::replace(&mut self.stage, Stage::Closed) {
+            Stage::InLine { place, .. } => counts.leave_line(self.key, place),
+            Stage::Held => counts.release(self.key, self.cost),
+            Stage::Ahead | Stage::Closed => {}
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Admitted,
+    /// Poll again at this time, or when the waker is called.
+    Wait(Nanos),
+    Denied(Denial),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Denial {
+    /// The id of the claim with the longest wait.
+    pub(crate) id: usize,
+    /// The fewest whole seconds, at least one, after which no limit would refuse the request.
+    pub(crate) retry_after: u64,
+}
+
+/// Holds the cost in each limit in turn, and spends it in all once it has passed the last.
+/// A ticket that is neither denied nor settled must be abandoned, or its holds stay for good.
+pub(crate) struct Ticket<'a> {
+    claims: Claims<'a>,
+    /// The claim to take next.
+    next: usize,
+    due: Nanos,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Arrived,
+    Waiting,
+    Admitted,
+    Closed,
+}
+
+impl<'a> Ticket<'a> {
+    pub(crate) fn new(mut claims: Claims<'a>, now: Nanos) -> Self {
+        // A flood that held a shared limit while it waited on its own would starve polite clients.
+        claims.sort_by_key(|claim| (claim.shared, claim.rule.queue.places > 0));
+        Self { claims, next: 0, due: now, progress: Progress::Arrived }
+    }
+
+    pub(crate) fn claims(&self) -> &[Claim<'a>] {
+        &self.claims
+    }
+
+    /// Goes as far as it can. The request is not admitted before `paused_until`.
+    pub(crate) fn poll(&mut self, now: Nanos, paused_until: Nanos, waker: &Waker) -> Step {
+        if self.progress == Progress::Arrived {
+            self.progress = Progress::Waiting;
+            if let Some(banned) = self.claims.iter().position(|c| c.banned_until(now).is_some()) {
+                self.claims.iter_mut().for_each(Claim::withdraw);
+                return self.deny(banned, now);
+            }
+        }
+        while self.next < self.claims.len() {
+            let last = self.next + 1 == self.claims.len() && paused_until <= now;
+            let claim = &mut self.claims[self.next];
+            let (place, joined) = match claim.stage {
+                Stage::InLine { place, joined } => (Some(place), joined),
+                _ if claim.cost == 0 => {
+                    self.next += 1;
+                    continue;
+                }
+                _ => (None, now),
+            };
+            let moment = Moment { now, due: self.due.max(paused_until.min(now)) };
+            let spend = last && claim.is_spent_on_admission();
+            match claim.limit.memory.counts.take(claim.ask(), moment, spend, place, waker) {
+                Outcome::Held { due } => (claim.stage, self.due) = (Stage::Held, due),
+                Outcome::Spent { due, standing } => {
+                    (claim.stage, claim.standing, self.due) = (Stage::Closed, Some(standing), due);
+                }
+                Outcome::Waiting { place, until } => {
+                    claim.stage = Stage::InLine { place, joined };
+                    let deadline = claim.rule.queue.deadline(joined, paused_until);
+                    if now >= deadline {
+                        return self.refuse(now);
+                    }
+                    return Step::Wait(until.min(deadline));
+                }
+                Outcome::Refused if claim.limit.charging.dry_run => {
+                    claim.limit.memory.tally.would_refuse.fetch_add(1, Relaxed);
+                    claim.stage = Stage::Closed;
+                    if claim.limit.charging.refused_too {
+                        claim.limit.memory.counts.spend_refused(claim.ask(), now);
+                    }
+                }
+                Outcome::Refused => return self.refuse(now),
+            }
+            self.next += 1;
+        }
+        if paused_until > now {
+            return Step::Wait(paused_until);
+        }
+        let moment = Moment { now, due: self.due.max(paused_until) };
+        for claim in &mut self.claims {
+            if claim.stage == Stage::Held && claim.is_spent_on_admission() {
+                claim.settle(moment, claim.cost.into());
+            }
+        }
+        self.progress = Progress::Admitted;
+        Step::Admitted
+    }
+
+    fn refuse(&mut self, now: Nanos) -> Step {
+        self.abandon(now);
+        let Claim { limit, rule, ban_key, .. } = self.claims[self.next];
+        if let (Some(ban), Some(key)) = (&limit.ban, ban_key)
+            && limit.memory.bans.strike(key, ban, rule.max_keys, now)
+        {
+            limit.memory.tally.bans.fetch_add(1, Relaxed);
+        }
+        self.deny(self.next, now)
+    }
+
+    /// Asks every limit, since one that was never reached may need a longer wait than `refuser`.
+    fn deny(&mut self, refuser: usize, now: Nanos) -> Step {
+        self.progress = Progress::Closed;
+        self.claims[refuser].limit.memory.tally.refused.fetch_add(1, Relaxed);
+        let mut longest = (now, true, self.claims[refuser].id);
+        for (index, claim) in self.claims.iter_mut().enumerate() {
+            let named = index == refuser || claim.banned_until(now).is_some();
+            if claim.limit.charging.dry_run || (claim.cost == 0 && !named) {
+                continue;
+            }
+            let (standing, retry_at) = claim.survey(now);
+            claim.standing = Some(standing);
+            longest = longest.max((retry_at, index == refuser, claim.id));
+        }
+        let (retry_at, _, id) = longest;
+        Step::Denied(Denial { id, retry_after: whole_seconds(retry_at - now).max(1) })
+    }
+
+    /// Charges the limits that waited for the response, and hands over the concurrency slots.
+    /// `reported` gives the cost that the response states for a claim, if it states one.
+    pub(crate) fn settle(
+        &mut self,
+        now: Nanos,
+        status: u16,
+        reported: impl Fn(&Claim<'_>) -> Option<u64>,
+    ) -> Lease {
+        self.progress = Progress::Closed;
+        let mut lease = Lease::default();
+        for claim in self.claims.iter_mut().filter(|claim| claim.stage == Stage::Held) {
+            if claim.limit.kind == Kind::Concurrency {
+                (claim.standing, claim.stage) = (Some(claim.survey(now).0), Stage::Closed);
+                lease.keep(&claim.limit.memory, claim.key, claim.cost);
+            } else if claim.limit.charges_status(status) {
+                claim.settle(Moment::at(now), reported(claim).unwrap_or(claim.cost.into()));
+            } else {
+                claim.settle(Moment::at(now), 0);
+            }
+        }
+        lease
+    }
+
+    pub(crate) fn holds_anything(&self) -> bool {
+        self.claims.iter().any(|claim| claim.stage == Stage::Held)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.progress != Progress::Closed
+    }
+
+    /// Ends a request that got no response. Before admission it is charged nothing. After it, it
+    /// is charged whatever the status would have been, or leaving early would make guesses free.
+    pub(crate) fn abandon(&mut self, now: Nanos) {
+        let progress = std::mem::replace(&mut self.progress, Progress::Closed);
+        for claim in &mut self.claims {
+            if progress == Progress::Admitted && claim.stage == Stage::Held {
+                claim.settle(Moment::at(now), claim.cost.into());
+                continue;
+            }
+            let uncharged = progress == Progress::Waiting && claim.stage != Stage::Closed;
+            if uncharged && claim.limit.charging.refused_too && claim.cost > 0 {
+                claim.limit.memory.counts.spend_refused(claim.ask(), now);
+            }
+            claim.withdraw();
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Who the client is, when proxies may stand in between.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::{FORWARDED, HeaderMap, HeaderName};
+
+use super::AddressSet;
+
+static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+}
+
+/// The other end of a connection, or the client that its PROXY protocol header names.
+pub(crate) struct Peer {
+    pub(crate) address: IpAddr,
+    /// The address, formatted once for all the requests of the connection.
+    pub(crate) text: String,
+    pub(crate) scheme: Scheme,
+    pub(crate) local_port: u16,
+}
+
+impl Peer {
+    pub(crate) fn new(address: IpAddr, scheme: Scheme, local_port: u16) -> Self {
+        let address = address.to_canonical();
+        Self { address, text: address.to_string(), scheme, local_port }
+    }
+}
+
+/// Whose forwarding headers are believed.
+pub(crate) struct Trust {
+    pub(crate) proxies: AddressSet,
+    pub(crate) header: HeaderName,
+}
+
+impl Trust {
+    /// Reads the header from the right, for as long as the hop that wrote an entry is trusted.
+    pub(super) fn client_behind(&self, proxy: IpAddr, headers: &HeaderMap) -> IpAddr {
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+        let mut nearest = proxy;
+        for entry in entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty()) {
+            let entry = str::from_utf8(entry).ok();
+            let node = if self.header == FORWARDED { entry.and_then(forwarded_for) } else { entry };
+            let Some(address) = node.and_then(parse_node) else { break };
+            nearest = address;
+            if !self.proxies.contains(address) {
+                break;
+            }
+        }
+        nearest
+    }
+}
+
+/// The scheme that a trusted proxy says the client used.
+pub(super) fn forwarded_scheme(headers: &HeaderMap) -> Option<Scheme> {
+    let first = headers.get(&X_FORWARDED_PROTO)?.to_str().ok()?.split(',').next()?.trim();
+    [Scheme::Http, Scheme::Https].into_iter().find(|known| first.eq_ignore_ascii_case(known.name()))
+}
+
+fn forwarded_for(element: &str) -> Option<&str> {
+    let mut pairs = element.split(';').filter_map(|pair| pair.split_once('='));
+    let (_, node) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("for"))?;
+    Some(node.trim().trim_matches('"'))
+}
+
+/// An address, with or without brackets and a port.
+fn parse_node(node: &str) -> Option<IpAddr> {
+    let address = match node.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']')?.0.parse().ok(),
+        None => node.parse().or_else(|_| node.parse().map(|with: SocketAddr| with.ip())).ok(),
+    };
+    address.map(|address: IpAddr| address.to_canonical())
+}

@@ -1,0 +1,39 @@
+//! Known API keys, and whose they are.
+
+use std::collections::HashMap;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use http::request::Parts;
+
+use super::{Rejection, Source};
+
+/// The plan of a request with no consumer.
+pub(crate) const ANONYMOUS_PLAN: &str = "anonymous";
+/// The plan of a consumer that was given none.
+pub(crate) const DEFAULT_PLAN: &str = "default";
+
+pub(crate) struct Consumer {
+    pub(crate) name: String,
+    pub(crate) plan: String,
+}
+
+pub(crate) struct Consumers {
+    pub(crate) from: Source,
+    pub(crate) list: Vec<Consumer>,
+    /// Only digests are kept, so the time of a lookup says nothing about a key.
+    pub(crate) owners: HashMap<[u8; 32], usize>,
+}
+
+impl Consumers {
+    pub(super) fn owner(&self, head: &Parts) -> Result<Option<&Consumer>, Rejection> {
+        let key = self.from.value(head)?;
+        let owner = key.and_then(|key| self.owners.get(&key_digest(&key)));
+        Ok(owner.map(|position| &self.list[*position]))
+    }
+}
+
+pub(crate) fn key_digest(key: &[u8]) -> [u8; 32] {
+    let mut bytes = [0; 32];
+    bytes.copy_from_slice(digest(&SHA256, key).as_ref());
+    bytes
+}

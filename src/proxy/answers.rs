@@ -1,0 +1,76 @@
+//! The responses that a route gives by itself.
+
+use http::header::{self, HeaderValue};
+use http::{Response, StatusCode};
+use serde_json::json;
+
+use super::refusal::Refusal;
+use crate::limit::{Claim, Kind, Nanos, whole_seconds};
+use crate::policy::{Content, Escape, Target, Template};
+use crate::upstream::Download;
+
+pub(super) const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
+
+pub(super) fn empty(status: StatusCode) -> Response<Download> {
+    let mut response = Response::new(Download::default());
+    *response.status_mut() = status;
+    response
+}
+
+fn with_body(status: StatusCode, media_type: HeaderValue, body: String) -> Response<Download> {
+    let mut response = empty(status);
+    // Room for all that a refusal carries.
+    response.headers_mut().reserve(6);
+    response.headers_mut().insert(header::CONTENT_TYPE, media_type);
+    *response.body_mut() = Download::Whole(body.into());
+    response
+}
+
+pub(super) fn json(status: StatusCode, body: String) -> Response<Download> {
+    let mut response =
+        with_body(status, const { HeaderValue::from_static("application/json") }, body);
+    response.headers_mut().insert(header::CACHE_CONTROL, NO_STORE);
+    response
+}
+
+pub(super) fn content(
+    status: StatusCode,
+    content: &Content,
+    target: &Target,
+    retry_after: u64,
+) -> Response<Download> {
+    match content.text.render_refusal(target, content.escape, retry_after) {
+        body if body.is_empty() || [204, 304].contains(&status.as_u16()) => empty(status),
+        body => with_body(status, content.media_type.clone(), body),
+    }
+}
+
+pub(super) fn redirect(status: StatusCode, to: &Template, target: &Target) -> Response<Download> {
+    let mut response = empty(status);
+    let location = HeaderValue::try_from(to.render(target, Escape::Url));
+    response.headers_mut().extend(location.map(|location| (header::LOCATION, location)));
+    response
+}
+
+pub(super) fn usage(target: &Target, now: Nanos) -> Result<Response<Download>, Refusal> {
+    let report = |claim: &Claim| {
+        let ((standing, _), quota) = (claim.survey(now), claim.rule.quota);
+        let mut entry = json!({
+            "name": claim.limit.name,
+            "algorithm": claim.limit.kind.name(),
+            "limit": quota.capacity,
+            "used": quota.capacity.saturating_sub(standing.remaining),
+            "remaining": standing.remaining,
+        });
+        if claim.limit.kind != Kind::Concurrency {
+            entry["reset"] = whole_seconds(standing.reset_at).into();
+            entry["rate"] = quota.rate.count.into();
+            entry["period"] = whole_seconds(quota.rate.period.length_at(now)).into();
+        }
+        entry
+    };
+    let limits: Vec<_> = target.usage_claims()?.iter().map(report).collect();
+    let (consumer, plan) = (target.request.consumer(), target.request.plan());
+    let body = json!({ "consumer": consumer, "plan": plan, "limits": limits });
+    Ok(json(StatusCode::OK, body.to_string()))
+}

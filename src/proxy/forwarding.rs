@@ -1,0 +1,143 @@
+//! Which of a request's headers go to the upstream, and which are added.
+
+use std::borrow::Cow;
+
+use http::Version;
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+
+use crate::policy::{Escape, Rejection, Request, Target};
+use crate::upstream::{Outbound, is_hop_by_hop, tokens};
+
+static COOKIE: HeaderName = header::COOKIE;
+static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+
+/// What only a trusted proxy may say.
+const PROXY_FIELDS: [&str; 5] =
+    ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "forwarded", "x-real-ip"];
+
+type Fields<'a> = Vec<(&'a HeaderName, Cow<'a, [u8]>)>;
+
+/// hyper undoes `chunked` and would pass any other coding on as if it were the body itself.
+pub(super) fn check_framing(head: &Parts) -> Result<(), Rejection> {
+    if items(&head.headers, header::TRANSFER_ENCODING).nth(1).is_some() {
+        return Err(Rejection::Malformed("the only Transfer-Encoding supported is chunked"));
+    }
+    Ok(())
+}
+
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    headers.get_all(name).into_iter().flat_map(|line| tokens(line.as_bytes()))
+}
+
+pub(super) fn outbound<'a>(
+    target: &'a Target,
+    path: Cow<'a, str>,
+    is_bodiless: bool,
+) -> Outbound<'a> {
+    let (request, edits) = (&target.request, &target.route.request_headers);
+    let headers = &request.head.headers;
+    let mut outbound = Outbound {
+        method: &request.head.method,
+        target: path,
+        client_host: request.authority,
+        fixed_host: None,
+        fields: Vec::with_capacity(headers.len() + 3 + edits.added.len()),
+        upgrade: None,
+        takes_trailers: false,
+        states_length: false,
+    };
+    let mut has_connection = false;
+    for (name, value) in headers {
+        match name.as_str() {
+            // The gateway answers `Expect` itself, once the request has passed its limits.
+            "host" | "expect" | "http2-settings" => {}
+            "content-length" => outbound.states_length = true,
+            "connection" => has_connection = true,
+            "te" => {
+                let mut codings = tokens(value.as_bytes());
+                outbound.takes_trailers |=
+                    codings.any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
+            }
+            _ if is_hop_by_hop(name) || is_forged(name, request) => {}
+            _ => push_joining(&mut outbound.fields, name, value.as_bytes()),
+        }
+    }
+    if has_connection {
+        for option in items(headers, header::CONNECTION) {
+            outbound.fields.retain(|(name, _)| !option.eq_ignore_ascii_case(name.as_ref()));
+            if option.eq_ignore_ascii_case(b"upgrade") && is_bodiless {
+                outbound.upgrade = upgrade(request.head);
+            }
+        }
+    }
+    add_forwarding(&mut outbound.fields, request);
+
+    if !edits.dropped.is_empty() {
+        outbound
+            .fields
+            .retain(|(name, _)| !edits.dropped.iter().any(|gone| spells(name, gone.as_str())));
+    }
+    for (name, template) in &edits.added {
+        match template.render(target, Escape::Line) {
+            value if value.is_empty() => {}
+            value if name == header::HOST => outbound.fixed_host = Some(value),
+            value => outbound.fields.push((name, value.into_bytes().into())),
+        }
+    }
+    outbound
+}
+
+/// CGI and its heirs read `X_Real_IP` as `X-Real-IP`.
+fn spells(name: &HeaderName, wanted: &str) -> bool {
+    let fold = |byte| if byte == b'_' { b'-' } else { byte };
+    name.as_str().len() == wanted.len()
+        && name.as_str().bytes().map(fold).eq(wanted.bytes().map(fold))
+}
+
+fn is_forged(name: &HeaderName, request: &Request) -> bool {
+    let mut guarded = PROXY_FIELDS.into_iter().chain([request.policy.trust.header.as_str()]);
+    guarded.any(|field| spells(name, field) && !(request.via_trusted_proxy && name == field))
+}
+
+/// HTTP/2 splits cookies over many lines, and HTTP/1 allows only one.
+fn push_joining<'a>(fields: &mut Fields<'a>, name: &'a HeaderName, value: &'a [u8]) {
+    let separator: &[u8] = if name == COOKIE { b"; " } else { b", " };
+    match fields.last_mut() {
+        Some((last, joined)) if *last == name && (name == COOKIE || name == X_FORWARDED_FOR) => {
+            joined.to_mut().extend(separator.iter().chain(value));
+        }
+        _ => fields.push((name, value.into())),
+    }
+}
+
+fn add_forwarding<'a>(fields: &mut Fields<'a>, request: &'a Request) {
+    let peer = request.peer.text.as_bytes();
+    let position = |fields: &Fields, wanted: &HeaderName| {
+        request.via_trusted_proxy.then(|| fields.iter().position(|(name, _)| *name == wanted))?
+    };
+    match position(fields, &X_FORWARDED_FOR) {
+        Some(hops) => fields[hops].1.to_mut().extend(b", ".iter().chain(peer)),
+        None => fields.push((&X_FORWARDED_FOR, peer.into())),
+    }
+    for (name, value) in
+        [(&X_FORWARDED_PROTO, request.scheme.name()), (&X_FORWARDED_HOST, request.authority)]
+    {
+        if position(fields, name).is_none() && !value.is_empty() {
+            fields.push((name, value.as_bytes().into()));
+        }
+    }
+}
+
+/// A tunnel that carried HTTP itself would carry requests past every route and limit.
+fn upgrade(head: &Parts) -> Option<&HeaderValue> {
+    let carries_http = |protocol: &[u8]| {
+        let name = protocol.split(|byte| *byte == b'/').next().unwrap_or_default();
+        [&b"h2c"[..], b"h2", b"http", b"tls"].iter().any(|known| name.eq_ignore_ascii_case(known))
+    };
+    let protocols =
+        head.headers.get(header::UPGRADE).filter(|_| head.version == Version::HTTP_11)?;
+    (!tokens(protocols.as_bytes()).any(carries_http)).then_some(protocols)
+}

@@ -1,0 +1,129 @@
+//! The path of a request, from its head to its response.
+
+mod answers;
+mod caller;
+mod forwarding;
+mod gateway;
+mod rate_headers;
+mod refusal;
+mod reply;
+
+use std::convert::Infallible;
+use std::rc::Rc;
+
+use http::{Request, Response, StatusCode, Version, header};
+use hyper::body::Incoming;
+
+use crate::admission::{Door, Pass};
+use crate::limit::{Claim, Lease};
+use crate::policy::{Action, Escape, Target};
+use crate::upstream::{Download, Upload};
+use refusal::Refusal;
+
+pub(crate) use caller::{Busy, Caller, Flow};
+pub(crate) use gateway::{Gateway, Site};
+pub(crate) use reply::Reply;
+
+/// Every failure is a response too; the `Result` is for hyper.
+pub(crate) async fn serve(
+    request: Request<Incoming>,
+    busy: Busy,
+    site: Rc<Site>,
+) -> Result<Response<Reply>, Infallible> {
+    let (head, body) = request.into_parts();
+    let (caller, gateway) = (busy.caller(), &*site.gateway);
+    let mut upload = Upload::new(&head, body, gateway.server.body_timeout, || busy.clone());
+    caller.note_request(!upload.is_empty());
+
+    let mut lease = Lease::default();
+    let mut response = match gateway.policy.resolve(&head, &caller.peer) {
+        Ok(target) => {
+            let outcome = respond(&target, &mut upload, &mut lease, caller, &site).await;
+            let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(&target));
+            edit_response(&target, &mut response);
+            response
+        }
+        Err(rejection) => Refusal::from(rejection).response(&head, &gateway.policy),
+    };
+
+    // Saying so lets the client stop sending, and keeps it from using the connection again.
+    let is_unwanted = !response.status().is_success() || upload.is_unread();
+    if head.version < Version::HTTP_2 && upload.has_long_rest() && is_unwanted {
+        response
+            .headers_mut()
+            .insert(header::CONNECTION, header::HeaderValue::from_static("close"));
+    }
+    response.body_mut().set_timeout(gateway.server.body_timeout);
+    Ok(response.map(|download| Reply::new(download, lease, busy)))
+}
+
+async fn respond(
+    target: &Target<'_, '_>,
+    upload: &mut Upload,
+    lease: &mut Lease,
+    caller: &Caller,
+    site: &Site,
+) -> Result<Response<Download>, Refusal> {
+    let (gateway, route) = (&*site.gateway, target.route);
+    target.check_address()?;
+    if target.is_preflight {
+        return Ok(answers::empty(StatusCode::NO_CONTENT));
+    }
+    forwarding::check_framing(target.request.head)?;
+    upload.limit_to(route.max_body.unwrap_or(u64::MAX))?;
+    let path = target.upstream_target()?;
+    let body = if target.needs_body() { Box::pin(upload.read_whole()).await? } else { &[] };
+
+    let mut pass = Pass::new(target.claims(body)?);
+    let door = Door {
+        room: &gateway.waiting_room,
+        seats: gateway.server.max_waiting,
+        upstream: match route.action {
+            Action::Forward(upstream) => Some(&gateway.upstreams[upstream]),
+            _ => None,
+        },
+    };
+    let outcome = match (pass.admit(door, || caller.departure()).await, &route.action) {
+        (Err(declined), _) => Err(Refusal::from(declined)),
+        (Ok(()), Action::Forward(upstream)) => {
+            let request = forwarding::outbound(target, path, upload.is_empty());
+            site.clients[*upstream].send(&request, upload).await.map_err(Refusal::from)
+        }
+        (Ok(()), Action::Respond { status, content }) => {
+            Ok(answers::content(*status, content, target, 0))
+        }
+        (Ok(()), Action::Redirect { status, to }) => Ok(answers::redirect(*status, to, target)),
+        (Ok(()), Action::Usage) => answers::usage(target, pass.now),
+    };
+
+    let status =
+        outcome.as_ref().map_or_else(|refusal| refusal.status(&gateway.policy), Response::status);
+    let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(target));
+    *lease = pass.settle(status.as_u16(), |claim| reported_cost(claim, target, &response));
+    rate_headers::add(response.headers_mut(), pass.claims(), gateway, pass.now);
+    Ok(response)
+}
+
+/// The cost in the limit's `cost_header`, rounded up.
+fn reported_cost(claim: &Claim, target: &Target, response: &Response<Download>) -> Option<u64> {
+    let name = target.request.policy.limits[claim.id].cost_header.as_ref()?;
+    let cost: f64 = response.headers().get(name)?.to_str().ok()?.trim().parse().ok()?;
+    (cost >= 0.0 && cost.is_finite()).then(|| cost.ceil().min(u32::MAX.into()) as u64)
+}
+
+fn edit_response(target: &Target, response: &mut Response<Download>) {
+    let (route, headers) = (target.route, response.headers_mut());
+    if let Some(cors) = &route.cors {
+        cors.apply(&target.request.head.headers, target.is_preflight, headers);
+    }
+    for name in &route.response_headers.dropped {
+        headers.remove(name);
+    }
+    for (name, template) in &route.response_headers.added {
+        let value = Some(template.render(target, Escape::Line)).filter(|text| !text.is_empty());
+        if let Some(value) = value.and_then(|text| text.try_into().ok()) {
+            // An upstream's response can already hold as many headers as a map takes.
+            headers.try_append(name, value).ok();
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The headers that tell a client where it stands.
+
+use std::cmp::Reverse;
+
+use http::header::{HeaderMap, HeaderName, HeaderValue};
+
+use super::Gateway;
+use crate::limit::{Claim, Kind, Nanos, Standing, whole_seconds};
+
+const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const IETF_STANDING: HeaderName = HeaderName::from_static("ratelimit");
+
+pub(super) fn add(headers: &mut HeaderMap, claims: &[Claim], gateway: &Gateway, now: Nanos) {
+    let styles = gateway.header_styles;
+    let shown = || {
+        let is_shown = |claim: &&Claim| {
+            gateway.policy.limits[claim.id].in_headers && !claim.limit.charging.dry_run
+        };
+        claims.iter().filter(is_shown).filter_map(|claim| Some((claim, claim.standing()?)))
+    };
+    let tightest = || {
+        let rates = shown().filter(|(claim, _)| claim.limit.kind != Kind::Concurrency);
+        rates.min_by_key(|(_, standing)| (standing.remaining, Reverse(standing.reset_at)))
+    };
+    if let Some((claim, standing)) = styles.x_ratelimit.then(tightest).flatten() {
+        let origin = if styles.relative_reset { now } else { 0 };
+        headers.insert(LIMIT, claim.rule.quota.capacity.into());
+        headers.insert(REMAINING, standing.remaining.into());
+        headers.insert(RESET, whole_seconds(standing.reset_at.saturating_sub(origin)).into());
+    }
+    if styles.ietf {
+        let (policies, standings): (Vec<_>, Vec<_>) =
+            shown().map(|(claim, standing)| ietf_items(claim, standing, now)).unzip();
+        for (name, items) in [(IETF_POLICY, policies), (IETF_STANDING, standings)] {
+            if let Some(value) =
+                HeaderValue::try_from(items.join(", ")).ok().filter(|v| !v.is_empty())
+            {
+                headers.insert(name, value);
+            }
+        }
+    }
+}
+
+/// A limit's name needs no escapes, as the configuration allows no character that would.
+fn ietf_items(claim: &Claim, standing: Standing, now: Nanos) -> (String, String) {
+    let (name, rate, remaining) = (&claim.limit.name, claim.rule.quota.rate, standing.remaining);
+    if claim.limit.kind == Kind::Concurrency {
+        let policy = format!("\"{name}\";q={};qu=\"concurrent-requests\"", rate.count);
+        return (policy, format!("\"{name}\";r={remaining}"));
+    }
+    let (window, next) = (rate.period.length_at(now), standing.next_at.saturating_sub(now));
+    let policy = format!("\"{name}\";q={};w={}", rate.count, whole_seconds(window));
+    (policy, format!("\"{name}\";r={remaining};t={}", whole_seconds(next)))
+}

@@ -1,0 +1,193 @@
+//! Every way in which the gateway says no.
+
+use std::io::ErrorKind;
+
+use http::header::{self, HeaderName, HeaderValue};
+use http::request::Parts;
+use http::{Response, StatusCode};
+
+use super::answers;
+use crate::admission::Declined;
+use crate::limit::Denial;
+use crate::policy::{KeyPart, Policy, Rejection, Target};
+use crate::upstream::{Download, Failure, UploadError};
+
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    Malformed(&'static str),
+    MissingKey(usize),
+    Forbidden,
+    NoRoute,
+    BodyStalled,
+    BodyTooLarge,
+    OverLimit(Denial),
+    UpstreamPaused { retry_after: u64 },
+    TooManyWaiting,
+    NoHealthyServer,
+    UpstreamBroken,
+    UpstreamSlow,
+}
+
+impl Refusal {
+    pub(super) fn status(self, policy: &Policy) -> StatusCode {
+        match self {
+            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::NoRoute => StatusCode::NOT_FOUND,
+            Self::BodyStalled => StatusCode::REQUEST_TIMEOUT,
+            Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::OverLimit(denial) => policy.limits[denial.id].status,
+            Self::UpstreamPaused { .. } => StatusCode::TOO_MANY_REQUESTS,
+            // A 429 would tell a well-behaved client to slow down for our own trouble.
+            Self::TooManyWaiting | Self::NoHealthyServer => StatusCode::SERVICE_UNAVAILABLE,
+            Self::UpstreamBroken => StatusCode::BAD_GATEWAY,
+            Self::UpstreamSlow => StatusCode::GATEWAY_TIMEOUT,
+        }
+    }
+
+    fn grpc_status(self) -> u16 {
+        match self {
+            Self::Malformed(_) => 3,
+            Self::BodyStalled | Self::UpstreamSlow => 4,
+            Self::Forbidden => 7,
+            Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
+            Self::NoRoute => 12,
+            Self::TooManyWaiting | Self::NoHealthyServer | Self::UpstreamBroken => 14,
+            Self::MissingKey(_) => 16,
+        }
+    }
+
+    fn retry_after(self) -> Option<u64> {
+        match self {
+            Self::OverLimit(Denial { retry_after, .. }) | Self::UpstreamPaused { retry_after } => {
+                Some(retry_after)
+            }
+            Self::TooManyWaiting | Self::NoHealthyServer => Some(1),
+            _ => None,
+        }
+    }
+
+    /// The response, in the limit's own words if it has any.
+    pub(super) fn on_route(self, target: &Target) -> Response<Download> {
+        let (head, policy) = (target.request.head, target.request.policy);
+        if let Self::OverLimit(Denial { id, retry_after }) = self
+            && let Some(body) =
+                policy.limits[id].body.as_ref().filter(|_| grpc_type(head).is_none())
+        {
+            let mut response = answers::content(self.status(policy), body, target, retry_after);
+            response.headers_mut().insert(header::CACHE_CONTROL, answers::NO_STORE);
+            response.headers_mut().insert(header::RETRY_AFTER, retry_after.into());
+            return response;
+        }
+        self.response(head, policy)
+    }
+
+    pub(super) fn response(self, head: &Parts, policy: &Policy) -> Response<Download> {
+        let status = self.status(policy);
+        let reason = status.canonical_reason().unwrap_or("Refused");
+        let mut response = match grpc_type(head) {
+            Some(media_type) => self.grpc(media_type, reason),
+            None => answers::json(status, self.json(reason, policy)),
+        };
+        if let Some(seconds) = self.retry_after() {
+            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+        }
+        if let Self::MissingKey(id) = self {
+            let parts = &policy.limits[id].key.parts;
+            let by_token = |part: &KeyPart| matches!(part, KeyPart::Jwt(_) | KeyPart::Consumer);
+            let scheme = if policy.jwt.is_some() && parts.iter().any(by_token) {
+                "Bearer"
+            } else {
+                "ApiKey"
+            };
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
+        }
+        response
+    }
+
+    /// None of these texts comes from a request, and none holds a character that JSON escapes.
+    fn json(self, reason: &str, policy: &Policy) -> String {
+        let mut body = String::with_capacity(96);
+        body.extend(["{\"error\":\"", reason, "\""]);
+        if let Some(seconds) = self.retry_after() {
+            body.extend([",\"retry_after\":", itoa::Buffer::new().format(seconds)]);
+        }
+        if let Self::OverLimit(Denial { id, .. }) | Self::MissingKey(id) = self {
+            body.extend([",\"limit\":\"", &policy.limits[id].limit.name, "\""]);
+        }
+        if let Self::Malformed(detail) = self {
+            body.extend([",\"detail\":\"", detail, "\""]);
+        }
+        body + "}"
+    }
+
+    /// gRPC clients take any HTTP error for an outage, so the status goes where they look for it.
+    fn grpc(self, media_type: &HeaderValue, reason: &'static str) -> Response<Download> {
+        let mut response = answers::empty(StatusCode::OK);
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, media_type.clone());
+        headers.insert(HeaderName::from_static("grpc-status"), self.grpc_status().into());
+        headers.insert(HeaderName::from_static("grpc-message"), HeaderValue::from_static(reason));
+        if let Some(seconds) = self.retry_after() {
+            let millis = seconds.saturating_mul(1000).min(i32::MAX as u64);
+            headers.insert(HeaderName::from_static("grpc-retry-pushback-ms"), millis.into());
+        }
+        response
+    }
+}
+
+fn grpc_type(head: &Parts) -> Option<&HeaderValue> {
+    let stated = head.headers.get(header::CONTENT_TYPE)?;
+    stated.as_bytes().starts_with(b"application/grpc").then_some(stated)
+}
+
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Malformed(detail) => Self::Malformed(detail),
+            Rejection::NoRoute => Self::NoRoute,
+            Rejection::Forbidden => Self::Forbidden,
+            Rejection::MissingKey(id) => Self::MissingKey(id),
+        }
+    }
+}
+
+impl From<Declined> for Refusal {
+    fn from(declined: Declined) -> Self {
+        match declined {
+            Declined::OverLimit(denial) => Self::OverLimit(denial),
+            Declined::Paused { retry_after } => Self::UpstreamPaused { retry_after },
+            Declined::TooManyWaiting => Self::TooManyWaiting,
+            Declined::ClientLeft => Self::Malformed("the client closed its side while it waited"),
+        }
+    }
+}
+
+impl From<UploadError> for Refusal {
+    fn from(error: UploadError) -> Self {
+        match error {
+            UploadError::TooLarge => Self::BodyTooLarge,
+            UploadError::Stalled => Self::BodyStalled,
+            UploadError::Broken => Self::Malformed("the request is malformed or cut short"),
+        }
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NoHealthyServer => Self::NoHealthyServer,
+            Failure::Unreachable(error) if error.kind() == ErrorKind::TimedOut => {
+                Self::UpstreamSlow
+            }
+            Failure::Slow => Self::UpstreamSlow,
+            Failure::Unreachable(_) | Failure::Declined | Failure::Stale | Failure::Broken(_) => {
+                Self::UpstreamBroken
+            }
+            Failure::Upload(error) => error.into(),
+        }
+    }
+}

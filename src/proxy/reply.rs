@@ -1,0 +1,59 @@
+//! A response's body, with all that must last until it ends.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+
+use super::{Busy, Flow};
+use crate::limit::Lease;
+use crate::upstream::{Download, Failure};
+
+pub(crate) struct Reply {
+    download: Download,
+    _lease: Lease,
+    busy: Busy,
+}
+
+impl Reply {
+    pub(super) fn new(download: Download, lease: Lease, busy: Busy) -> Self {
+        busy.caller().flow.set(Flow::Client);
+        let Download::Tunnel(tunnel) = download else {
+            return Self { download, _lease: lease, busy };
+        };
+        busy.caller().tunnel.set(Some((tunnel, lease)));
+        Self { download: Download::default(), _lease: Lease::default(), busy }
+    }
+}
+
+impl Body for Reply {
+    type Data = Bytes;
+    type Error = Failure;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let frame = Pin::new(&mut self.download).poll_frame(context);
+        self.busy.caller().flow.set(if frame.is_ready() { Flow::Client } else { Flow::Upstream });
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.download.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.download.size_hint()
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        // With a stated length the client can tell; without one it may only have the close to go by.
+        if self.download.size_hint().exact().is_none() {
+            self.busy.caller().note_cut_short();
+        }
+    }
+}

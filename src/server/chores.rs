@@ -1,0 +1,83 @@
+//! What is done every so often.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::Instant;
+use tracing::{error, info, warn};
+
+use super::workers::Workers;
+use crate::clock;
+use crate::proxy::Gateway;
+use crate::store::StateFile;
+use crate::tls::Certificates;
+
+pub(super) const TICK: Duration = Duration::from_millis(250);
+const SUM_UP_EVERY: Duration = Duration::from_secs(10);
+/// With the time that a save takes, a crash then loses at most ten seconds.
+const SAVE_EVERY: Duration = Duration::from_secs(8);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+
+pub(super) struct Schedule {
+    state_file: Option<Arc<StateFile>>,
+    saving: Option<JoinHandle<()>>,
+    saved_at: Option<Instant>,
+    summed_up_at: Instant,
+}
+
+impl Schedule {
+    pub(super) fn new(state_file: Option<Arc<StateFile>>) -> Self {
+        Self { state_file, saving: None, saved_at: None, summed_up_at: Instant::now() }
+    }
+
+    pub(super) fn tick(&mut self, gateway: &Arc<Gateway>, workers: &Workers) {
+        clock::follow_system();
+        if self.summed_up_at.elapsed() >= SUM_UP_EVERY {
+            self.summed_up_at = Instant::now();
+            sum_up(gateway, workers);
+        }
+        if let Some(file) = self.state_file.clone()
+            && self.saved_at.is_none_or(|saved_at| saved_at.elapsed() >= SAVE_EVERY)
+            && self.saving.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            let gateway = gateway.clone();
+            self.saved_at = Some(Instant::now());
+            self.saving = Some(spawn_blocking(move || {
+                if let Err(error) = file.save(&gateway.policy, clock::now()) {
+                    error!("cannot save {}: {error}", file.path().display());
+                }
+            }));
+        }
+    }
+}
+
+/// One line for each limit that has acted since the last time, however large the flood.
+pub(super) fn sum_up(gateway: &Gateway, workers: &Workers) {
+    let take = |count: &AtomicU64| Some(count.swap(0, Relaxed)).filter(|count| *count > 0);
+    for limit in gateway.policy.limits.iter().map(|policy| &policy.limit) {
+        let (name, tally) = (&limit.name, &limit.memory.tally);
+        if let Some(refused) = take(&tally.refused) {
+            let bans = take(&tally.bans).map(|bans| format!(" and began {bans} bans"));
+            info!("limit {name} refused {refused} requests{}", bans.unwrap_or_default());
+        }
+        if let Some(count) = take(&tally.would_refuse) {
+            info!("limit {name} is a dry run, and would have refused {count} requests");
+        }
+    }
+    if let Some(count) = take(&gateway.waiting_room.turned_away) {
+        warn!("{count} requests got 503 because `max_waiting` was reached");
+    }
+    if let count @ 1.. = workers.turned_away.take() {
+        warn!("{count} connections were closed because `max_connections` was reached");
+    }
+}
+
+pub(super) async fn renew_certificates(all: Vec<Arc<Certificates>>) {
+    loop {
+        tokio::time::sleep(RENEW_EVERY).await;
+        let all = all.clone();
+        spawn_blocking(move || all.iter().for_each(|certificates| certificates.renew())).await.ok();
+    }
+}

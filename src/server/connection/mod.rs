@@ -1,0 +1,198 @@
+//! One client's connection, from its first byte to its last.
+
+mod timeouts;
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
+
+use super::listeners::Entrance;
+use super::socket::Socket;
+use super::streams::Streams;
+use super::workers::{Arrival, Worker};
+use super::{preface, tunnel};
+use crate::policy::{Peer, Scheme};
+use crate::proxy::{self, Busy, Caller};
+use crate::tls::ALPN_HTTP2;
+use crate::upstream::{LARGEST_HEAD, MOST_HEADERS};
+use timeouts::{Timeouts, Verdict};
+
+const BUFFER: usize = 128 * 1024;
+const MOST_STREAMS: u32 = 256;
+/// Far below the connection's, or one upload that waits in a queue would stall the others.
+const STREAM_WINDOW: u32 = 256 * 1024;
+const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
+
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
+const LINGER_TIME: Duration = Duration::from_secs(30);
+const LINGER_BYTES: usize = 256 * 1024 * 1024;
+
+enum Transport {
+    Plain(Socket),
+    Tls(Box<TlsStream<Socket>>),
+}
+
+pub(super) async fn serve(arrival: Arrival, worker: Rc<Worker>) {
+    let Arrival { stream, address, entrance, count: _count } = arrival;
+    let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let mut timeouts = Timeouts::new(worker.clone(), task.clone());
+    let mut greeting = Box::pin(greet(stream, address, &entrance, &worker));
+    let greeted = poll_fn(|context| match greeting.as_mut().poll(context) {
+        Poll::Ready(greeted) => Poll::Ready(greeted.ok()),
+        Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
+    });
+    let Some((transport, peer, is_http2)) = greeted.await else { return };
+    drop(greeting);
+
+    let socket = match &transport {
+        Transport::Plain(socket) => socket,
+        Transport::Tls(stream) => stream.get_ref().0,
+    };
+    timeouts.traffic = socket.traffic.clone();
+    let caller = Rc::new(Caller::new(peer, socket.stream.clone(), is_http2, task));
+    match (transport, is_http2) {
+        (Transport::Plain(io), false) => Box::pin(serve_http1(io, caller, timeouts)).await,
+        (Transport::Tls(io), false) => Box::pin(serve_http1(io, caller, timeouts)).await,
+        (Transport::Plain(io), true) => Box::pin(serve_http2(io, caller, timeouts)).await,
+        (Transport::Tls(io), true) => Box::pin(serve_http2(io, caller, timeouts)).await,
+    }
+}
+
+/// Learns who the client is and whether it speaks HTTP/2.
+async fn greet(
+    stream: std::net::TcpStream,
+    mut address: IpAddr,
+    entrance: &Entrance,
+    worker: &Worker,
+) -> io::Result<(Transport, Peer, bool)> {
+    let (mut stream, mut early) = (TcpStream::from_std(stream)?, BytesMut::new());
+    // From anyone else, such a header is just a malformed request.
+    if entrance.proxy_protocol
+        && worker.site().gateway.policy.trust.proxies.contains(address.to_canonical())
+    {
+        address = preface::read_proxy_header(&mut stream, &mut early).await?.unwrap_or(address);
+    }
+    let Some(acceptor) = &entrance.tls else {
+        let is_http2 = preface::is_http2(&mut stream, &mut early).await?;
+        let transport = Transport::Plain(Socket::new(stream, early.freeze()));
+        return Ok((transport, Peer::new(address, Scheme::Http, entrance.port), is_http2));
+    };
+    let stream = Box::new(acceptor.accept(Socket::new(stream, early.freeze())).await?);
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
+    Ok((Transport::Tls(stream), Peer::new(address, Scheme::Https, entrance.port), is_http2))
+}
+
+fn service(
+    caller: &Rc<Caller>,
+    worker: &Rc<Worker>,
+) -> impl hyper::service::HttpService<
+    hyper::body::Incoming,
+    ResBody = proxy::Reply,
+    Error = Infallible,
+    Future: 'static,
+> + Unpin
++ use<> {
+    let (caller, worker) = (caller.clone(), worker.clone());
+    service_fn(move |request| proxy::serve(request, Busy::begin(&caller), worker.site()))
+}
+
+async fn serve_http1(
+    io: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    caller: Rc<Caller>,
+    mut timeouts: Timeouts,
+) {
+    let mut connection = http1::Builder::new()
+        .max_buf_size(BUFFER)
+        .max_header_size(LARGEST_HEAD)
+        .max_headers(MOST_HEADERS)
+        .header_read_timeout(None)
+        // One copy into one buffer costs less than a vectored write of a small response.
+        .writev(false)
+        .serve_connection(TokioIo::new(io), service(&caller, &timeouts.worker));
+    let outcome = poll_fn(|context| {
+        loop {
+            if let Poll::Ready(outcome) = Pin::new(&mut connection).poll(context) {
+                return Poll::Ready(Some(outcome));
+            }
+            match std::task::ready!(timeouts.poll(context, &caller, true)) {
+                Verdict::Finish => Pin::new(&mut connection).graceful_shutdown(),
+                Verdict::Cut => return Poll::Ready(None),
+            }
+        }
+    });
+    let Some(outcome) = outcome.await else { return };
+    let parts = connection.into_parts();
+    let mut io = parts.io.into_inner();
+    if let Some((tunnel, _lease)) = caller.tunnel.take().filter(|_| outcome.is_ok()) {
+        let settings = timeouts.worker.site().gateway.server.clone();
+        return Box::pin(tunnel::carry(io, parts.read_buf, tunnel, &timeouts.traffic, &settings))
+            .await;
+    }
+    let was_malformed = outcome.as_ref().is_err_and(hyper::Error::is_parse);
+    if outcome.is_ok() || was_malformed {
+        // hyper leaves this out after a request that asked for an upgrade.
+        if !timeouts.traffic.is_half_closed.get() {
+            timeout(LINGER_SILENCE, io.shutdown()).await.ok();
+        }
+        if caller.may_be_sending.get() || was_malformed || !parts.read_buf.is_empty() {
+            timeout(LINGER_TIME, linger(&caller)).await.ok();
+        }
+    }
+}
+
+/// Closing with data unread sends a reset, which can wipe the response before the client reads it.
+async fn linger(caller: &Caller) {
+    let (mut scrap, mut total) = (vec![0; 16 * 1024], 0);
+    while total < LINGER_BYTES {
+        let mut buffer = ReadBuf::new(&mut scrap);
+        let read = poll_fn(|context| {
+            Pin::new(&mut *caller.socket.borrow_mut()).poll_read(context, &mut buffer)
+        });
+        if !matches!(timeout(LINGER_SILENCE, read).await, Ok(Ok(()))) || buffer.filled().is_empty()
+        {
+            return;
+        }
+        total += buffer.filled().len();
+    }
+}
+
+async fn serve_http2(
+    io: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    caller: Rc<Caller>,
+    mut timeouts: Timeouts,
+) {
+    let body_timeout = timeouts.worker.site().gateway.server.body_timeout;
+    let mut builder = http2::Builder::new(Streams { caller: caller.clone(), body_timeout });
+    builder
+        .max_concurrent_streams(MOST_STREAMS)
+        .max_header_list_size(LARGEST_HEAD as u32)
+        .max_send_buf_size(BUFFER)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW);
+    let mut connection =
+        pin!(builder.serve_connection(TokioIo::new(io), service(&caller, &timeouts.worker)));
+    poll_fn(|context| {
+        while connection.as_mut().poll(context).is_pending() {
+            match std::task::ready!(timeouts.poll(context, &caller, false)) {
+                Verdict::Finish => connection.as_mut().graceful_shutdown(),
+                Verdict::Cut => break,
+            }
+        }
+        Poll::Ready(())
+    })
+    .await;
+}

@@ -1,0 +1,276 @@
+//! Start, reload and drain.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::{JoinSet, spawn_blocking};
+use tracing::{error, info, warn};
+
+use super::generation::{Draft, Generation};
+use super::listeners::{self, Bound};
+use super::watch::Watch;
+use super::workers::Workers;
+use super::{Options, StartError, chores, jwks};
+use crate::clock;
+use crate::config::{self, Config, Report};
+use crate::store::StateFile;
+use crate::tls::Acceptors;
+
+struct Control {
+    options: Options,
+    acceptors: Arc<Acceptors>,
+    /// The settings that only a restart changes are these.
+    at_start: config::Server,
+    state_file: Option<Arc<StateFile>>,
+    workers: Rc<Workers>,
+    generation: Generation,
+    sockets: Vec<Bound>,
+    watch: Watch,
+    /// These two last as long as the generation.
+    accepting: JoinSet<()>,
+    tending: JoinSet<()>,
+}
+
+struct Signals {
+    hang_up: Signal,
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    async fn stop(terminate: &mut Signal, interrupt: &mut Signal) {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+/// Serves until a signal says to stop.
+pub(crate) fn run(options: Options) -> Result<(), StartError> {
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    let outcome = runtime.block_on(async {
+        // Before anything else, since process 1 gets no signal that it has not asked for.
+        let mut signals = Signals {
+            hang_up: signal(SignalKind::hangup())?,
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        };
+        let mut control = Control::start(options).await?;
+        control.serve(&mut signals).await;
+        control.drain(&mut signals).await
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+impl Control {
+    async fn start(options: Options) -> Result<Self, StartError> {
+        let acceptors = Arc::new(Acceptors::new().map_err(StartError::System)?);
+        let report = Report::default();
+        let Some(mut draft) = Draft::load(&options.origin, &acceptors, &report) else {
+            return Err(StartError::Mistakes(report));
+        };
+        let sockets = listeners::bind(&draft.config.listeners, &[], options.address_flags, &report);
+        // A second gateway, started by mistake, fails to bind and must not touch the first's file.
+        let state_file = (!report.has_mistakes()).then(|| open_state(&mut draft.config, &report));
+        if report.has_mistakes() {
+            return Err(StartError::Mistakes(report));
+        }
+        log_warnings(&report);
+        for (route, rules) in config::describe(&draft.config).into_iter().take(MOST_ROUTES_LOGGED) {
+            info!("route {route}: {}", rules.join(" | "));
+        }
+        if let Some(more @ 1..) = draft.config.policy.routes.len().checked_sub(MOST_ROUTES_LOGGED) {
+            info!("and {more} more routes, which `sluicegate check` lists");
+        }
+
+        let generation = draft.finish(None);
+        let mut control = Self {
+            at_start: generation.gateway.server.clone(),
+            state_file: state_file.flatten(),
+            workers: Rc::new(Workers::start(&generation.gateway)?),
+            watch: Watch::new(report.files_read()),
+            accepting: JoinSet::new(),
+            tending: JoinSet::new(),
+            options,
+            acceptors,
+            generation,
+            sockets,
+        };
+        control.tend().await;
+        control.accept(&[]);
+        info!("ready");
+        (control.options.on_ready)(&control.sockets.iter().map(|s| s.local).collect::<Vec<_>>());
+        notify(NotifyState::Ready);
+        Ok(control)
+    }
+
+    /// Starts the generation's background work in place of the last one's.
+    async fn tend(&mut self) {
+        let Generation { gateway, certificates, jwks, .. } = &self.generation;
+        let mut tasks = JoinSet::new();
+        gateway.upstreams.iter().for_each(|upstream| upstream.watch(&mut tasks));
+        tasks.spawn_local(chores::renew_certificates(certificates.clone()));
+        if let Some((source, server)) = jwks {
+            server.watch(&mut tasks);
+            jwks::follow(source, server, gateway, &mut tasks).await;
+        }
+        self.tending = tasks;
+    }
+
+    fn accept(&mut self, earlier: &[Bound]) {
+        self.accepting = JoinSet::new();
+        let limit = self.workers.connection_limit(&self.generation.gateway.server);
+        for (socket, (listener, tls)) in self.sockets.iter().zip(&self.generation.listeners) {
+            if !earlier.iter().any(|old| old.local == socket.local) {
+                info!(
+                    "listening on {}://{}",
+                    if tls.is_some() { "https" } else { "http" },
+                    socket.local
+                );
+            }
+            let entrance = socket.entrance(listener, tls.clone());
+            self.accepting.spawn_local(socket.clone().accept(
+                entrance,
+                self.workers.clone(),
+                limit,
+            ));
+        }
+    }
+
+    async fn serve(&mut self, signals: &mut Signals) {
+        let mut chores = chores::Schedule::new(self.state_file.clone());
+        let mut ticks = tokio::time::interval(chores::TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                () = Signals::stop(&mut signals.terminate, &mut signals.interrupt) => return,
+                _ = signals.hang_up.recv() => self.reload().await,
+                _ = ticks.tick() => {
+                    chores.tick(&self.generation.gateway, &self.workers);
+                    if self.options.watch && self.watch.has_settled_on_a_change() {
+                        self.reload().await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn reload(&mut self) {
+        self.watch.catch_up();
+        let (origin, acceptors) = (self.options.origin.clone(), self.acceptors.clone());
+        // Off this thread, which must go on accepting connections.
+        let loading = spawn_blocking(move || {
+            let report = Report::default();
+            (Draft::load(&origin, &acceptors, &report), report)
+        });
+        let Ok((draft, report)) = loading.await else { return error!("the reload failed") };
+        self.watch.follow(report.files_read());
+        let wanted = draft.as_ref().map_or(&[][..], |draft| &draft.config.listeners);
+        let sockets = listeners::bind(wanted, &self.sockets, self.options.address_flags, &report);
+        let Some(draft) = draft.filter(|_| !report.has_mistakes()) else {
+            return error!(
+                "not reloaded, and nothing has changed:\n{}",
+                report.render(false).trim_end()
+            );
+        };
+        log_warnings(&report);
+        self.name_restart_settings(&draft.config.server);
+
+        self.generation = draft.finish(Some(&self.generation.gateway));
+        self.tend().await;
+        self.workers.adopt(&self.generation.gateway).await;
+        let earlier = std::mem::replace(&mut self.sockets, sockets);
+        self.accept(&earlier);
+        for closed in
+            earlier.iter().filter(|old| self.sockets.iter().all(|new| new.local != old.local))
+        {
+            info!("no longer listening on {}", closed.local);
+        }
+        let policy = &self.generation.gateway.policy;
+        info!("reloaded: {} routes, {} limits", policy.routes.len(), policy.limits.len());
+    }
+
+    fn name_restart_settings(&self, wanted: &config::Server) {
+        let path = |server: &config::Server| server.state_file.clone().map(|file| file.value);
+        for (name, has_changed) in [
+            ("workers", wanted.workers != self.at_start.workers),
+            ("state_file", path(wanted) != path(&self.at_start)),
+        ] {
+            if has_changed {
+                warn!("`{name}` has changed, and needs a restart to take effect");
+            }
+        }
+    }
+
+    async fn drain(mut self, signals: &mut Signals) -> Result<(), StartError> {
+        notify(NotifyState::Stopping);
+        let gateway = &self.generation.gateway;
+        self.accepting.shutdown().await;
+        for (socket, (listener, tls)) in self.sockets.drain(..).zip(&self.generation.listeners) {
+            let entrance = socket.entrance(listener, tls.clone());
+            socket.close(&entrance, &self.workers);
+        }
+        let timeout = gateway.server.drain_timeout;
+        info!("draining {} connections, for at most {timeout:?}", self.workers.connections());
+        self.workers.drain();
+
+        let mut chores = chores::Schedule::new(self.state_file.clone());
+        let drained = async {
+            while self.workers.connections() > 0 {
+                chores.tick(gateway, &self.workers);
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(timeout, drained) => {}
+            () = Signals::stop(&mut signals.terminate, &mut signals.interrupt) => {}
+        }
+        if let cut @ 1.. = self.workers.connections() {
+            warn!("closing {cut} connections that had not finished");
+        }
+        self.workers.stop();
+        chores::sum_up(gateway, &self.workers);
+        if let Some(file) = &self.state_file {
+            let failed = |error| format!("cannot save {}: {error}", file.path().display());
+            file.save(&gateway.policy, clock::now())
+                .map_err(|e| StartError::System(failed(e).into()))?;
+        }
+        info!("stopped");
+        Ok(())
+    }
+}
+
+const MOST_ROUTES_LOGGED: usize = 50;
+
+/// Restores the counts, and saves at once to learn now if that works.
+fn open_state(config: &mut Config, report: &Report) -> Option<Arc<StateFile>> {
+    let named = config.server.state_file.as_ref()?;
+    let (file, now) = (StateFile::new(named.value.clone()), clock::now());
+    if let Err(error) =
+        file.restore(&mut config.policy, now).and_then(|()| file.save(&config.policy, now))
+    {
+        let cause = format!("cannot keep state in {}: {error}", named.value.display());
+        report.mistake(named.place, cause, "name a file in a folder that the gateway can write to");
+    }
+    Some(Arc::new(file))
+}
+
+fn log_warnings(report: &Report) {
+    let warnings = report.render(false);
+    if !warnings.is_empty() {
+        warn!("the configuration may not do what is meant:\n{}", warnings.trim_end());
+    }
+}
+
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        warn!("cannot reach systemd: {error}");
+    }
+}

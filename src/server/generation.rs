@@ -1,0 +1,77 @@
+//! Turns a configuration into all that serves it, short of binding its addresses.
+
+use std::sync::Arc;
+
+use tokio_rustls::TlsAcceptor;
+
+use crate::admission::WaitingRoom;
+use crate::config::{self, Config, Jwks, Origin, Report};
+use crate::proxy::Gateway;
+use crate::tls::{Acceptors, Certificates};
+use crate::upstream::Upstream;
+
+/// A configuration with its certificates loaded.
+pub(super) struct Draft {
+    pub(super) config: Config,
+    upstreams: Vec<Upstream>,
+    acceptors: Vec<Option<TlsAcceptor>>,
+    certificates: Vec<Arc<Certificates>>,
+    key_server: Option<Upstream>,
+}
+
+/// What one load of the file amounts to.
+pub(super) struct Generation {
+    pub(super) gateway: Arc<Gateway>,
+    pub(super) listeners: Vec<(config::Listener, Option<TlsAcceptor>)>,
+    pub(super) certificates: Vec<Arc<Certificates>>,
+    pub(super) jwks: Option<(Jwks, Arc<Upstream>)>,
+}
+
+/// Reads the configuration and every file that it names, as a start would.
+pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
+    let acceptors = Acceptors::new().inspect_err(|error| {
+        report.mistake(None, format!("TLS cannot be set up: {error}"), "check /dev/urandom");
+    });
+    Draft::load(origin, &acceptors.ok()?, report).map(|draft| draft.config)
+}
+
+impl Draft {
+    pub(super) fn load(origin: &Origin, shared: &Acceptors, report: &Report) -> Option<Self> {
+        let config = origin.load(report)?;
+        let upstream = |settings: &config::Upstream| Upstream::new(settings.clone(), report);
+        let upstreams: Vec<_> = config.upstreams.iter().map(upstream).collect();
+        let key_server = config.jwks.as_ref().map(|jwks| upstream(&jwks.server));
+        let made = config
+            .listeners
+            .iter()
+            .map(|l| l.tls.as_ref().map(|tls| shared.make(&tls.value, report)));
+        let (acceptors, served): (Vec<_>, Vec<_>) = made.map(Option::unzip).unzip();
+        let presented =
+            upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
+        let certificates = served.into_iter().flatten().chain(presented).collect();
+        Some(Self { config, upstreams, acceptors, certificates, key_server })
+    }
+
+    /// `old` hands on its counts and queues, and what it has learnt of the upstreams.
+    pub(super) fn finish(mut self, old: Option<&Gateway>) -> Generation {
+        let Config { server, listeners, header_styles, jwks, mut policy, .. } = self.config;
+        if let Some(old) = old {
+            policy.inherit(&old.policy);
+            for upstream in &mut self.upstreams {
+                let name = &upstream.settings.name;
+                if let Some(same) = old.upstreams.iter().find(|old| old.settings.name == *name) {
+                    upstream.inherit(same);
+                }
+            }
+        }
+        let upstreams = self.upstreams.into_iter().map(Arc::new).collect();
+        let waiting_room: Arc<WaitingRoom> =
+            old.map(|old| old.waiting_room.clone()).unwrap_or_default();
+        Generation {
+            gateway: Arc::new(Gateway { server, policy, upstreams, header_styles, waiting_room }),
+            listeners: listeners.into_iter().zip(self.acceptors).collect(),
+            certificates: self.certificates,
+            jwks: jwks.zip(self.key_server.map(Arc::new)),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Listening sockets, which outlive a reload for as long as their address stays.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, SockRef, Socket, Type};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tracing::warn;
+
+use super::workers::Workers;
+use crate::config::{Listener, Report};
+
+/// The system lowers this to its own limit.
+const BACKLOG: i32 = 65535;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\n\
+cache-control: no-store\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 47\r\n\r\n\
+{\"error\":\"Service Unavailable\",\"retry_after\":1}";
+
+#[derive(Clone)]
+pub(super) struct Bound {
+    /// As the file has it, where the port may be 0.
+    configured: SocketAddr,
+    pub(super) local: SocketAddr,
+    socket: Rc<TcpListener>,
+}
+
+/// How the connections of one listener begin.
+pub(super) struct Entrance {
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) proxy_protocol: bool,
+    pub(super) port: u16,
+}
+
+/// A socket for each listener, out of `existing` where it has one.
+pub(super) fn bind(
+    wanted: &[Listener],
+    existing: &[Bound],
+    flags: &[&str],
+    report: &Report,
+) -> Vec<Bound> {
+    let mut spare = existing.to_vec();
+    let mut bound = Vec::new();
+    for (position, listener) in wanted.iter().enumerate() {
+        let address = listener.address.value;
+        if let Some(same) = spare.iter().position(|old| old.configured == address) {
+            bound.push(spare.remove(same));
+            continue;
+        }
+        // `[::]` takes IPv4 too, unless another listener wants that.
+        let mut others = wanted.iter().map(|other| other.address.value);
+        match open(address, others.any(|other| other.is_ipv4() && other.port() == address.port())) {
+            Ok(socket) => bound.push(socket),
+            Err(error) => {
+                let cause = format!("cannot listen on {address}: {error}");
+                let is_ours = spare.iter().any(|old| old.local.port() == address.port());
+                match flags.get(position) {
+                    Some(flag) => {
+                        report.mistake(None, cause, format!("choose another address with `{flag}`"))
+                    }
+                    None => report.mistake(listener.address.place, cause, cure(&error, is_ours)),
+                }
+            }
+        }
+    }
+    bound
+}
+
+fn cure(error: &io::Error, is_ours: bool) -> &'static str {
+    match error.kind() {
+        ErrorKind::AddrInUse if is_ours => "moving a port to another address needs a restart",
+        ErrorKind::AddrInUse => "stop the program that uses this port, or choose another port",
+        ErrorKind::PermissionDenied => "use a port from 1024 up, or grant CAP_NET_BIND_SERVICE",
+        _ => "use an address of this machine, or `0.0.0.0` for all of them",
+    }
+}
+
+fn open(address: SocketAddr, only_v6: bool) -> io::Result<Bound> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(only_v6)?;
+    }
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit this.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    let listener = TcpListener::from_std(socket.into())?;
+    Ok(Bound { configured: address, local: listener.local_addr()?, socket: Rc::new(listener) })
+}
+
+impl Bound {
+    pub(super) fn entrance(&self, listener: &Listener, tls: Option<TlsAcceptor>) -> Arc<Entrance> {
+        Arc::new(Entrance { tls, proxy_protocol: listener.proxy_protocol, port: self.local.port() })
+    }
+
+    pub(super) async fn accept(self, entrance: Arc<Entrance>, workers: Rc<Workers>, limit: usize) {
+        let mut is_failing = false;
+        loop {
+            let accepted = self.socket.accept().await;
+            match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+                Ok((stream, _)) if workers.connections() >= limit => {
+                    workers.turned_away.update(|count| count + 1);
+                    turn_away(stream, &entrance).ok();
+                }
+                Ok((stream, peer)) => {
+                    is_failing = false;
+                    workers.hand_over(stream, peer.ip(), &entrance);
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut is_failing, true) {
+                        warn!("cannot accept connections on {} for now: {error}", self.local);
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+
+    /// Serves the connections that the system has already accepted, which closing would reset.
+    pub(super) fn close(self, entrance: &Arc<Entrance>, workers: &Workers) {
+        let waiting = std::iter::from_fn(|| SockRef::from(&*self.socket).accept().ok());
+        for (stream, peer) in waiting.take(BACKLOG as usize) {
+            if let (Ok(()), Some(peer)) = (stream.set_nonblocking(true), peer.as_socket()) {
+                workers.hand_over(stream.into(), peer.ip(), entrance);
+            }
+        }
+    }
+}
+
+/// Says why where that is cheap. A TLS handshake is not.
+fn turn_away(mut stream: TcpStream, entrance: &Entrance) -> io::Result<()> {
+    if entrance.tls.is_none() {
+        stream.write_all(OVERLOADED)?;
+        stream.shutdown(std::net::Shutdown::Write)?;
+    }
+    Ok(())
+}

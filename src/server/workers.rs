@@ -1,0 +1,177 @@
+//! The threads that serve connections.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::{IpAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use slab::Slab;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::connection;
+use super::listeners::Entrance;
+use crate::config;
+use crate::proxy::{Gateway, Site};
+
+/// For listeners, files, lookups and the runtimes.
+const RESERVED_DESCRIPTORS: u64 = 64;
+
+enum Order {
+    Serve(Arrival),
+    Adopt(Arc<Gateway>, oneshot::Sender<()>),
+    Drain,
+    Stop,
+}
+
+pub(super) struct Arrival {
+    pub(super) stream: TcpStream,
+    pub(super) address: IpAddr,
+    pub(super) entrance: Arc<Entrance>,
+    pub(super) count: Counted,
+}
+
+/// One connection in a worker's load.
+pub(super) struct Counted(Arc<AtomicUsize>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The main thread's view of the workers.
+pub(super) struct Workers {
+    /// The channels need no bound of their own, as `max_connections` bounds what is in them.
+    desks: Vec<(mpsc::UnboundedSender<Order>, Arc<AtomicUsize>)>,
+    threads: RefCell<Vec<JoinHandle<()>>>,
+    descriptors: u64,
+    pub(super) turned_away: Cell<u64>,
+}
+
+impl Workers {
+    pub(super) fn start(gateway: &Arc<Gateway>) -> io::Result<Self> {
+        let descriptors = rlimit::increase_nofile_limit(u64::MAX)?;
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let (mut desks, mut threads) = (Vec::new(), Vec::new());
+        for number in 0..gateway.server.workers.unwrap_or(cores) {
+            let (orders, inbox) = mpsc::unbounded_channel();
+            let (started, outcome) = std::sync::mpsc::channel();
+            let gateway = gateway.clone();
+            threads.push(thread::Builder::new().name(format!("worker-{number}")).spawn(
+                move || {
+                    match Builder::new_current_thread()
+                        .enable_all()
+                        .build_local(LocalOptions::default())
+                    {
+                        Ok(runtime) => {
+                            drop(started);
+                            runtime.block_on(work(gateway, inbox));
+                        }
+                        Err(error) => drop(started.send(error)),
+                    }
+                },
+            )?);
+            outcome.recv().map_or(Ok(()), Err)?;
+            desks.push((orders, Arc::default()));
+        }
+        let workers =
+            Self { desks, threads: threads.into(), descriptors, turned_away: Cell::new(0) };
+        info!("{} workers, {descriptors} file descriptors", workers.desks.len());
+        Ok(workers)
+    }
+
+    /// Each client's connection may need one to an upstream.
+    pub(super) fn connection_limit(&self, settings: &config::Server) -> usize {
+        let affordable =
+            (self.descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 2).max(1) as usize;
+        if settings.max_connections.is_some_and(|wanted| wanted > affordable) {
+            warn!(
+                "the descriptor limit allows for only {affordable} connections; raise `ulimit -Hn`"
+            );
+        }
+        settings.max_connections.unwrap_or(affordable)
+    }
+
+    pub(super) fn connections(&self) -> usize {
+        self.desks.iter().map(|(_, load)| load.load(Relaxed)).sum()
+    }
+
+    pub(super) fn hand_over(&self, stream: TcpStream, address: IpAddr, entrance: &Arc<Entrance>) {
+        if let Some((orders, load)) = self.desks.iter().min_by_key(|(_, load)| load.load(Relaxed)) {
+            load.fetch_add(1, Relaxed);
+            let (entrance, count) = (entrance.clone(), Counted(load.clone()));
+            orders.send(Order::Serve(Arrival { stream, address, entrance, count })).ok();
+        }
+    }
+
+    /// Returns once every new request gets this gateway.
+    pub(super) async fn adopt(&self, gateway: &Arc<Gateway>) {
+        for (orders, _) in &self.desks {
+            let (done, adopted) = oneshot::channel();
+            orders.send(Order::Adopt(gateway.clone(), done)).ok();
+            adopted.await.ok();
+        }
+    }
+
+    pub(super) fn drain(&self) {
+        self.desks.iter().for_each(|(orders, _)| _ = orders.send(Order::Drain));
+    }
+
+    /// Drops whatever is still under way, which settles its tickets.
+    pub(super) fn stop(&self) {
+        self.desks.iter().for_each(|(orders, _)| _ = orders.send(Order::Stop));
+        self.threads.take().into_iter().for_each(|thread| _ = thread.join());
+    }
+}
+
+/// What a worker's connections share.
+pub(super) struct Worker {
+    site: RefCell<Rc<Site>>,
+    pub(super) draining_since: Cell<Option<Instant>>,
+    /// Every connection's task, to wake for a drain.
+    pub(super) tasks: RefCell<Slab<Waker>>,
+}
+
+impl Worker {
+    pub(super) fn site(&self) -> Rc<Site> {
+        self.site.borrow().clone()
+    }
+}
+
+async fn work(gateway: Arc<Gateway>, mut inbox: mpsc::UnboundedReceiver<Order>) {
+    let site = RefCell::new(Rc::new(Site::new(gateway, None)));
+    let worker =
+        Rc::new(Worker { site, draining_since: Cell::new(None), tasks: RefCell::default() });
+    let mut sweeps = tokio::time::interval(Duration::from_secs(1));
+    loop {
+        let order = tokio::select! {
+            order = inbox.recv() => order.unwrap_or(Order::Stop),
+            _ = sweeps.tick() => {
+                worker.site().clients.iter().for_each(|client| client.close_idle());
+                continue;
+            }
+        };
+        match order {
+            Order::Serve(arrival) => {
+                drop(tokio::task::spawn_local(connection::serve(arrival, worker.clone())))
+            }
+            Order::Adopt(gateway, _done) => {
+                let site = Rc::new(Site::new(gateway, Some(&worker.site())));
+                worker.site.replace(site);
+            }
+            Order::Drain => {
+                worker.draining_since.set(Some(Instant::now()));
+                worker.tasks.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
+            }
+            Order::Stop => return,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Keeps counts and bans over a restart.
+//!
+//! The file is a first line with the format's version, the limits in postcard encoding, and the
+//! SHA-256 of all that. Times in it are Unix times, so downtime counts as elapsed.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
+use parking_lot::Mutex;
+use tracing::{error, info};
+
+use crate::limit::{Memory, Nanos, SECOND, Saved};
+use crate::policy::Policy;
+
+const FIRST_LINE: &[u8] = b"sluicegate state 1\n";
+const ANY_VERSION: &[u8] = b"sluicegate state ";
+
+/// Each limit under its identity.
+type Contents = Vec<(String, Saved)>;
+
+pub(crate) struct StateFile {
+    path: PathBuf,
+    /// A periodic save may still be running when the last one starts.
+    writing: Mutex<()>,
+}
+
+impl StateFile {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path, writing: Mutex::new(()) }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Gives the policy's limits what the file remembers of them. A damaged file is set aside.
+    pub(crate) fn restore(&self, policy: &mut Policy, now: Nanos) -> io::Result<()> {
+        let bytes = match fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            bytes => bytes?,
+        };
+        match decode(&bytes).and_then(|contents| adopt(&contents, policy, now)) {
+            Ok(count) => info!("restored {count} limits from {}", self.path.display()),
+            Err(cause) => {
+                let names =
+                    (now / SECOND..).map(|second| self.sibling(&format!("damaged-{second}")));
+                let aside = names.into_iter().find(|name| !name.exists()).unwrap_or_default();
+                fs::rename(&self.path, &aside)?;
+                let (path, aside) = (self.path.display(), aside.display());
+                error!(
+                    "the state file {path} {cause}; it is set aside as {aside}, and counts start afresh"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the file atomically.
+    pub(crate) fn save(&self, policy: &Policy, now: Nanos) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        let bytes = encode(policy, now).map_err(io::Error::other)?;
+        let draft = self.sibling("new");
+        // The seeds in it would let a reader test guesses at keys.
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&bytes)?;
+        file.sync_all()?;
+        fs::rename(draft, &self.path)
+    }
+
+    fn sibling(&self, suffix: &str) -> PathBuf {
+        self.path.with_added_extension(suffix)
+    }
+}
+
+fn encode(policy: &Policy, now: Nanos) -> postcard::Result<Vec<u8>> {
+    let saved = policy.limits.iter().map(|l| Ok((l.identity.clone(), l.limit.memory.save(now)?)));
+    let contents: Contents = saved.collect::<postcard::Result<_>>()?;
+    let mut bytes = postcard::to_extend(&contents, FIRST_LINE.to_vec())?;
+    bytes.extend_from_slice(digest(&SHA256, &bytes).as_ref());
+    Ok(bytes)
+}
+
+const DAMAGED: &str = "is damaged";
+
+fn decode(bytes: &[u8]) -> Result<Contents, &'static str> {
+    let (covered, sum) = bytes.split_last_chunk::<SHA256_OUTPUT_LEN>().ok_or(DAMAGED)?;
+    let is_whole = digest(&SHA256, covered).as_ref() == sum;
+    match covered.strip_prefix(FIRST_LINE) {
+        Some(body) if is_whole => postcard::from_bytes(body).map_err(|_| DAMAGED),
+        None if covered.starts_with(ANY_VERSION) => Err("is damaged, or from a later version"),
+        _ => Err(DAMAGED),
+    }
+}
+
+fn adopt(contents: &Contents, policy: &mut Policy, now: Nanos) -> Result<usize, &'static str> {
+    let mut restored = Vec::new();
+    for limit in &mut policy.limits {
+        if let Some((_, saved)) = contents.iter().find(|(identity, _)| *identity == limit.identity)
+        {
+            let memory = Memory::restore(saved, limit.limit.kind, &limit.rules.own, now);
+            restored.push((limit, memory.map_err(|_| DAMAGED)?));
+        }
+    }
+    let count = restored.len();
+    restored.into_iter().for_each(|(limit, memory)| limit.limit.memory = Arc::new(memory));
+    Ok(count)
+}

@@ -1,0 +1,173 @@
+//! One request and its response on one link, with both directions moving at once.
+
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use http_body::Frame;
+use tokio::time::Instant;
+
+use super::pool::{Link, Pool};
+use super::server::InFlight;
+use super::{Download, Outbound, Upload, UploadError, Upstream};
+use crate::config::{Balance, Protocol};
+
+/// Why there is no response, or no whole one.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("every server fails its health check")]
+    NoHealthyServer,
+    #[error("cannot connect: {0}")]
+    Unreachable(io::Error),
+    #[error("it declined the request")]
+    Declined,
+    #[error("it closed a kept connection")]
+    Stale,
+    #[error("{0}")]
+    Broken(String),
+    #[error("it did not answer in time")]
+    Slow,
+    #[error(transparent)]
+    Upload(#[from] UploadError),
+}
+
+impl Failure {
+    pub(super) fn broken(cause: impl ToString) -> Self {
+        Self::Broken(cause.to_string())
+    }
+
+    /// Whether the server certainly did not act on the request.
+    pub(super) fn sent_nothing(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Declined)
+    }
+}
+
+pub(super) struct Exchange {
+    pub(super) link: Link,
+    pool: Rc<Pool>,
+    pub(super) is_sending: bool,
+    /// When the server last took or gave anything.
+    pub(super) last_progress: Instant,
+    _in_flight: Option<InFlight>,
+}
+
+/// Sends the request once, on a kept connection unless `fresh`.
+pub(super) async fn attempt(
+    upstream: &Upstream,
+    pool: &Rc<Pool>,
+    request: &Outbound<'_>,
+    upload: &mut Upload,
+    fresh: bool,
+) -> Result<Response<Download>, Failure> {
+    let (settings, endpoint) = (&upstream.settings, &pool.server.endpoint);
+    let counts = settings.balance == Balance::LeastInFlight;
+    let in_flight = counts.then(|| InFlight::begin(&pool.server));
+    let is_upgrade = request.upgrade.is_some() && endpoint.protocol != Protocol::H2c;
+    let mut now = Instant::now();
+    let kept = if fresh { None } else { pool.reuse(is_upgrade, settings.idle_timeout, now) };
+    let mut link = match kept {
+        Some(link) => link,
+        None => {
+            let link = Box::pin(pool.open(upstream, is_upgrade)).await?;
+            now = Instant::now();
+            link
+        }
+    };
+    let host = request.host(endpoint, settings.preserve_host);
+    match &mut link {
+        Link::Http1(connection) => connection.begin(request, host, upload.length()),
+        Link::Http2(stream) => stream.begin(request, host, endpoint.protocol, upload)?,
+    }
+    let pool = pool.clone();
+    let mut exchange =
+        Exchange { link, pool, is_sending: true, last_progress: now, _in_flight: in_flight };
+    let head =
+        poll_fn(|context| exchange.poll_head(context, upload, settings.response_timeout)).await?;
+    let status = head.status();
+    Ok(head.map(|()| match exchange.link {
+        Link::Http1(connection) if status == StatusCode::SWITCHING_PROTOCOLS => {
+            Download::Tunnel(Box::new(connection.into_tunnel(exchange._in_flight)))
+        }
+        _ => Download::begin(exchange, upload, status.is_success()),
+    }))
+}
+
+impl Exchange {
+    /// Sends what it can. A server that stops reading is no failure yet: it may have answered.
+    pub(super) fn send(
+        &mut self,
+        context: &mut Context<'_>,
+        upload: &mut Upload,
+    ) -> Result<(), Failure> {
+        if !self.is_sending {
+            return Ok(());
+        }
+        let mut has_moved = false;
+        let outcome = match &mut self.link {
+            Link::Http1(connection) => connection.poll_send(context, upload, &mut has_moved),
+            Link::Http2(stream) => stream.poll_send(context, upload, &mut has_moved),
+        };
+        if has_moved && !upload.is_empty() {
+            self.last_progress = Instant::now();
+        }
+        self.is_sending = outcome?.is_pending();
+        Ok(())
+    }
+
+    fn poll_head(
+        &mut self,
+        context: &mut Context<'_>,
+        upload: &mut Upload,
+        timeout: Duration,
+    ) -> Poll<Result<Response<()>, Failure>> {
+        self.send(context, upload)?;
+        let head = match &mut self.link {
+            Link::Http1(connection) => connection.poll_head(context),
+            Link::Http2(stream) => stream.poll_head(context),
+        };
+        // While the client is the slow one, its own timeout runs.
+        if head.is_ready() || (self.is_sending && upload.is_waiting_for_client()) {
+            return head;
+        }
+        self.poll_stall(context, timeout).map(Err)
+    }
+
+    pub(super) fn poll_stall(
+        &mut self,
+        context: &mut Context<'_>,
+        timeout: Duration,
+    ) -> Poll<Failure> {
+        let deadline = match &mut self.link {
+            Link::Http1(connection) => &mut connection.deadline,
+            Link::Http2(stream) => &mut stream.deadline,
+        };
+        deadline.poll(context, self.last_progress + timeout).map(|()| Failure::Slow)
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        match &mut self.link {
+            Link::Http1(connection) => connection.poll_frame(context),
+            Link::Http2(stream) => stream.poll_frame(context),
+        }
+    }
+
+    /// How much of the response's body is still to come, if that is known.
+    pub(super) fn remaining(&self) -> Option<u64> {
+        match &self.link {
+            Link::Http1(connection) => connection.remaining(),
+            Link::Http2(stream) => stream.has_ended().then_some(0),
+        }
+    }
+
+    /// Gives the link back. The pool keeps it only if both messages went through whole.
+    pub(super) fn finish(self) {
+        self.pool.keep(self.link, Instant::now());
+    }
+}

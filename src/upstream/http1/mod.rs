@@ -1,0 +1,227 @@
+//! HTTP/1.1 to an upstream.
+//!
+//! It runs inside the client's own task, where hyper's client needs a second task and two channels
+//! for each request. A connection is used again only if both messages went through whole.
+
+mod body;
+mod request;
+mod response;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, ErrorKind};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Bytes, BytesMut};
+use http::{Method, Response};
+use http_body::Frame;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+
+use super::connect::Stream;
+use super::server::InFlight;
+use super::{Failure, Outbound, Upload, UploadError};
+use crate::clock::Deadline;
+use body::{Decoder, Step};
+
+pub(crate) use response::{is_hop_by_hop, tokens};
+
+const HEAD_READ: usize = 8 * 1024;
+const BODY_READ: usize = 64 * 1024;
+/// Small frames are gathered up to this size before they are written.
+const WRITE_BATCH: usize = 16 * 1024;
+const MOST_INTERIM_RESPONSES: u8 = 16;
+
+pub(super) struct Connection {
+    stream: Box<dyn Stream>,
+    incoming: BytesMut,
+    outgoing: Vec<u8>,
+    written: usize,
+    /// It has carried a response before.
+    is_reused: bool,
+    turn: Turn,
+    pub(super) deadline: Deadline,
+    pub(super) generation: u64,
+}
+
+/// The state of one exchange.
+#[derive(Default)]
+struct Turn {
+    asked: response::Asked,
+    sends_chunks: bool,
+    has_taken_all: bool,
+    has_sent_all: bool,
+    has_heard: bool,
+    interim_responses: u8,
+    keeps_alive: bool,
+    decoder: Decoder,
+}
+
+/// A connection that has left HTTP behind.
+pub(crate) struct Tunnel {
+    pub(crate) stream: Box<dyn Stream>,
+    /// What the server sent right behind its 101.
+    pub(crate) early: Bytes,
+    _in_flight: Option<InFlight>,
+}
+
+impl Connection {
+    pub(super) fn new(stream: Box<dyn Stream>, generation: u64) -> Self {
+        Self {
+            stream,
+            incoming: BytesMut::new(),
+            outgoing: Vec::new(),
+            written: 0,
+            is_reused: false,
+            turn: Turn::default(),
+            deadline: Deadline::default(),
+            generation,
+        }
+    }
+
+    /// Whether an idle connection is still open and has nothing to say. It makes no system call
+    /// unless the runtime has heard of something to read.
+    pub(super) fn is_quiet(&mut self) -> bool {
+        self.poll_fill(&mut Context::from_waker(Waker::noop()), HEAD_READ).is_pending()
+    }
+
+    fn poll_fill(&mut self, context: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {
+        if self.incoming.capacity() - self.incoming.len() < size / 2 {
+            self.incoming.reserve(size);
+        }
+        pin!(self.stream.read_buf(&mut self.incoming)).poll(context).map(|read| match read {
+            // Many servers close TLS without notice. Framing still shows a body that is cut short.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(0),
+            read => read,
+        })
+    }
+
+    pub(super) fn begin(&mut self, request: &Outbound, host: &str, length: Option<u64>) {
+        let asked = response::Asked {
+            head_only: request.method == Method::HEAD,
+            upgrade: request.upgrade.is_some(),
+        };
+        self.turn = Turn { asked, sends_chunks: length.is_none(), ..Turn::default() };
+        request::write_head(&mut self.outgoing, request, host, length);
+    }
+
+    /// Ready when there is nothing more to send, or the server takes no more.
+    pub(super) fn poll_send(
+        &mut self,
+        context: &mut Context<'_>,
+        upload: &mut Upload,
+        has_moved: &mut bool,
+    ) -> Poll<Result<(), UploadError>> {
+        loop {
+            let mut awaits_client = false;
+            while !self.turn.has_taken_all && !awaits_client && self.outgoing.len() < WRITE_BATCH {
+                let Poll::Ready(frame) = upload.poll_frame(context) else {
+                    awaits_client = true;
+                    continue;
+                };
+                let (frame, chunked) = (frame.transpose()?, self.turn.sends_chunks);
+                self.turn.has_taken_all = request::write_frame(&mut self.outgoing, frame, chunked);
+            }
+            if ready!(self.poll_write_out(context, has_moved)).is_err() {
+                return Poll::Ready(Ok(()));
+            }
+            if self.turn.has_taken_all {
+                self.turn.has_sent_all = true;
+                return Poll::Ready(Ok(()));
+            }
+            if awaits_client {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn poll_write_out(
+        &mut self,
+        context: &mut Context<'_>,
+        has_moved: &mut bool,
+    ) -> Poll<io::Result<()>> {
+        while self.written < self.outgoing.len() {
+            let unwritten = &self.outgoing[self.written..];
+            match ready!(Pin::new(&mut self.stream).poll_write(context, unwritten))? {
+                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                count => self.written += count,
+            }
+            *has_moved = true;
+        }
+        self.outgoing.clear();
+        self.written = 0;
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    pub(super) fn poll_head(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Response<()>, Failure>> {
+        loop {
+            match response::parse(&mut self.incoming, self.turn.asked).map_err(Failure::broken)? {
+                response::Parsed::Final { head, decoder, keeps_alive } => {
+                    (self.turn.decoder, self.turn.keeps_alive) = (decoder, keeps_alive);
+                    return Poll::Ready(Ok(head));
+                }
+                response::Parsed::Interim
+                    if self.turn.interim_responses < MOST_INTERIM_RESPONSES =>
+                {
+                    self.turn.interim_responses += 1;
+                }
+                response::Parsed::Interim => {
+                    return Poll::Ready(Err(Failure::broken("it sends 1xx without end")));
+                }
+                response::Parsed::Partial => match ready!(self.poll_fill(context, HEAD_READ)) {
+                    Ok(1..) => self.turn.has_heard = true,
+                    _ if self.is_reused && !self.turn.has_heard => {
+                        return Poll::Ready(Err(Failure::Stale));
+                    }
+                    Ok(0) => {
+                        return Poll::Ready(Err(Failure::broken("it closed without an answer")));
+                    }
+                    Err(error) => return Poll::Ready(Err(Failure::broken(error))),
+                },
+            }
+        }
+    }
+
+    pub(super) fn remaining(&self) -> Option<u64> {
+        self.turn.decoder.remaining()
+    }
+
+    pub(super) fn take_whole_body(&mut self) -> Option<Bytes> {
+        let length = self.remaining().filter(|length| *length <= self.incoming.len() as u64)?;
+        self.turn.decoder = Decoder::default();
+        Some(self.incoming.split_to(length as usize).freeze())
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        loop {
+            match self.turn.decoder.step(&mut self.incoming).map_err(Failure::broken)? {
+                Step::Frame(frame) => return Poll::Ready(Ok(Some(frame))),
+                Step::End => return Poll::Ready(Ok(None)),
+                Step::NeedsMore => {}
+            }
+            if ready!(self.poll_fill(context, BODY_READ)).map_err(Failure::broken)? == 0 {
+                self.turn.decoder.note_close().map_err(Failure::broken)?;
+            }
+        }
+    }
+
+    /// Ends the exchange, and says whether the connection can carry another.
+    pub(super) fn finish(&mut self) -> bool {
+        self.is_reused = true;
+        self.outgoing.shrink_to(WRITE_BATCH);
+        self.turn.keeps_alive
+            && self.turn.has_sent_all
+            && self.remaining() == Some(0)
+            && self.incoming.is_empty()
+    }
+
+    pub(super) fn into_tunnel(self, in_flight: Option<InFlight>) -> Tunnel {
+        Tunnel { stream: self.stream, early: self.incoming.freeze(), _in_flight: in_flight }
+    }
+}

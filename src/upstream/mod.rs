@@ -1,0 +1,81 @@
+//! Upstream servers: choosing one, connecting to it, and exchanging a request for a response.
+//!
+//! What is known about a server belongs to the process. Connections belong to one worker each.
+
+mod balance;
+mod client;
+mod connect;
+mod download;
+mod exchange;
+mod health;
+mod http1;
+mod http2;
+mod outbound;
+mod pause;
+mod pool;
+mod resolve;
+mod server;
+mod upload;
+
+use std::sync::Arc;
+
+use crate::config::{self, Report};
+use crate::tls::Connector;
+use server::Server;
+
+pub(crate) use client::Client;
+pub(crate) use download::Download;
+pub(crate) use exchange::Failure;
+pub(crate) use http1::{Tunnel, is_hop_by_hop, tokens};
+pub(crate) use outbound::Outbound;
+pub(crate) use pause::Pause;
+pub(crate) use upload::{Upload, UploadError};
+
+/// The largest head, in either direction and on either protocol.
+pub(crate) const LARGEST_HEAD: usize = 64 * 1024;
+pub(crate) const MOST_HEADERS: usize = 256;
+
+pub(crate) struct Upstream {
+    pub(crate) settings: config::Upstream,
+    servers: Vec<Arc<Server>>,
+    pub(crate) tls: Option<Connector>,
+    pause: Arc<Pause>,
+}
+
+impl Upstream {
+    pub(crate) fn new(settings: config::Upstream, report: &Report) -> Self {
+        let servers = settings.servers.iter().map(|(endpoint, _)| Server::new(endpoint.clone()));
+        Self {
+            servers: servers.map(Arc::new).collect(),
+            tls: settings.uses_tls().then(|| Connector::new(&settings, report)).flatten(),
+            pause: Arc::default(),
+            settings,
+        }
+    }
+
+    /// Takes over what was learnt of the same servers before a reload.
+    pub(crate) fn inherit(&mut self, old: &Self) {
+        self.pause = old.pause.clone();
+        for server in &mut self.servers {
+            if let Some(same) = old.servers.iter().find(|old| old.endpoint == server.endpoint) {
+                *server = same.clone();
+            }
+        }
+    }
+
+    /// What holds requests back after the upstream's own 429, if it is respected.
+    pub(crate) fn pause(&self) -> Option<&Pause> {
+        self.settings.respect_retry_after.then_some(&*self.pause)
+    }
+
+    /// Keeps the servers' addresses and health up to date, until the tasks are dropped.
+    pub(crate) fn watch(self: &Arc<Self>, tasks: &mut tokio::task::JoinSet<()>) {
+        for (position, server) in self.servers.iter().enumerate() {
+            tasks.spawn_local(resolve::keep_resolved(
+                server.clone(),
+                self.settings.resolve_interval,
+            ));
+            tasks.spawn_local(health::keep_checked(self.clone(), position));
+        }
+    }
+}

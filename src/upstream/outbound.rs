@@ -1,0 +1,56 @@
+//! The head of a request on its way to an upstream.
+
+use std::borrow::Cow;
+
+use http::{HeaderName, HeaderValue, Method};
+
+use crate::config::Endpoint;
+
+/// It borrows from the client's request, so that forwarding copies each byte once.
+pub(crate) struct Outbound<'a> {
+    pub(crate) method: &'a Method,
+    /// The path and query.
+    pub(crate) target: Cow<'a, str>,
+    /// The host that the client asked for, if it named one.
+    pub(crate) client_host: &'a str,
+    /// The host that the route sets.
+    pub(crate) fixed_host: Option<String>,
+    /// All but `Host` and the fields that belong to one connection.
+    pub(crate) fields: Vec<(&'a HeaderName, Cow<'a, [u8]>)>,
+    pub(crate) upgrade: Option<&'a HeaderValue>,
+    pub(crate) takes_trailers: bool,
+    /// The client sent `Content-Length`, so it goes on even if it is zero.
+    pub(crate) states_length: bool,
+}
+
+impl<'a> Outbound<'a> {
+    /// A request of the gateway's own.
+    pub(crate) fn get(target: &'a str) -> Self {
+        static USER_AGENT: HeaderName = http::header::USER_AGENT;
+        Self {
+            method: &Method::GET,
+            target: target.into(),
+            client_host: "",
+            fixed_host: None,
+            fields: vec![(&USER_AGENT, b"sluicegate".into())],
+            upgrade: None,
+            takes_trailers: false,
+            states_length: false,
+        }
+    }
+
+    pub(super) fn host<'s>(&'s self, endpoint: &'s Endpoint, preserve: Option<bool>) -> &'s str {
+        let preserve = preserve.unwrap_or_else(|| !endpoint.expects_own_host());
+        match &self.fixed_host {
+            Some(host) => host,
+            None if preserve && !self.client_host.is_empty() => self.client_host,
+            None => &endpoint.authority,
+        }
+    }
+
+    /// The `Content-Length` to send with a body of this length.
+    pub(super) fn stated_length(&self, length: Option<u64>) -> Option<u64> {
+        let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(self.method);
+        length.filter(|length| *length > 0 || self.states_length || expects_body)
+    }
+}

@@ -1,0 +1,236 @@
+//! A client's request body on its way to an upstream: capped, timed, and at first replayable.
+
+use std::any::Any;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Version, header};
+use http_body::{Body, Frame};
+use hyper::body::Incoming;
+use tokio::time::Instant;
+
+use crate::clock::Deadline;
+
+/// This much of a body is kept, for a key in it or for a retry.
+const MOST_KEPT: usize = 64 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum UploadError {
+    #[error("the request's body is too large")]
+    TooLarge,
+    #[error("the request's body stopped coming")]
+    Stalled,
+    #[error("the request's body is malformed or cut short")]
+    Broken,
+}
+
+/// The default has no body.
+#[derive(Default)]
+pub(crate) struct Upload {
+    body: Option<Box<Source>>,
+    /// The body was handed over while a long rest was still to come.
+    left_long_rest: bool,
+}
+
+struct Source {
+    incoming: Incoming,
+    is_http2: bool,
+    length: Option<u64>,
+    most: u64,
+    received: u64,
+    has_ended: bool,
+    /// The client sends nothing until the body is first polled.
+    awaits_continue: bool,
+    /// All that was received, while that is little.
+    kept: Vec<u8>,
+    trailers: Option<HeaderMap>,
+    replays_data: bool,
+    replays_trailers: bool,
+    timeout: Duration,
+    waiting_since: Option<Instant>,
+    deadline: Deadline,
+    /// Tells the client's connection that it is not idle, even once the response is out.
+    _busy: Box<dyn Any>,
+}
+
+impl Upload {
+    pub(crate) fn new<B: Any>(
+        head: &Parts,
+        incoming: Incoming,
+        timeout: Duration,
+        busy: impl FnOnce() -> B,
+    ) -> Self {
+        let body = (!incoming.is_end_stream()).then(|| Source {
+            is_http2: head.version == Version::HTTP_2,
+            length: incoming.size_hint().exact(),
+            most: u64::MAX,
+            received: 0,
+            has_ended: false,
+            awaits_continue: head.headers.contains_key(header::EXPECT),
+            kept: Vec::new(),
+            trailers: None,
+            replays_data: false,
+            replays_trailers: false,
+            timeout,
+            waiting_since: None,
+            deadline: Deadline::default(),
+            _busy: Box::new(busy()),
+            incoming,
+        });
+        Self { body: body.map(Box::new), left_long_rest: false }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.body.is_none()
+    }
+
+    /// The length, if it is known in advance.
+    pub(super) fn length(&self) -> Option<u64> {
+        self.body.as_ref().map_or(Some(0), |body| body.length)
+    }
+
+    pub(crate) fn limit_to(&mut self, most: u64) -> Result<(), UploadError> {
+        let Some(body) = &mut self.body else { return Ok(()) };
+        body.most = body.most.min(most);
+        if body.length.is_some_and(|length| length > most) {
+            Err(UploadError::TooLarge)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Reads all of a small body. It still reaches the upstream unchanged.
+    pub(crate) async fn read_whole(&mut self) -> Result<&[u8], UploadError> {
+        self.limit_to(MOST_KEPT as u64)?;
+        while poll_fn(|context| self.poll_frame(context)).await.transpose()?.is_some() {}
+        self.rewind();
+        Ok(self.body.as_ref().map_or(&[], |body| &body.kept))
+    }
+
+    /// Starts again from the beginning, if that has been kept.
+    pub(super) fn rewind(&mut self) -> bool {
+        let Some(body) = &mut self.body else { return true };
+        (body.replays_data, body.replays_trailers) = (!body.kept.is_empty(), true);
+        body.waiting_since = None;
+        body.kept.len() as u64 == body.received
+    }
+
+    pub(super) fn is_waiting_for_client(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| body.waiting_since.is_some())
+    }
+
+    /// A client may be silent for as long as the response keeps coming.
+    pub(super) fn excuse_silence(&mut self, now: Instant) {
+        if let Some(since) = self.body.as_mut().and_then(|body| body.waiting_since.as_mut()) {
+            *since = now;
+        }
+    }
+
+    /// Moves the body to a response that goes on reading it.
+    pub(super) fn hand_over(&mut self) -> Self {
+        self.left_long_rest = self.has_long_rest();
+        Self { body: self.body.take(), left_long_rest: false }
+    }
+
+    /// Whether there is a body that nobody is going to read to its end.
+    pub(crate) fn is_unread(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| !body.has_ended)
+    }
+
+    /// Whether more is to come than is worth reading just to keep the connection.
+    pub(crate) fn has_long_rest(&self) -> bool {
+        self.left_long_rest || self.body.as_ref().is_some_and(|body| body.has_long_rest())
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, UploadError>>> {
+        self.body.as_mut().map_or(Poll::Ready(None), |body| body.poll_frame(context))
+    }
+}
+
+/// hyper closes a connection whose request was not read to its end, without having said so in the
+/// response. Reading a short rest keeps the connection for the client's next request.
+impl Drop for Upload {
+    fn drop(&mut self) {
+        let Some(mut body) = self.body.take() else { return };
+        if !body.has_ended && !body.has_long_rest() && tokio::runtime::Handle::try_current().is_ok()
+        {
+            body.most = u64::MAX;
+            tokio::task::spawn_local(async move {
+                while let Some(Ok(_)) = poll_fn(|context| body.poll_frame(context)).await {}
+            });
+        }
+    }
+}
+
+impl Source {
+    fn has_long_rest(&self) -> bool {
+        let rest = self.length.map(|length| length.saturating_sub(self.received));
+        let is_short = rest.is_some_and(|rest| rest <= MOST_KEPT as u64) && !self.awaits_continue;
+        !self.has_ended && !is_short
+    }
+
+    fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, UploadError>>> {
+        if std::mem::take(&mut self.replays_data) {
+            return Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(&self.kept)))));
+        }
+        if self.has_ended {
+            let replays = std::mem::take(&mut self.replays_trailers);
+            return Poll::Ready(
+                self.trailers.clone().filter(|_| replays).map(Frame::trailers).map(Ok),
+            );
+        }
+        self.awaits_continue = false;
+        let frame = ready!(self.poll_incoming(context)).transpose();
+        if frame.as_ref().is_some_and(Result::is_err) {
+            // Nothing more is worth reading.
+            self.length = None;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn poll_incoming(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, UploadError>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.incoming).poll_frame(context) else {
+            let since = *self.waiting_since.get_or_insert_with(Instant::now);
+            return self
+                .deadline
+                .poll(context, since + self.timeout)
+                .map(|()| Err(UploadError::Stalled));
+        };
+        self.waiting_since = None;
+        let frame = frame.transpose().map_err(|_| UploadError::Broken)?;
+        if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
+            self.received += data.len() as u64;
+            if self.received > self.most {
+                return Poll::Ready(Err(UploadError::TooLarge));
+            }
+            if self.length.unwrap_or(0).max(self.received) <= MOST_KEPT as u64 {
+                self.kept.extend_from_slice(data);
+            }
+            // Saves a round through the connection just to hear that it is over.
+            self.has_ended = !self.is_http2 && self.length == Some(self.received);
+            return Poll::Ready(Ok(frame));
+        }
+        // hyper reports a stream that was reset with NO_ERROR as if it had ended.
+        if self.length.is_some_and(|length| length != self.received)
+            || (self.is_http2 && !self.incoming.is_end_stream())
+        {
+            return Poll::Ready(Err(UploadError::Broken));
+        }
+        self.trailers = frame.as_ref().and_then(Frame::trailers_ref).cloned();
+        (self.has_ended, self.replays_trailers) = (true, false);
+        Poll::Ready(Ok(frame))
+    }
+}

@@ -1,0 +1,6 @@
+//! The real binary, driven over real sockets. One module to a topic.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod support;
+
+mod commands;
