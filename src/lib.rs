@@ -4,10 +4,13 @@
 //! `cli`, `server`, `proxy`, `admission`, `store`, `upstream`, `tls`, `config`, `policy`, `limit`.
 
 mod admission;
+#[doc(hidden)]
+pub mod bench;
 mod cli;
 mod clock;
 mod config;
 mod limit;
+mod nginx;
 mod policy;
 mod proxy;
 mod server;

@@ -4,3 +4,5 @@
 mod support;
 
 mod commands;
+mod import;
+mod proxy;

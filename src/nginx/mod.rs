@@ -1,0 +1,1 @@
+//! Translates an nginx configuration.

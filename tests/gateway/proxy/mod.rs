@@ -1,0 +1,1 @@
+//! Forwarding, upstreams, TLS, reload and drain.
