@@ -1,0 +1,165 @@
+//! The same job in each program's own words.
+//!
+//! Each proxy has one worker, counts every request against its client's address, keeps its
+//! connections open on both sides, sets three forwarding headers and logs no request. The limit is
+//! either out of reach or one request a minute, the lowest that nginx can express.
+//! Files are named relative to the folder in which the programs run.
+
+use crate::workload::{Protocol, Workload};
+
+pub(crate) const REPLY: &str =
+    r#"{"id":12345,"name":"example","status":"active","tags":["a","b","c"]}"#;
+const _: () = assert!(REPLY.len() == 68);
+
+/// Holds the certificate and then its key.
+pub(crate) const IDENTITY: &str = "identity.pem";
+
+pub(crate) struct Job {
+    pub(crate) workload: Workload,
+    pub(crate) port: u16,
+    pub(crate) upstream_port: u16,
+}
+
+pub(crate) fn sluicegate(job: &Job, with_headers: bool) -> String {
+    let Job { workload, port, upstream_port } = job;
+    let tls = match workload.uses_tls() {
+        true => format!(r#"tls = [{{ cert = "{IDENTITY}" }}]"#),
+        false => String::new(),
+    };
+    let rate = if workload.is_refused { "1/min" } else { "1000000/s" };
+    let headers = if with_headers { "" } else { "[rate_limit_headers]\nstyles = []" };
+    format!(
+        r#"
+[server]
+workers = 1
+
+[[listeners]]
+address = "127.0.0.1:{port}"
+{tls}
+
+[limits.per_ip]
+rate = "{rate}"
+
+[[routes]]
+path = "/"
+upstream = "http://127.0.0.1:{upstream_port}"
+limits = ["per_ip"]
+
+{headers}
+"#
+    )
+}
+
+pub(crate) fn nginx(job: &Job) -> String {
+    let Job { workload, port, upstream_port } = job;
+    let protocol = match workload.protocol {
+        Protocol::Plain => "",
+        Protocol::Tls => "ssl",
+        Protocol::Http2 => "ssl http2",
+    };
+    let (rate, burst) =
+        if workload.is_refused { ("1r/m", "") } else { ("1000000r/s", "burst=1000000 nodelay") };
+    let http = format!(
+        r#"
+    limit_req_zone $binary_remote_addr zone=per_ip:10m rate={rate};
+    limit_req_status 429;
+    limit_req_log_level info;
+    upstream api {{
+        server 127.0.0.1:{upstream_port};
+        keepalive 1024;
+        keepalive_requests 100000000;
+    }}
+    server {{
+        listen 127.0.0.1:{port} {protocol};
+        ssl_certificate {IDENTITY};
+        ssl_certificate_key {IDENTITY};
+        ssl_protocols TLSv1.3;
+        location / {{
+            limit_req zone=per_ip {burst};
+            proxy_pass http://api;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_set_header Host $host;
+            proxy_set_header X-Forwarded-For $remote_addr;
+            proxy_set_header X-Forwarded-Proto $scheme;
+            proxy_set_header X-Forwarded-Host $host;
+        }}
+    }}"#
+    );
+    nginx_around("nginx", &http)
+}
+
+pub(crate) fn haproxy(job: &Job) -> String {
+    let Job { workload, port, upstream_port } = job;
+    let (scheme, tls) = match workload.uses_tls() {
+        true => ("https", format!("ssl crt {IDENTITY} alpn h2,http/1.1")),
+        false => ("http", String::new()),
+    };
+    let (period, most) = if workload.is_refused { ("1m", 1) } else { ("1s", 1_000_000) };
+    format!(
+        r#"
+global
+    nbthread 1
+    maxconn 4000
+
+defaults
+    mode http
+    timeout connect 5s
+    timeout client 60s
+    timeout server 60s
+
+frontend gateway
+    bind 127.0.0.1:{port} {tls}
+    stick-table type ip size 1m expire 2m store http_req_rate({period})
+    http-request track-sc0 src
+    http-request return status 429 content-type text/plain string "Too Many Requests" if {{ sc_http_req_rate(0) gt {most} }}
+    option forwardfor
+    http-request set-header X-Forwarded-Proto {scheme}
+    http-request set-header X-Forwarded-Host %[req.hdr(host)]
+    default_backend api
+
+backend api
+    http-reuse always
+    server api 127.0.0.1:{upstream_port}
+"#
+    )
+}
+
+pub(crate) fn upstream(port: u16) -> String {
+    let http = format!(
+        r#"
+    server {{
+        listen 127.0.0.1:{port} backlog=4096;
+        default_type application/json;
+        return 200 '{REPLY}';
+    }}"#
+    );
+    nginx_around("upstream", &http)
+}
+
+/// Names every path that would otherwise be one that only root can write to.
+fn nginx_around(name: &str, http: &str) -> String {
+    format!(
+        r#"
+daemon off;
+worker_processes 1;
+worker_rlimit_nofile 4096;
+pid {name}.pid;
+error_log stderr error;
+events {{
+    worker_connections 4096;
+}}
+http {{
+    access_log off;
+    server_tokens off;
+    keepalive_requests 100000000;
+    client_body_temp_path {name}-temp;
+    proxy_temp_path {name}-temp;
+    fastcgi_temp_path {name}-temp;
+    scgi_temp_path {name}-temp;
+    uwsgi_temp_path {name}-temp;
+{http}
+}}
+"#
+    )
+}

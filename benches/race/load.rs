@@ -1,0 +1,90 @@
+//! Sends requests to a proxy on loopback, and checks its answers.
+
+use std::time::Instant;
+
+use crate::track::Track;
+use crate::workload::{Protocol, Workload};
+use crate::{Result, configs, process};
+
+pub(crate) const CONNECTIONS: u32 = 64;
+/// Requests in progress on each HTTP/2 connection.
+pub(crate) const STREAMS: u32 = 8;
+/// The only one offered, so that no proxy can prefer another.
+pub(crate) const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
+const TIME_LIMIT: &str = "120s";
+
+pub(crate) struct Load<'a> {
+    pub(crate) track: &'a Track,
+    pub(crate) workload: Workload,
+    pub(crate) port: u16,
+    /// A time before the proxy's first request.
+    pub(crate) started: Instant,
+}
+
+impl Load<'_> {
+    fn url(&self) -> String {
+        let scheme = if self.workload.uses_tls() { "https" } else { "http" };
+        format!("{scheme}://127.0.0.1:{}/api/items", self.port)
+    }
+
+    /// Reads one answer in full, and sees that it leaves the connection open. The request before
+    /// it uses up the allowance of a workload that is to be refused.
+    pub(crate) fn check_sample(&self) -> Result<()> {
+        let version = if self.workload.protocol == Protocol::Http2 { "2" } else { "1.1" };
+        let mut curl = process::pinned(self.track.load_core, "curl");
+        curl.args(["--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "10"]);
+        curl.arg(format!("--http{version}")).arg("--cacert");
+        curl.arg(self.track.file(configs::IDENTITY));
+        curl.args(["--write-out", "\t%{http_code} %{http_version} %{num_connects}\t"]);
+        let output = process::output(curl.args([self.url(), self.url(), self.url()]))?;
+
+        let is_right = match output.split('\t').collect::<Vec<_>>()[..] {
+            [first, _, body, facts, _, next, _] if first == configs::REPLY => {
+                let (status, has_body) = match self.workload.is_refused {
+                    true => (429, body.contains("Too Many Requests")),
+                    false => (200, body == configs::REPLY),
+                };
+                has_body && facts == format!("{status} {version} 0") && next == facts
+            }
+            _ => false,
+        };
+        if is_right { Ok(()) } else { Err(format!("wrong answers to curl:\n{output}").into()) }
+    }
+
+    /// Fails unless every answer is of the right class.
+    pub(crate) fn send(&self, requests: u32) -> Result<()> {
+        let mut h2load = process::pinned(self.track.load_core, "timeout");
+        h2load.args(["--foreground", TIME_LIMIT, "h2load", "--tls13-ciphers", CIPHER]);
+        h2load.args([format!("--requests={requests}"), format!("--clients={CONNECTIONS}")]);
+        let (flag, protocol) = match self.workload.protocol {
+            Protocol::Http2 => (format!("--max-concurrent-streams={STREAMS}"), "h2"),
+            Protocol::Plain | Protocol::Tls => ("--h1".into(), "http/1.1"),
+        };
+        let output = process::output(h2load.arg(flag).arg(self.url()))?;
+
+        let stated = |label: &str| output.lines().find_map(|line| line.strip_prefix(label));
+        let count = |class: &str| -> Option<u32> {
+            let mut counts = stated("status codes: ")?.split(", ");
+            counts.find_map(|count| count.strip_suffix(class))?.parse().ok()
+        };
+        let (passed, refused) = (count(" 2xx").unwrap_or(0), count(" 4xx").unwrap_or(0));
+        let has_right_answers = match self.workload.is_refused {
+            true => {
+                let minutes = self.started.elapsed().as_secs() / 60;
+                passed + refused == requests && u64::from(passed) <= minutes
+            }
+            false => passed == requests && count_succeeded(&output) == Some(requests),
+        };
+        let has_right_terms = stated("Application protocol: ") == Some(protocol)
+            && (!self.workload.uses_tls() || stated("Cipher: ") == Some(CIPHER));
+        if !(has_right_answers && has_right_terms) {
+            return Err(format!("wrong status, protocol or cipher:\n{output}").into());
+        }
+        Ok(())
+    }
+}
+
+/// h2load counts a status when it sees the head, and a success only once the body is whole.
+fn count_succeeded(output: &str) -> Option<u32> {
+    output.split_once(" succeeded")?.0.rsplit(' ').next()?.parse().ok()
+}
