@@ -27,7 +27,8 @@ impl Document<'_> {
         read: impl FnOnce(&Table) -> T,
     ) -> Option<T> {
         let (root, errors) = DeTable::parse_recoverable(text);
-        let start = report.add_source(path, secrets::blank_out(text, root.get_ref()));
+        let broken_at = errors.first().and_then(|error| error.span()).map(|span| span.start);
+        let start = report.add_source(path, secrets::blank_out(text, root.get_ref(), broken_at));
         // Later syntax errors are mostly echoes of the first.
         if let Some(error) = errors.first() {
             let cure = match error.message() {

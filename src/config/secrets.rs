@@ -21,10 +21,32 @@ const PUBLIC_SETTINGS: [&str; 12] = [
 const SECRET_WORDS: [&str; 4] = ["secret", "token", "password", "authorization"];
 
 /// `text` with stars for its secrets. Every offset stays where it was.
-pub(super) fn blank_out(text: &str, root: &DeTable) -> String {
+pub(super) fn blank_out(text: &str, root: &DeTable, syntax_error_at: Option<usize>) -> String {
     let mut bytes = text.as_bytes().to_vec();
     blank_table(&mut bytes, root, false);
+    if let Some(offset) = syntax_error_at {
+        blank_broken_line(&mut bytes, offset.min(text.len()));
+    }
     String::from_utf8_lossy(&bytes).into()
+}
+
+/// What does not parse is not in the table, so that line is judged by its words.
+fn blank_broken_line(bytes: &mut [u8], offset: usize) {
+    let start = bytes[..offset].iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+    let line = bytes[start..].split_mut(|byte| *byte == b'\n').next().unwrap_or_default();
+    let words = line.to_ascii_lowercase();
+    let end_of = |word: &&str| {
+        words.windows(word.len()).position(|at| at == word.as_bytes()).map(|at| at + word.len())
+    };
+    let hints = ["secret", "password", "authorization", "keys", "-key", "redis://", "rediss://"];
+    if let Some(from) = hints.iter().filter_map(end_of).min() {
+        blank(&mut line[from..], b"=[]{} ");
+    }
+}
+
+fn blank(secret: &mut [u8], also_shown: &[u8]) {
+    let is_shown = |byte: &u8| b"\"'\r\n".contains(byte) || also_shown.contains(byte);
+    secret.iter_mut().filter(|byte| !is_shown(byte)).for_each(|byte| *byte = b'*');
 }
 
 fn blank_table(bytes: &mut [u8], table: &DeTable, is_secret: bool) {
@@ -43,9 +65,7 @@ fn blank_value(bytes: &mut [u8], item: &toml::Spanned<DeValue>, is_secret: bool)
         DeValue::Array(items) => items.iter().for_each(|item| blank_value(bytes, item, is_secret)),
         DeValue::String(text) if text.starts_with("${") && !text.contains(":-") => {}
         value if is_secret || value.as_str().is_some_and(has_password) => {
-            let shown = |byte: &u8| b"\"'\r\n".contains(byte);
-            let secret = bytes.get_mut(item.span()).unwrap_or_default();
-            secret.iter_mut().filter(|byte| !shown(byte)).for_each(|byte| *byte = b'*');
+            blank(bytes.get_mut(item.span()).unwrap_or_default(), b"");
         }
         _ => {}
     }

@@ -5,4 +5,7 @@ mod support;
 
 mod commands;
 mod import;
+mod limits;
 mod proxy;
+mod routes;
+mod routing;

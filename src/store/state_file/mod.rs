@@ -3,6 +3,9 @@
 //! The file is a first line with the format's version, the limits in postcard encoding, and the
 //! SHA-256 of all that. Times in it are Unix times, so downtime counts as elapsed.
 
+#[cfg(test)]
+mod tests;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;

@@ -1,0 +1,53 @@
+use std::task::Waker;
+
+use super::*;
+use crate::config::{Origin, Report};
+use crate::limit::{Step, Ticket};
+use crate::policy::{Peer, Scheme};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+/// When the fixtures were written: 2026-01-01T00:00:00Z.
+const THEN: Nanos = 1_767_225_600 * SECOND;
+
+fn policy() -> Policy {
+    Origin::File(format!("{FIXTURES}/state.toml").into()).load(&Report::default()).unwrap().policy
+}
+
+/// What each limit has left after the request, or else its `retry_after`.
+fn send(policy: &Policy, address: &str, key: &str, now: Nanos) -> Result<Vec<u64>, u64> {
+    let request = http::Request::get("/").header("host", "a").header("x-api-key", key);
+    let (head, ()) = request.body(()).unwrap().into_parts();
+    let peer = Peer::new(address.parse().unwrap(), Scheme::Http, 80);
+    let mut ticket = Ticket::new(policy.resolve(&head, &peer).unwrap().claims(&[]).unwrap(), now);
+    match ticket.poll(now, 0, Waker::noop()) {
+        Step::Denied(denial) => Err(denial.retry_after),
+        _ => Ok(ticket.claims().iter().map(|claim| claim.standing().unwrap().remaining).collect()),
+    }
+}
+
+/// The traffic that every fixture remembers.
+fn use_limits(policy: &Policy) {
+    (0..3).for_each(|_| _ = send(policy, "192.0.2.1", "acme-key", THEN));
+    (0..6).for_each(|_| _ = send(policy, "2001:db8::1", "unknown", THEN));
+}
+
+fn assert_remembered(file: &Path) {
+    let (mut policy, later) = (policy(), THEN + 60 * SECOND);
+    adopt(&decode(&fs::read(file).unwrap()).unwrap(), &mut policy, later).unwrap();
+    assert_eq!(send(&policy, "192.0.2.1", "acme-key", later), Ok(vec![1, 6, 996, 16, 26]));
+    assert_eq!(send(&policy, "2001:db8::2", "other", later), Err(2 * 86_400 - 60));
+}
+
+#[test]
+fn what_is_saved_is_restored() {
+    let (folder, policy) = (tempfile::tempdir().unwrap(), policy());
+    use_limits(&policy);
+    let file = StateFile::new(folder.path().join("state"));
+    file.save(&policy, THEN).unwrap();
+    assert_remembered(file.path());
+}
+
+#[test]
+fn a_file_of_version_1_opens_whole() {
+    assert_remembered(Path::new(&format!("{FIXTURES}/v1.state")));
+}

@@ -1,0 +1,138 @@
+//! Each file in `examples/`, as it is shipped.
+
+use std::time::Duration;
+
+use super::*;
+
+async fn example(name: &str, upstream: &str, environment: &[(&str, &str)]) -> Gateway {
+    let folder = Folder::new();
+    std::fs::copy(
+        format!("{}/examples/{name}.toml", env!("CARGO_MANIFEST_DIR")),
+        folder.path("gateway.toml"),
+    )
+    .unwrap();
+    let mut command = folder.command(&["run"]);
+    command
+        .env("LISTEN", "127.0.0.1:0")
+        .env("UPSTREAM", upstream)
+        .envs(environment.iter().copied());
+    let gateway = Gateway::spawn(&folder, command).await;
+    assert!(!gateway.log().contains("warning:"), "{}", gateway.log());
+    gateway
+}
+
+#[tokio::test]
+async fn plans() {
+    clear_of_midnight().await;
+    let api = Api::start().await;
+    let gateway = example("plans", &api.url, &[]).await;
+    let free = |target| gateway.get(target).header("X-Api-Key", "free-key-1");
+    assert_eq!(gateway.get("/").header("X-Api-Key", "made-up").await.status, 401);
+    assert_eq!(free("/export").header("X-Status", 500).await.status, 500);
+    assert_eq!(free("/export").statuses(5).await, [200, 200, 200, 200, 402]);
+    assert_eq!(free("/").await.json()["error"], "The monthly quota is used up");
+    assert_eq!(free("/usage").await.json()["limits"][1]["used"], 1000);
+    assert_eq!(
+        gateway.get("/export").header("X-Api-Key", "pro-key-1").passes_at_once(50).await,
+        50
+    );
+    assert_eq!(api.last().headers["x-consumer"], "acme");
+}
+
+#[tokio::test]
+async fn login() {
+    let api = Api::start().await;
+    let gateway = example("login", &api.url, &[]).await;
+    let login = |name: &str| gateway.post("/login", &format!(r#"{{"username":"{name}"}}"#));
+    assert_eq!(login("al").statuses(25).await, [200; 25]);
+    assert_eq!(
+        login("al").header("X-Status", 401).statuses(6).await,
+        [401, 401, 401, 401, 401, 429]
+    );
+
+    let phone = r#"{"phone":"555"}"#;
+    assert_eq!(gateway.post("/otp/send", phone).statuses(4).await, [200, 200, 200, 429]);
+    assert_eq!(
+        gateway.post("/otp/verify", phone).header("X-Status", 400).statuses(6).await[4..],
+        [400, 429]
+    );
+
+    let spraying =
+        statuses((0..25).map(|user| login(&format!("user{user}")).header("X-Status", 401))).await;
+    assert_eq!(spraying, [[401; 15].to_vec(), [429; 10].to_vec()].concat());
+    assert_eq!(gateway.get("/").await.status, 429, "the address is banned everywhere");
+}
+
+#[tokio::test]
+async fn chat() {
+    let api = Api::start().await;
+    let gateway = example("chat", &api.url, &[]).await;
+    let chat =
+        gateway.post("/chat", "hi").header("X-Hold", 1).header("X-Reply-X-Tokens-Used", 15_000);
+    let mut streams = [chat.begin().await, chat.begin().await];
+    api.wait_for(2).await;
+    assert_eq!(gateway.post("/chat", "hi").await.json()["limit"], "streams");
+    api.release();
+    for stream in &mut streams {
+        assert_eq!(stream.answer().await.status, 200);
+    }
+    assert_eq!(gateway.post("/chat", "hi").await.json()["limit"], "tokens");
+
+    let large = "x".repeat(2_000_000);
+    assert_eq!(gateway.post("/upload", &large).passes_at_once(3).await, 3);
+    assert_eq!(gateway.post("/", &large).await.status, 413);
+}
+
+/// Ends TLS for `localhost` in front of the API, and returns its URL and its certificate.
+async fn over_tls(api: &Api) -> (String, String) {
+    let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let config = rustls::ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(
+            vec![made.cert.der().clone()],
+            made.signing_key.serialize_der().try_into().unwrap(),
+        );
+    let acceptor = tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (url, behind) =
+        (format!("https://localhost:{}", listener.local_addr().unwrap().port()), api.address);
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let handshake = acceptor.accept(stream);
+            tokio::spawn(async move {
+                let mut plain = tokio::net::TcpStream::connect(behind).await?;
+                tokio::io::copy_bidirectional(&mut handshake.await?, &mut plain).await
+            });
+        }
+    });
+    (url, made.cert.pem())
+}
+
+#[tokio::test]
+async fn outbound() {
+    let (api, folder) = (Api::start().await, Folder::new());
+    let (url, certificate) = over_tls(&api).await;
+    folder.write("ca.pem", certificate);
+    let gateway =
+        example("outbound", &url, &[("SSL_CERT_FILE", folder.path("ca.pem").to_str().unwrap())])
+            .await;
+
+    let refused =
+        gateway.post("/", "job").header("X-Status", 429).header("X-Reply-Retry-After", 2).await;
+    assert_eq!((refused.status, refused.header("retry-after")), (429, "2"));
+    let jobs = (0..4).map(|job| gateway.post("/", &job.to_string()).into_future());
+    assert!(futures_util::future::join_all(jobs).await.iter().all(|answer| answer.status == 200));
+
+    let seen = api.seen();
+    let mut bodies: Vec<_> = seen[1..].iter().map(|seen| seen.body.clone()).collect();
+    bodies.sort();
+    assert_eq!(bodies, ["0", "1", "2", "3"], "each job is sent once");
+    for (turn, job) in seen[1..].iter().enumerate() {
+        assert!(job.at - seen[0].at >= Duration::from_millis(2000 + 600 * turn as u64));
+        assert_eq!(job.headers["host"], url["https://".len()..]);
+        assert!(!job.headers.contains_key("x-forwarded-for"));
+    }
+}

@@ -1,0 +1,147 @@
+//! Every kind of key, and conditions.
+
+use super::*;
+
+#[tokio::test]
+async fn each_kind_of_key_tells_clients_apart_but_not_spellings() {
+    type Make = fn(&Gateway, &str) -> Call;
+    let by_target: Make = |gateway, target| gateway.get(target);
+    let by_body: Make = |gateway, body| gateway.post("/", body);
+    let cases: [(&str, Make, [&str; 3]); 12] = [
+        (
+            "'host'",
+            |g, host| g.get("/").header("Host", host),
+            ["a.example", "A.example.:80", "b.example"],
+        ),
+        ("'method'", |g, method| Call::new(g.address, method, "/"), ["PUT", "put", "DELETE"]),
+        ("'path'", by_target, ["/a?1", "//%41/?2", "/b"]),
+        ("'route'", by_target, ["/a", "/b", "/users/1"]),
+        ("'header:X-Key'", |g, key| g.get("/").header("x-key", key), ["a", " a ", "A"]),
+        (
+            "'header:Authorization'",
+            |g, key| g.get("/").header("Authorization", key),
+            ["Bearer a", "bearer  a", "Bearer b"],
+        ),
+        ("'query:key'", by_target, ["/?key=a+b", "/?x=1&k%65y=a%20b&key=a+b", "/?key=c"]),
+        (
+            "'cookie:id'",
+            |g, line| g.get("/").header("Cookie", line),
+            ["id=a", "idx=1; id=\"%61\"", "id=b"],
+        ),
+        (
+            "'json:name'",
+            by_body,
+            [r#"{"name":"Al"}"#, r#"{"x":[{"name":1}],"N\u0061me":" aL "}"#, r#"{"name":"Bo"}"#],
+        ),
+        (
+            "'json:user.id'",
+            by_body,
+            [r#"{"user":{"id":7}}"#, r#"{"id":1,"user":{"id":"7"}}"#, r#"{"user":{"id":8}}"#],
+        ),
+        ("'form:name'", by_body, ["name=Al", "x=1&name=+%61l", "name=Bo"]),
+        ("['query:a', 'query:b']", by_target, ["/?a=1&b=23", "/?b=23&a=1", "/?a=12&b=3"]),
+    ];
+    for (key, make, inputs) in cases {
+        let gateway = Gateway::start(&format!(
+            "limits.a = {{ rate = '1/h', key = {key} }}
+             route_defaults = {{ respond = {{}}, limits = ['a'] }}
+             routes = [{{}}, {{ path = '/users' }}]"
+        ))
+        .await;
+        assert_eq!(
+            statuses(inputs.map(|input| make(&gateway, input))).await,
+            [200, 429, 200],
+            "{key}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_part_of_the_path_can_be_the_key() {
+    for path in ["path = '/users/{id}/mail'", "path_regex = '^/users/(?<id>[^/]+)/mail'"] {
+        let gateway = Gateway::start(&format!(
+            "limits.a = {{ rate = '1/h', key = 'param:id' }}
+             routes = [{{ {path}, respond = {{}}, limits = ['a'] }}, {{ respond = {{}} }}]"
+        ))
+        .await;
+        let users = ["bob", "B%4Fb", "bob;1", "bob%2F", "eve"];
+        let calls = users.map(|user| gateway.get(&format!("/users/{user}/mail")));
+        assert_eq!(statuses(calls).await, [200, 429, 429, 429, 200], "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_given_twice_with_different_values_is_refused() {
+    let limit = "rate = '9/h'\nkey = ['header:K', 'query:k', 'cookie:k', 'json:k', 'form:k']";
+    let (gateway, api) = limited("", limit).await;
+    let calls = [
+        gateway.get("/").header("K", "a").header("K", "b"),
+        gateway.get("/").header("K", "").header("K", "b"),
+        gateway.get("/?k=a&k=b"),
+        gateway.get("/").header("Cookie", "k=a").header("Cookie", "k=b"),
+        gateway.post("/", r#"{"k":"a","K":"b"}"#),
+        gateway.post("/", r#"{"k":"a","x":"&k=b&"}"#),
+        gateway.post("/", "k=a&k=b"),
+    ];
+    assert_eq!((statuses(calls).await, api.count()), (vec![400; 7], 0));
+}
+
+#[tokio::test]
+async fn an_unexpected_body_is_a_missing_key_and_arrives_unchanged() {
+    let (gateway, api) =
+        limited("", "rate = '1/h'\nkey = 'json:name'\non_missing_key = 'skip'").await;
+    let deep = "[".repeat(5000);
+    for body in ["", "name=a", r#"{"name":"a""#, r#"{"name":null}"#, r#"{"name":{}}"#, "[1]", &deep]
+    {
+        assert_eq!(gateway.post("/", body).statuses(2).await, [200, 200]);
+        assert_eq!(api.last().body, body.as_bytes());
+    }
+    let fits = format!(r#"{{"pad":"{}","name":"a"}}"#, "x".repeat(65_536 - 21));
+    assert_eq!(gateway.post("/", &fits).statuses(2).await, [200, 429]);
+    assert_eq!(api.last().body, fits.as_bytes());
+    assert_eq!(gateway.post("/", &format!("{fits} ")).await.status, 413);
+}
+
+#[tokio::test]
+async fn a_key_is_found_in_a_chunked_body() {
+    let (gateway, api) =
+        limited("", "rate = '1/h'\nkey = 'json:name'\non_missing_key = 'reject'").await;
+    let mut wire = Call::new(gateway.address, "POST", "/")
+        .header("Transfer-Encoding", "chunked")
+        .begin()
+        .await;
+    wire.send("5\r\n{\"nam\r\n7\r\ne\":\"a\"}\r\n0\r\n\r\n").await;
+    assert_eq!((wire.answer().await.status, api.last().body), (200, r#"{"name":"a"}"#.into()));
+    assert_eq!(gateway.post("/", r#"{"name":"A"}"#).await.status, 429);
+}
+
+#[tokio::test]
+async fn conditions_choose_whom_a_limit_counts() {
+    let (api, folder) = (Api::start().await, Folder::new());
+    folder
+        .write("office.txt", "\u{feff}# the office\r\n192.0.2.0/24 # wifi\r\n\r\n2001:db8::1\r\n");
+    folder.write_config(&config(
+        &api,
+        TRUSTING,
+        "rate = '1/h'\nkey = 'global'
+         when = [{ methods = ['post'], path_regex = '^/api/' }, { headers = { User-Agent = '(?i)bot' } },
+                 { scheme = 'https' }, { port = 1 }]
+         unless = { ips = ['file:office.txt'] }",
+    ));
+    let gateway = Gateway::start_in(&folder).await;
+    assert_eq!(gateway.post("/api/a", "").await.status, 200);
+    let counted = [
+        gateway.post("/api/b", ""),
+        gateway.post("/API%2fb", ""),
+        gateway.get("/").header("User-Agent", "A Bot"),
+        gateway.get("/").header("X-Forwarded-Proto", "https"),
+    ];
+    assert_eq!(statuses(counted).await, [429; 4]);
+    let free = [
+        gateway.get("/api/a"),
+        gateway.post("/other", ""),
+        gateway.post("/api/a", "").from("192.0.2.9"),
+        gateway.post("/api/a", "").from("2001:db8::1"),
+    ];
+    assert_eq!(statuses(free).await, [200; 4]);
+}

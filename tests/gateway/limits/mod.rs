@@ -1,0 +1,46 @@
+//! What limits do to real requests.
+
+mod charging;
+mod clients;
+mod examples;
+mod keys;
+mod numbers;
+mod plans;
+mod queues;
+mod state;
+mod tokens;
+
+use crate::support::*;
+
+/// Lets a test speak for any address.
+const TRUSTING: &str = "server.trusted_proxies = ['127.0.0.1', '10.0.0.0/8']\n";
+
+/// One route to the API, under one limit named `a`. `before` goes at the top of the file.
+fn config(api: &Api, before: &str, limit: &str) -> String {
+    format!("{before}\n[limits.a]\n{limit}\n[[routes]]\nupstream = '{}'\nlimits = ['a']\n", api.url)
+}
+
+async fn limited(before: &str, limit: &str) -> (Gateway, Api) {
+    let api = Api::start().await;
+    (Gateway::start(&config(&api, before, limit)).await, api)
+}
+
+async fn statuses(calls: impl IntoIterator<Item = Call>) -> Vec<u16> {
+    let mut statuses = Vec::new();
+    for call in calls {
+        statuses.push(call.await.status);
+    }
+    statuses
+}
+
+fn unix_now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()
+}
+
+/// Keeps a test of a day's or a month's window from straddling midnight.
+async fn clear_of_midnight() {
+    let left = 86_400 - unix_now() % 86_400;
+    if left < 60 {
+        tokio::time::sleep(std::time::Duration::from_secs(left + 1)).await;
+    }
+}

@@ -1,0 +1,135 @@
+//! Which route a request gets, however it is spelt.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn the_most_specific_route_wins_in_any_order() {
+    let routes = [
+        ("root", "path = '/'"),
+        ("api", "path = '/api'"),
+        ("api-post", "path = '/api', methods = ['POST']"),
+        ("api-beta", "path = '/api', when = { headers = { X-Beta = '.' } }"),
+        ("users", "path = '/api/users'"),
+        ("user", "path = '/api/users/{id}'"),
+        ("me", "path = '/api/users/me'"),
+        ("files", "path = '/file*'"),
+        ("folder", "path = '/dir/'"),
+        ("regex", r"path_regex = '\.php$'"),
+        ("exact", "path_exact = '/api/index.php'"),
+        ("host", "hosts = ['API.example.com']"),
+        ("wildcard", "hosts = ['*.example.com']"),
+        ("deeper", "hosts = ['*.eu.example.com']"),
+        ("urgent", "path = '/urgent', priority = 1"),
+        ("get", "path = '/get', methods = ['GET']"),
+    ];
+    let mut entries = routes.map(|(name, fields)| {
+        format!("{{ {fields}, respond = {{}}, response_headers.set.X-Route = '{name}' }}")
+    });
+    for _ in 0..2 {
+        entries.reverse();
+        let gateway = Gateway::start(&format!("routes = [{}]", entries.join(",\n"))).await;
+        let at = |host: &str, target| gateway.get(target).header("Host", host);
+        for (call, expected) in [
+            (gateway.get("/apix"), "root"),
+            (gateway.get("/api"), "api"),
+            (gateway.get("/api/"), "api"),
+            (gateway.post("/api/x", ""), "api-post"),
+            (gateway.get("/api").header("X-Beta", 1), "api-beta"),
+            (gateway.post("/api/users/", ""), "users"),
+            (gateway.get("/api/users/7/mail"), "user"),
+            (gateway.get("/api/users/me"), "me"),
+            (gateway.get("/filesystem/a"), "files"),
+            (gateway.get("/dir"), "root"),
+            (gateway.get("/dir/"), "folder"),
+            (gateway.get("/api/users/a.php"), "regex"),
+            (gateway.get("/api/index.php?a"), "exact"),
+            (at("api.example.com", "/api/index.php"), "host"),
+            (at("a.b.example.com", "/"), "wildcard"),
+            (at("a.eu.example.com", "/"), "deeper"),
+            (at("example.com", "/"), "root"),
+            (at("api.example.com", "/urgent"), "urgent"),
+            (Call::new(gateway.address, "HEAD", "/get"), "get"),
+        ] {
+            assert_eq!(call.clone().await.header("x-route"), expected, "{}", call.text());
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_route_is_a_json_404() {
+    let gateway =
+        Gateway::start("routes = [{ path = '/a', methods = ['GET'], respond = {} }]").await;
+    for answer in [gateway.get("/b").await, gateway.post("/a", "").await] {
+        assert_eq!((answer.status, answer.header("cache-control")), (404, "no-store"));
+        assert_eq!(answer.json()["error"], "Not Found");
+    }
+}
+
+#[tokio::test]
+async fn no_spelling_escapes_a_limit_or_an_address_rule() {
+    let api = Api::start().await;
+    for (rule, status) in [("limits = ['a']", 429), ("allow_ips = ['192.0.2.1']", 403)] {
+        for path in
+            ["path = '/api/login'", "path_exact = '/api/login'", "path_regex = '^/api/login$'"]
+        {
+            let gateway = Gateway::start(&format!(
+                "limits.a.rate = '1/h'\nroute_defaults.upstream = '{}'\nroutes = [{{}}, {{ {path}, {rule} }}]",
+                api.url
+            ))
+            .await;
+            gateway.get("/api/login").await;
+            for spelling in [
+                "/api//login",
+                "/api/./login",
+                "/x/../api/login",
+                "/x/%2e%2e/api/login",
+                "/api/%6cogin",
+                "/API/login/",
+                "/api/login;a",
+                "/api;a/login",
+                "/api%2Flogin",
+                "/api%5clogin",
+                "http://gateway.test/api/login",
+            ] {
+                assert_eq!(gateway.get(spelling).await.status, status, "{path}: {spelling}");
+            }
+            assert_eq!(gateway.get("/api/loginx").await.status, 200);
+            assert_eq!(gateway.get("/x/..;/api/login").await.status, 400);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_limit_on_both_readings_routes_is_charged_once() {
+    let gateway = Gateway::start(
+        "limits.a.rate = '9/h'\nroute_defaults = { respond = {}, limits = ['a'] }\nroutes = [{}, { path = '/a' }]",
+    )
+    .await;
+    assert_eq!(gateway.get("/A").await.number("x-ratelimit-remaining"), 8);
+}
+
+#[tokio::test]
+async fn the_upstream_gets_the_clients_own_bytes() {
+    let api = Api::start().await;
+    let gateway = Gateway::start(&format!("routes = [{{ upstream = '{}' }}]", api.url)).await;
+    for target in ["/projects/a%2Fb?x=%20&x=2", "/A//b;c/%7e?", "/caf%C3%A9/%ff?a=/../"] {
+        gateway.get(target).await;
+        assert_eq!(api.last().target, target);
+    }
+    gateway.get("/a/./b/../c%20d?e").await;
+    assert_eq!(api.last().target, "/a/c%20d?e");
+}
+
+#[tokio::test]
+async fn spellings_of_a_host_are_one_route_and_one_count() {
+    let gateway = Gateway::start(
+        "limits.a = { rate = '2/h', key = 'host' }
+         routes = [{ hosts = ['api.example.com'], respond = {}, limits = ['a'] }]",
+    )
+    .await;
+    for (host, status) in
+        [("API.example.com", 200), ("api.example.com:443", 200), ("api.example.com.", 429)]
+    {
+        assert_eq!(gateway.get("/").header("Host", host).await.status, status);
+    }
+}
