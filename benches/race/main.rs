@@ -35,8 +35,8 @@ struct Options {
     /// Measurements of each proxy under each workload
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
     rounds: u32,
-    /// Requests in each measurement
-    #[arg(long, default_value_t = 40_000)]
+    /// Requests in each measurement. With few, the noise of the TLS handshakes swamps them
+    #[arg(long, default_value_t = 30_000)]
     #[arg(value_parser = value_parser!(u32).range(1000..=1_000_000))]
     requests: u32,
     /// The binary to race
