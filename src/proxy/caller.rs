@@ -8,7 +8,6 @@ use std::task::Waker;
 use std::time::Duration;
 
 use tokio::io::Interest;
-
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 

@@ -61,6 +61,7 @@ pub(super) fn outbound<'a>(
                 outbound.takes_trailers |=
                     codings.any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
             }
+            "x-forwarded-for" if value.is_empty() => {}
             _ if is_hop_by_hop(name) || is_forged(name, request) => {}
             _ => push_joining(&mut outbound.fields, name, value.as_bytes()),
         }

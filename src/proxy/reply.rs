@@ -52,7 +52,7 @@ impl Body for Reply {
 impl Drop for Reply {
     fn drop(&mut self) {
         // With a stated length the client can tell; without one it may only have the close to go by.
-        if self.download.size_hint().exact().is_none() {
+        if self.download.is_open_ended() {
             self.busy.caller().note_cut_short();
         }
     }

@@ -28,6 +28,8 @@ pub(crate) struct Streaming {
     upload: Upload,
     /// The server accepted the request, and so should get all of it even if it answers first.
     wants_whole_upload: bool,
+    /// The head tells the client where the body ends.
+    is_measured: bool,
     timeout: Duration,
     is_waiting: bool,
 }
@@ -39,7 +41,12 @@ impl Default for Download {
 }
 
 impl Download {
-    pub(super) fn begin(mut exchange: Exchange, upload: &mut Upload, is_success: bool) -> Self {
+    pub(super) fn begin(
+        mut exchange: Exchange,
+        upload: &mut Upload,
+        is_success: bool,
+        is_measured: bool,
+    ) -> Self {
         // Most bodies arrive with their head, and the connection is free for the next request.
         if let Link::Http1(connection) = &mut exchange.link
             && !exchange.is_sending
@@ -52,6 +59,7 @@ impl Download {
             exchange,
             upload: upload.hand_over(),
             wants_whole_upload: is_success,
+            is_measured,
             timeout: USUAL_TIMEOUT,
             is_waiting: false,
         });
@@ -65,6 +73,11 @@ impl Download {
         if let Self::Streaming(streaming) = self {
             streaming.timeout = timeout;
         }
+    }
+
+    /// Whether more is to come, and the client has not been told how much.
+    pub(crate) fn is_open_ended(&self) -> bool {
+        matches!(self, Self::Streaming(one) if !one.is_measured && one.exchange.remaining().is_none())
     }
 
     /// hyper does not poll a body past its stated length, so the end is acted on at once.

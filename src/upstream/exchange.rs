@@ -3,11 +3,11 @@
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::{Method, Response, StatusCode, header};
 use http_body::Frame;
 use tokio::time::Instant;
 
@@ -88,11 +88,17 @@ pub(super) async fn attempt(
     let head =
         poll_fn(|context| exchange.poll_head(context, upload, settings.response_timeout)).await?;
     let status = head.status();
+    if status == StatusCode::SWITCHING_PROTOCOLS && !request.offers(head.headers()) {
+        return Err(Failure::broken("its 101 does not name a protocol that was asked for"));
+    }
+    let is_measured = head.headers().contains_key(header::CONTENT_LENGTH)
+        || request.method == Method::HEAD
+        || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     Ok(head.map(|()| match exchange.link {
         Link::Http1(connection) if status == StatusCode::SWITCHING_PROTOCOLS => {
             Download::Tunnel(Box::new(connection.into_tunnel(exchange._in_flight)))
         }
-        _ => Download::begin(exchange, upload, status.is_success()),
+        _ => Download::begin(exchange, upload, status.is_success(), is_measured),
     }))
 }
 
@@ -111,7 +117,8 @@ impl Exchange {
             Link::Http1(connection) => connection.poll_send(context, upload, &mut has_moved),
             Link::Http2(stream) => stream.poll_send(context, upload, &mut has_moved),
         };
-        if has_moved && !upload.is_empty() {
+        // The end of a body counts too, though it may take no bytes.
+        if (has_moved || outcome.is_ready()) && !upload.is_empty() {
             self.last_progress = Instant::now();
         }
         self.is_sending = outcome?.is_pending();
@@ -145,7 +152,11 @@ impl Exchange {
             Link::Http1(connection) => &mut connection.deadline,
             Link::Http2(stream) => &mut stream.deadline,
         };
-        deadline.poll(context, self.last_progress + timeout).map(|()| Failure::Slow)
+        ready!(deadline.poll(context, self.last_progress + timeout));
+        if let Link::Http2(stream) = &self.link {
+            stream.retire_connection();
+        }
+        Poll::Ready(Failure::Slow)
     }
 
     pub(super) fn poll_frame(

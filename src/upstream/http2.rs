@@ -17,7 +17,9 @@ use http::{HeaderValue, Request, Response, Uri, header};
 use http_body::Frame;
 use tokio::time::Instant;
 
-use super::{Failure, LARGEST_HEAD, Outbound, Upload, UploadError, connect};
+use super::{
+    Failure, LARGEST_HEAD, Outbound, Upload, UploadError, connect, is_hop_by_hop, remove_fields,
+};
 use crate::clock::Deadline;
 use crate::config::Protocol;
 
@@ -31,9 +33,14 @@ const SEND_BUFFER: usize = 128 * 1024;
 pub(super) struct Connection {
     sender: SendRequest<Bytes>,
     /// Each stream holds a reference, so their count is the number of streams.
-    last_used: Rc<Cell<Instant>>,
+    usage: Rc<Usage>,
     is_proven: Cell<bool>,
     pub(super) generation: u64,
+}
+
+struct Usage {
+    last: Cell<Instant>,
+    is_retired: Cell<bool>,
 }
 
 impl Connection {
@@ -57,17 +64,17 @@ impl Connection {
             }
         }
         tokio::task::spawn_local(connection);
-        let last_used = Rc::new(Cell::new(Instant::now()));
-        Ok(Self { sender, last_used, is_proven: Cell::new(false), generation })
+        let usage = Rc::new(Usage { last: Instant::now().into(), is_retired: false.into() });
+        Ok(Self { sender, usage, is_proven: Cell::new(false), generation })
     }
 
     pub(super) fn is_open(&self) -> bool {
         let readiness = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
-        !matches!(readiness, Poll::Ready(Err(_)))
+        !self.usage.is_retired.get() && !matches!(readiness, Poll::Ready(Err(_)))
     }
 
     fn streams(&self) -> usize {
-        Rc::strong_count(&self.last_used) - 1
+        Rc::strong_count(&self.usage) - 1
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -75,13 +82,13 @@ impl Connection {
     }
 
     pub(super) fn has_been_idle_for(&self, time: Duration) -> bool {
-        self.streams() == 0 && self.last_used.get().elapsed() >= time
+        self.streams() == 0 && self.usage.last.get().elapsed() >= time
     }
 
     pub(super) fn stream(&self) -> Box<Stream> {
         Box::new(Stream {
             sender: self.sender.clone(),
-            last_used: self.last_used.clone(),
+            usage: self.usage.clone(),
             is_reused: self.is_proven.replace(true),
             request: None,
             unsent: Bytes::new(),
@@ -94,7 +101,7 @@ impl Connection {
 
 pub(super) struct Stream {
     sender: SendRequest<Bytes>,
-    last_used: Rc<Cell<Instant>>,
+    usage: Rc<Usage>,
     is_reused: bool,
     /// Present while there is more to send.
     request: Option<SendStream<Bytes>>,
@@ -191,9 +198,16 @@ impl Stream {
         })?;
         self.response = None;
         let (mut head, body) = response.into_parts();
+        remove_fields(&mut head.headers, is_hop_by_hop);
         head.version = http::Version::HTTP_11;
         self.body = Some(body);
         Poll::Ready(Ok(Response::from_parts(head, ())))
+    }
+
+    /// Keeps new streams off the connection. One that has died in silence would otherwise stay in
+    /// use, and never idle, until TCP gives up on it.
+    pub(super) fn retire_connection(&self) {
+        self.usage.is_retired.set(true);
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -220,7 +234,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.last_used.set(Instant::now());
+        self.usage.last.set(Instant::now());
     }
 }
 

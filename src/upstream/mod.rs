@@ -19,6 +19,8 @@ mod upload;
 
 use std::sync::Arc;
 
+use http::{HeaderMap, HeaderName};
+
 use crate::config::{self, Report};
 use crate::tls::Connector;
 use server::Server;
@@ -78,4 +80,9 @@ impl Upstream {
             tasks.spawn_local(health::keep_checked(self.clone(), position));
         }
     }
+}
+
+fn remove_fields(fields: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    let unwanted: Vec<_> = fields.keys().filter(|name| is_unwanted(name)).cloned().collect();
+    unwanted.into_iter().for_each(|name| _ = fields.remove(name));
 }

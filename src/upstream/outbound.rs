@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 
+use super::tokens;
 use crate::config::Endpoint;
 
 /// It borrows from the client's request, so that forwarding copies each byte once.
@@ -46,6 +47,19 @@ impl<'a> Outbound<'a> {
             None if preserve && !self.client_host.is_empty() => self.client_host,
             None => &endpoint.authority,
         }
+    }
+
+    /// Whether a 101 with these headers takes up this request's offer. A server that merely echoes
+    /// a status still speaks HTTP, and a tunnel to it would lead past every limit.
+    pub(super) fn offers(&self, response: &HeaderMap) -> bool {
+        fn names(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+            tokens(value.as_bytes()).filter_map(|token| token.split(|byte| *byte == b'/').next())
+        }
+        let is_offered = |name: &[u8]| {
+            self.upgrade.into_iter().flat_map(names).any(|ours| ours.eq_ignore_ascii_case(name))
+        };
+        let mut chosen = response.get_all(header::UPGRADE).iter().flat_map(names).peekable();
+        chosen.peek().is_some() && chosen.all(is_offered)
     }
 
     /// The `Content-Length` to send with a body of this length.

@@ -26,7 +26,8 @@ pub(super) struct Pool {
     /// The newest is at the back, and is used first, as the least likely to have been closed.
     idle: RefCell<VecDeque<(Box<http1::Connection>, Instant)>>,
     shared: RefCell<Vec<http2::Connection>>,
-    expects_http2: Cell<bool>,
+    /// What the server last chose, if it has had the choice.
+    speaks_http2: Cell<Option<bool>>,
     /// Requests that arrive together wait for one HTTP/2 connection, and do not open one each.
     opening: tokio::sync::Mutex<()>,
 }
@@ -34,7 +35,11 @@ pub(super) struct Pool {
 impl Pool {
     pub(super) fn new(server: Arc<Server>) -> Self {
         Self {
-            expects_http2: Cell::new(server.endpoint.protocol == Protocol::H2c),
+            speaks_http2: Cell::new(match server.endpoint.protocol {
+                Protocol::Http => Some(false),
+                Protocol::Https => None,
+                Protocol::H2c => Some(true),
+            }),
             idle: RefCell::default(),
             shared: RefCell::default(),
             opening: tokio::sync::Mutex::new(()),
@@ -48,6 +53,10 @@ impl Pool {
         idle_timeout: Duration,
         now: Instant,
     ) -> Option<Link> {
+        // A declined upgrade leaves an HTTP/1 connection behind, on which gRPC would fail.
+        if !is_upgrade && self.speaks_http2.get() != Some(false) {
+            return self.share();
+        }
         let generation = self.server.generation.load(Relaxed);
         let mut idle = self.idle.borrow_mut();
         while let Some((mut connection, since)) = idle.pop_back() {
@@ -80,7 +89,7 @@ impl Pool {
 
     async fn open_untimed(&self, upstream: &Upstream, is_upgrade: bool) -> io::Result<Link> {
         let mut _turn = None;
-        if self.expects_http2.get() && !is_upgrade {
+        if self.speaks_http2.get() == Some(true) && !is_upgrade {
             _turn = Some(self.opening.lock().await);
             if let Some(link) = self.share() {
                 return Ok(link);
@@ -89,7 +98,7 @@ impl Pool {
         let generation = self.server.generation.load(Relaxed);
         let opened = connect::open(upstream, &self.server, is_upgrade).await?;
         if !is_upgrade {
-            self.expects_http2.set(opened.is_http2);
+            self.speaks_http2.set(Some(opened.is_http2));
         }
         if !opened.is_http2 {
             return Ok(Link::Http1(Box::new(http1::Connection::new(opened.stream, generation))));

@@ -8,15 +8,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, Version, header};
+use http::{HeaderMap, HeaderName, Version, header};
 use http_body::{Body, Frame};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
+use super::{is_hop_by_hop, remove_fields};
 use crate::clock::Deadline;
 
 /// This much of a body is kept, for a key in it or for a retry.
 const MOST_KEPT: usize = 64 * 1024;
+/// Several flow-control windows, so that a client cannot send it all before it sees the answer.
+const MOST_IGNORED: usize = 1024 * 1024;
+const LONGEST_IGNORED: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum UploadError {
@@ -159,8 +164,12 @@ impl Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         let Some(mut body) = self.body.take() else { return };
-        if !body.has_ended && !body.has_long_rest() && tokio::runtime::Handle::try_current().is_ok()
-        {
+        if body.has_ended || tokio::runtime::Handle::try_current().is_err() {
+            return;
+        }
+        if body.is_http2 {
+            tokio::task::spawn_local(tokio::time::timeout(LONGEST_IGNORED, body.ignore()));
+        } else if !body.has_long_rest() {
             body.most = u64::MAX;
             tokio::task::spawn_local(async move {
                 while let Some(Ok(_)) = poll_fn(|context| body.poll_frame(context)).await {}
@@ -170,6 +179,17 @@ impl Drop for Upload {
 }
 
 impl Source {
+    /// Dropping an HTTP/2 body resets its stream, and some clients, such as curl 7, then discard
+    /// the response that came just before. This gives them time to stop by themselves.
+    async fn ignore(mut self: Box<Self>) {
+        let mut total = 0;
+        while total < MOST_IGNORED
+            && let Some(Ok(frame)) = self.incoming.frame().await
+        {
+            total += frame.data_ref().map_or(0, Bytes::len);
+        }
+    }
+
     fn has_long_rest(&self) -> bool {
         let rest = self.length.map(|length| length.saturating_sub(self.received));
         let is_short = rest.is_some_and(|rest| rest <= MOST_KEPT as u64) && !self.awaits_continue;
@@ -210,7 +230,7 @@ impl Source {
                 .map(|()| Err(UploadError::Stalled));
         };
         self.waiting_since = None;
-        let frame = frame.transpose().map_err(|_| UploadError::Broken)?;
+        let mut frame = frame.transpose().map_err(|_| UploadError::Broken)?;
         if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
             self.received += data.len() as u64;
             if self.received > self.most {
@@ -229,8 +249,19 @@ impl Source {
         {
             return Poll::Ready(Err(UploadError::Broken));
         }
-        self.trailers = frame.as_ref().and_then(Frame::trailers_ref).cloned();
+        if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
+            remove_fields(trailers, belongs_in_the_head);
+            self.trailers = Some(trailers.clone());
+        }
         (self.has_ended, self.replays_trailers) = (true, false);
         Poll::Ready(Ok(frame))
     }
+}
+
+/// Some servers merge trailers into the head, where these would undo what the gateway put there.
+fn belongs_in_the_head(name: &HeaderName) -> bool {
+    let spelling = name.as_str().replace('_', "-");
+    ["content-length", "host", "forwarded", "x-real-ip"].contains(&&*spelling)
+        || spelling.starts_with("x-forwarded-")
+        || is_hop_by_hop(name)
 }

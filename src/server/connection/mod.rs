@@ -2,16 +2,17 @@
 
 mod timeouts;
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::net::IpAddr;
-use std::pin::{Pin, pin};
+use std::net::{IpAddr, Shutdown};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use http::{Method, Request};
+use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -22,7 +23,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::listeners::Entrance;
 use super::socket::Socket;
-use super::streams::Streams;
+use super::streams::{Backlog, Streams};
 use super::workers::{Arrival, Worker};
 use super::{preface, tunnel};
 use crate::policy::{Peer, Scheme};
@@ -96,25 +97,13 @@ async fn greet(
     Ok((Transport::Tls(stream), Peer::new(address, Scheme::Https, entrance.port), is_http2))
 }
 
-fn service(
-    caller: &Rc<Caller>,
-    worker: &Rc<Worker>,
-) -> impl hyper::service::HttpService<
-    hyper::body::Incoming,
-    ResBody = proxy::Reply,
-    Error = Infallible,
-    Future: 'static,
-> + Unpin
-+ use<> {
-    let (caller, worker) = (caller.clone(), worker.clone());
-    service_fn(move |request| proxy::serve(request, Busy::begin(&caller), worker.site()))
-}
-
 async fn serve_http1(
     io: impl AsyncRead + AsyncWrite + Unpin + 'static,
     caller: Rc<Caller>,
     mut timeouts: Timeouts,
 ) {
+    let worker = timeouts.worker.clone();
+    let service = service_fn(|request| proxy::serve(request, Busy::begin(&caller), worker.site()));
     let mut connection = http1::Builder::new()
         .max_buf_size(BUFFER)
         .max_header_size(LARGEST_HEAD)
@@ -122,7 +111,7 @@ async fn serve_http1(
         .header_read_timeout(None)
         // One copy into one buffer costs less than a vectored write of a small response.
         .writev(false)
-        .serve_connection(TokioIo::new(io), service(&caller, &timeouts.worker));
+        .serve_connection(TokioIo::new(io), service);
     let outcome = poll_fn(|context| {
         loop {
             if let Poll::Ready(outcome) = Pin::new(&mut connection).poll(context) {
@@ -183,16 +172,28 @@ async fn serve_http2(
         .max_send_buf_size(BUFFER)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW);
-    let mut connection =
-        pin!(builder.serve_connection(TokioIo::new(io), service(&caller, &timeouts.worker)));
+    let (worker, backlog) = (timeouts.worker.clone(), Backlog::default());
+    timeouts.backlog = Some(backlog.clone());
+    let service = service_fn(|request: Request<Incoming>| {
+        let (is_head, backlog) = (request.method() == Method::HEAD, backlog.clone());
+        let (busy, site) = (Busy::begin(&caller), worker.site());
+        async move { proxy::serve(request, busy, site).await.map(|reply| backlog.track(reply, is_head)) }
+    });
+    let mut connection = builder.serve_connection(TokioIo::new(io), service);
     poll_fn(|context| {
-        while connection.as_mut().poll(context).is_pending() {
+        while Pin::new(&mut connection).poll(context).is_pending() {
             match std::task::ready!(timeouts.poll(context, &caller, false)) {
-                Verdict::Finish => connection.as_mut().graceful_shutdown(),
+                Verdict::Finish => Pin::new(&mut connection).graceful_shutdown(),
                 Verdict::Cut => break,
             }
         }
         Poll::Ready(())
     })
     .await;
+    drop(connection);
+    // A client that is still reading goes on sending window updates.
+    if caller.requests.get() > 0 && !timeouts.traffic.is_blocked.get() {
+        socket2::SockRef::from(&*caller.socket.borrow()).shutdown(Shutdown::Write).ok();
+        timeout(LINGER_TIME, linger(&caller)).await.ok();
+    }
 }

@@ -68,7 +68,9 @@ impl Decoder {
                 // httparse takes a line with no digits for the last chunk.
                 Self::ChunkSize if !buffer[0].is_ascii_hexdigit() => return Err(BAD_CHUNK),
                 Self::ChunkSize => match httparse::parse_chunk_size(buffer) {
-                    Ok(Status::Complete((line, _))) if buffer[..line - 1].contains(&b'\n') => {
+                    Ok(Status::Complete((line, _)))
+                        if line > LONGEST_SIZE_LINE || buffer[..line - 1].contains(&b'\n') =>
+                    {
                         return Err(BAD_CHUNK);
                     }
                     Ok(Status::Complete((line, size))) => {
@@ -100,7 +102,7 @@ fn take_trailers(buffer: &mut BytesMut) -> Result<Option<HeaderMap>, &'static st
     }
     let mut slots = vec![httparse::EMPTY_HEADER; MOST_HEADERS];
     let (length, fields) = match httparse::parse_headers(buffer, &mut slots) {
-        Ok(Status::Complete(parsed)) => parsed,
+        Ok(Status::Complete(parsed)) if parsed.0 <= LARGEST_HEAD => parsed,
         Ok(Status::Partial) if buffer.len() < LARGEST_HEAD => return Ok(None),
         _ => return Err(BAD_CHUNK),
     };

@@ -9,6 +9,7 @@ mod response;
 #[cfg(test)]
 mod tests;
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
@@ -17,6 +18,7 @@ use bytes::{Bytes, BytesMut};
 use http::{Method, Response};
 use http_body::Frame;
 use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::task::coop::unconstrained;
 
 use super::connect::Stream;
 use super::server::InFlight;
@@ -82,7 +84,9 @@ impl Connection {
     /// Whether an idle connection is still open and has nothing to say. It makes no system call
     /// unless the runtime has heard of something to read.
     pub(super) fn is_quiet(&mut self) -> bool {
-        self.poll_fill(&mut Context::from_waker(Waker::noop()), HEAD_READ).is_pending()
+        // A task that has used up its turn would be told to wait, whatever there is to read.
+        let reading = unconstrained(poll_fn(|context| self.poll_fill(context, HEAD_READ)));
+        pin!(reading).poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     fn poll_fill(&mut self, context: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http_body::Frame;
 
-use super::is_hop_by_hop;
 use crate::upstream::Outbound;
 
 pub(super) fn write_head(out: &mut Vec<u8>, request: &Outbound, host: &str, length: Option<u64>) {
@@ -49,19 +48,11 @@ pub(super) fn write_frame(out: &mut Vec<u8>, frame: Option<Frame<Bytes>>, chunke
             out.extend_from_slice(b"0\r\n");
             for (name, value) in frame.as_ref().and_then(Frame::trailers_ref).into_iter().flatten()
             {
-                if may_trail(name) {
-                    write_field(out, name.as_str(), value.as_bytes());
-                }
+                write_field(out, name.as_str(), value.as_bytes());
             }
             out.extend_from_slice(b"\r\n");
         }
         None => {}
     }
     data.is_none()
-}
-
-/// Some servers merge trailers into the head, where these would undo what the gateway put there.
-fn may_trail(name: &http::HeaderName) -> bool {
-    let guarded = ["content-length", "host", "forwarded", "x-real-ip"].contains(&name.as_str());
-    !guarded && !is_hop_by_hop(name) && !name.as_str().starts_with("x-forwarded-")
 }

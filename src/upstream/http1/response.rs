@@ -123,7 +123,7 @@ impl<'a> Framing<'a> {
     /// Takes note of a field, and says whether it is passed on.
     fn note(&mut self, name: &HeaderName, value: &'a [u8]) -> Result<bool, &'static str> {
         if name == header::CONTENT_LENGTH {
-            let digits = str::from_utf8(value).ok().filter(|text| !text.starts_with('+'));
+            let digits = str::from_utf8(value).ok().filter(|text| !text.starts_with(['+', '-']));
             let length = digits.and_then(|digits| digits.parse::<i64>().ok()?.try_into().ok());
             return match std::mem::replace(&mut self.length, length) {
                 None if length.is_some() => Ok(true),
