@@ -1,0 +1,117 @@
+//! A private CA, and TLS clients and servers that rely on it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
+
+use crate::support::*;
+
+pub struct Ca(CertifiedIssuer<'static, KeyPair>);
+
+pub struct Pair {
+    pub cert: String,
+    pub key: String,
+}
+
+impl Pair {
+    pub fn der(&self) -> CertificateDer<'static> {
+        CertificateDer::from_pem_slice(self.cert.as_bytes()).unwrap()
+    }
+
+    pub fn combined(&self) -> String {
+        format!("{}{}", self.cert, self.key)
+    }
+}
+
+impl Ca {
+    pub fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "Test CA");
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    pub fn issue(&self, names: &[&str]) -> Pair {
+        self.issue_for(names, &KeyPair::generate().unwrap())
+    }
+
+    pub fn issue_for(&self, names: &[&str], key: &KeyPair) -> Pair {
+        let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
+        let cert = CertificateParams::new(names).unwrap().signed_by(key, &self.0).unwrap();
+        Pair { cert: cert.pem(), key: key.serialize_pem() }
+    }
+
+    fn roots(&self) -> Arc<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.0.der().clone()).unwrap();
+        Arc::new(roots)
+    }
+
+    pub fn client(&self, version: &'static SupportedProtocolVersion, alpn: &str) -> TlsClient {
+        let mut config = ClientConfig::builder_with_provider(default_provider().into())
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_root_certificates(self.roots())
+            .with_no_client_auth();
+        config.alpn_protocols = alpn.split_whitespace().map(Vec::from).collect();
+        TlsClient(Arc::new(config).into())
+    }
+
+    pub fn server(&self, name: &str, alpn: &str, demands_certificate: bool) -> TlsAcceptor {
+        let (pair, provider) = (self.issue(&[name]), Arc::new(default_provider()));
+        let verifier = match demands_certificate {
+            true => WebPkiClientVerifier::builder_with_provider(self.roots(), provider.clone())
+                .build()
+                .unwrap(),
+            false => WebPkiClientVerifier::no_client_auth(),
+        };
+        let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap();
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(vec![pair.der()], key)
+            .unwrap();
+        config.alpn_protocols = alpn.split_whitespace().map(Vec::from).collect();
+        Arc::new(config).into()
+    }
+}
+
+/// It remembers its sessions.
+pub struct TlsClient(TlsConnector);
+
+impl TlsClient {
+    pub async fn connect(&self, address: SocketAddr, name: &str) -> TlsStream<TcpStream> {
+        self.over(TcpStream::connect(address).await.unwrap(), name).await.unwrap()
+    }
+
+    pub async fn over(&self, stream: TcpStream, name: &str) -> io::Result<TlsStream<TcpStream>> {
+        in_time(self.0.connect(name.to_owned().try_into().unwrap(), stream)).await
+    }
+}
+
+pub fn presented(stream: &TlsStream<TcpStream>) -> CertificateDer<'static> {
+    stream.get_ref().1.peer_certificates().unwrap()[0].clone()
+}
+
+/// One request, after which the connection must end with TLS's own notice.
+pub async fn get(stream: &mut TlsStream<TcpStream>) -> String {
+    let request = b"GET / HTTP/1.1\r\nHost: gateway.test\r\nConnection: close\r\n\r\n";
+    stream.write_all(request).await.unwrap();
+    let mut text = String::new();
+    in_time(stream.read_to_string(&mut text)).await.unwrap();
+    text
+}
