@@ -53,7 +53,10 @@ struct Turn {
     sends_chunks: bool,
     has_taken_all: bool,
     has_sent_all: bool,
+    /// The system reports a reset only once. After a write has had it, reads see a clean close.
+    was_reset: bool,
     has_heard: bool,
+    is_success: bool,
     interim_responses: u8,
     keeps_alive: bool,
     decoder: Decoder,
@@ -126,7 +129,8 @@ impl Connection {
                 let (frame, chunked) = (frame.transpose()?, self.turn.sends_chunks);
                 self.turn.has_taken_all = request::write_frame(&mut self.outgoing, frame, chunked);
             }
-            if ready!(self.poll_write_out(context, has_moved)).is_err() {
+            if let Err(error) = ready!(self.poll_write_out(context, has_moved)) {
+                self.turn.was_reset = error.kind() == ErrorKind::ConnectionReset;
                 return Poll::Ready(Ok(()));
             }
             if self.turn.has_taken_all {
@@ -165,6 +169,7 @@ impl Connection {
             match response::parse(&mut self.incoming, self.turn.asked).map_err(Failure::broken)? {
                 response::Parsed::Final { head, decoder, keeps_alive } => {
                     (self.turn.decoder, self.turn.keeps_alive) = (decoder, keeps_alive);
+                    self.turn.is_success = head.status().is_success();
                     return Poll::Ready(Ok(head));
                 }
                 response::Parsed::Interim
@@ -210,6 +215,10 @@ impl Connection {
                 Step::NeedsMore => {}
             }
             if ready!(self.poll_fill(context, BODY_READ)).map_err(Failure::broken)? == 0 {
+                // A server that turns an upload down closes with it unread, which is a reset too.
+                if self.turn.was_reset && self.turn.is_success {
+                    return Poll::Ready(Err(Failure::broken("it reset the connection")));
+                }
                 self.turn.decoder.note_close().map_err(Failure::broken)?;
             }
         }

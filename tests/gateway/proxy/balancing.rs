@@ -157,7 +157,8 @@ async fn a_server_gets_no_requests_while_it_fails_its_health_check() {
 #[tokio::test]
 async fn with_no_healthy_server_the_answer_is_503() {
     let script = Script::start().await;
-    let check = "upstreams.api.health_check = { path = '/healthz', interval = '10ms' }";
+    let check =
+        "upstreams.api.health_check = { path = '/healthz', interval = '10ms', timeout = '20s' }";
     let gateway = front(&script.url, check).await;
     for _ in 0..2 {
         script.reply(OK.replace("200", "500")).await;

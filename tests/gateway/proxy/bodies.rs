@@ -62,6 +62,20 @@ async fn an_uploader_reads_the_upstreams_early_413() {
 }
 
 #[tokio::test]
+async fn an_http2_uploader_that_ignores_a_refusal_is_stopped_and_keeps_its_connection() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, ONCE).await;
+    let client = Client::connect(gateway.address).await;
+    client.call(request("GET", "/")).await;
+    let (response, mut body) = client.open(request("POST", "/")).await;
+    body.send_data(vec![0; UPLOAD].into(), false).unwrap();
+    assert_eq!(http2::answer(response).await.unwrap().status, 429);
+    let reason = in_time(std::future::poll_fn(|context| body.poll_reset(context))).await;
+    assert_eq!(reason.unwrap(), h2::Reason::NO_ERROR);
+    assert_eq!(client.call(request("GET", "/")).await.status, 429);
+}
+
+#[tokio::test]
 #[ignore = "needs curl"]
 async fn curl_reads_an_early_answer_during_a_big_upload() {
     let script = Script::start().await;

@@ -151,6 +151,21 @@ async fn a_response_that_ends_with_its_connection_arrives_whole() {
     assert!(whole.ends_with("\r\n\r\nall"), "{whole}");
 }
 
+#[tokio::test]
+async fn a_reset_during_an_upload_does_not_pass_for_the_end_of_the_response() {
+    let script = Script::start().await;
+    let gateway = front(&script.url, "").await;
+    let client = Client::connect(gateway.address).await;
+    let (response, mut upload) = client.open(request("POST", "/")).await;
+    upload.send_data(vec![0; 30_000_000].into(), true).unwrap();
+    let upstream = script.reply("HTTP/1.1 200 OK\r\n\r\npart").await;
+    let mut body = in_time(response).await.unwrap().into_body();
+    // By then the gateway is waiting to write, and so its write is the first to hear.
+    pause(500).await;
+    upstream.reset();
+    assert!(http2::text(&mut body).await.is_err());
+}
+
 const UPLOADS: [&str; 2] =
     ["Content-Length: 9\r\n\r\npart", "Transfer-Encoding: chunked\r\n\r\n4\r\npart\r\n"];
 
@@ -201,4 +216,20 @@ async fn an_http2_upload_that_is_reset_never_looks_complete() {
             assert_eq!(upstream.rest().await, "", "{reason:?} {early_reply:?}");
         }
     }
+}
+
+#[tokio::test]
+async fn an_http2_request_that_is_reset_with_its_head_does_not_pass_for_one_without_a_body() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, "").await;
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    let open_post = b"\0\0\x06\x01\x04\0\0\0\x01\x83\x86\x84\x01\x01a";
+    let reset = b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\0";
+    let whole_get = b"\0\0\x06\x01\x05\0\0\0\x03\x82\x86\x84\x01\x01a";
+    // With a kept connection at hand, the POST would leave without a pause.
+    gateway.get("/").await;
+    let mut client = Wire::connect(gateway.address).await;
+    client.send([&preface[..], open_post, reset, whole_get].concat()).await;
+    client.until("ok").await;
+    assert!(api.seen().iter().all(|seen| seen.method == "GET"));
 }

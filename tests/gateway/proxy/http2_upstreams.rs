@@ -48,6 +48,27 @@ async fn a_post_is_sent_again_only_if_its_stream_was_refused() {
 }
 
 #[tokio::test]
+async fn a_server_that_goes_away_finishes_what_it_began_and_no_post_is_repeated() {
+    let script = Script::start().await;
+    let gateway = front(&script.url_as("h2c"), KEEP).await;
+    let mut answered = gateway.post("/", "body").begin().await;
+    let mut server = Server::accept(&script, 9).await;
+    let (_first, mut reply) = server.next().await;
+    let mut abandoned = gateway.post("/", "body").begin().await;
+    let _second = server.next().await;
+    server.go_away();
+    pause(100).await;
+    reply.send_response(Response::new(()), true).unwrap();
+    assert_eq!(answered.answer().await.status, 200);
+
+    let mut later = gateway.post("/", "body").begin().await;
+    Server::accept(&script, 9).await.agree().await;
+    assert_eq!(later.answer().await.status, 200);
+    server.task.abort();
+    assert_eq!(abandoned.answer().await.status, 502);
+}
+
+#[tokio::test]
 async fn a_connection_on_which_a_request_timed_out_takes_no_more() {
     let script = Script::start().await;
     let settings = format!("{KEEP}\nupstreams.api.response_timeout = '2s'");

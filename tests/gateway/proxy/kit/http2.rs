@@ -9,7 +9,7 @@ use h2::{RecvStream, SendStream};
 use http::{Request, Response, request};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::Script;
@@ -83,6 +83,7 @@ pub type Asked = (Request<RecvStream>, SendResponse<Bytes>);
 /// One connection of an upstream.
 pub struct Server {
     requests: mpsc::UnboundedReceiver<Asked>,
+    farewell: Option<oneshot::Sender<()>>,
     pub task: JoinHandle<()>,
 }
 
@@ -93,12 +94,25 @@ impl Server {
             builder.max_concurrent_streams(most_streams).handshake(script.stream().await);
         let mut connection = in_time(handshake).await.unwrap();
         let (sender, requests) = mpsc::unbounded_channel();
+        let (farewell, mut is_leaving) = oneshot::channel();
         let task = tokio::spawn(async move {
-            while let Some(Ok(asked)) = connection.accept().await {
-                sender.send(asked).ok();
+            loop {
+                tokio::select! {
+                    asked = connection.accept() => match asked {
+                        Some(Ok(asked)) => _ = sender.send(asked),
+                        _ => return,
+                    },
+                    Ok(()) = &mut is_leaving, if !is_leaving.is_terminated() => {
+                        connection.graceful_shutdown();
+                    }
+                }
             }
         });
-        Self { requests, task }
+        Self { requests, farewell: Some(farewell), task }
+    }
+
+    pub fn go_away(&mut self) {
+        self.farewell.take().unwrap().send(()).unwrap();
     }
 
     pub async fn next(&mut self) -> Asked {
