@@ -1,46 +1,35 @@
-//! Drives a ticket through real time. Dropping a pass settles its ticket.
+//! Takes a request through its limits, in memory and in Redis. Dropping a pass settles it.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::task::{Poll, Waker};
+mod local;
+mod room;
+mod shared;
 
-use crate::clock::{self, Deadline};
-use crate::limit::{Claim, Claims, Denial, Lease, Nanos, Step, Ticket, whole_seconds};
-use crate::upstream::Upstream;
+use std::rc::Rc;
 
-/// Counts the requests that wait in all queues together.
-#[derive(Default)]
-pub(crate) struct WaitingRoom {
-    occupied: AtomicUsize,
-    /// Since the log last summed it up.
-    pub(crate) turned_away: AtomicU64,
-}
+use crate::clock;
+use crate::limit::{Claim, Claims, Denial, Lease, Nanos};
+use crate::store::redis::Link;
+use crate::upstream::Pause;
+use local::LocalPass;
+use room::Seat;
+use shared::SharedPass;
 
-struct Seat<'a>(&'a WaitingRoom);
-
-impl WaitingRoom {
-    fn enter(&self, seats: usize) -> Option<Seat<'_>> {
-        let (taken, seat) = (self.occupied.fetch_add(1, Relaxed), Seat(self));
-        if taken >= seats {
-            self.turned_away.fetch_add(1, Relaxed);
-            return None;
-        }
-        Some(seat)
-    }
-}
-
-impl Drop for Seat<'_> {
-    fn drop(&mut self) {
-        self.0.occupied.fetch_sub(1, Relaxed);
-    }
-}
+pub(crate) use room::WaitingRoom;
+pub(crate) use shared::Common;
 
 /// What a request may have to wait in, and for.
 pub(crate) struct Door<'a> {
     pub(crate) room: &'a WaitingRoom,
     pub(crate) seats: usize,
-    pub(crate) upstream: Option<&'a Upstream>,
+    pub(crate) pause: Option<&'a Pause>,
+    /// The longest pause that is waited out.
+    pub(crate) longest_pause: Nanos,
+}
+
+impl Door<'_> {
+    fn paused_until(&self) -> Nanos {
+        self.pause.map_or(0, Pause::until)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,99 +40,109 @@ pub(crate) enum Declined {
         retry_after: u64,
     },
     TooManyWaiting,
+    StoreUnavailable,
     ClientLeft,
 }
 
 pub(crate) struct Pass<'p> {
-    ticket: Ticket<'p>,
-    /// When the ticket was last looked at.
-    pub(crate) now: Nanos,
+    local: LocalPass<'p>,
+    shared: Option<Box<SharedPass<'p>>>,
+    /// For shared limits that memory decides while Redis is away.
+    fallback: Option<Box<LocalPass<'p>>>,
 }
 
 impl<'p> Pass<'p> {
-    pub(crate) fn new(claims: Claims<'p>) -> Self {
-        let now = clock::now();
-        Self { ticket: Ticket::new(claims, now), now }
+    pub(crate) fn new(claims: Claims<'p>, redis: Option<(&'p Rc<Link>, &'p Common)>) -> Self {
+        let is_shared = |claim: &Claim| claim.limit.sharing.is_some();
+        let Some((link, common)) = redis.filter(|_| claims.iter().any(is_shared)) else {
+            return Self { local: LocalPass::new(claims), shared: None, fallback: None };
+        };
+        let (shared, local) = claims.into_iter().partition(is_shared);
+        let shared = Some(Box::new(SharedPass::new(shared, link, common)));
+        Self { local: LocalPass::new(local), shared, fallback: None }
     }
 
-    pub(crate) fn claims(&self) -> &[Claim<'p>] {
-        self.ticket.claims()
+    pub(crate) fn now(&self) -> Nanos {
+        self.local.now
     }
 
-    /// Waits for the request's turn. `departure` ends when the client has left.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &Claim<'p>> + Clone {
+        let shared = self.shared.as_ref().map_or(&[][..], |shared| &shared.claims);
+        let fallback = self.fallback.as_ref().map_or(&[][..], |local| local.ticket.claims());
+        self.local.ticket.claims().iter().chain(shared).chain(fallback)
+    }
+
+    /// Waits for the request's turn. A `departure` ends when the client has left.
     pub(crate) async fn admit<F: Future<Output = ()>>(
         &mut self,
-        door: Door<'_>,
-        departure: impl FnOnce() -> F,
+        mut door: Door<'_>,
+        departure: impl Fn() -> F,
     ) -> Result<(), Declined> {
-        let outcome = match self.step(&door, Waker::noop()) {
-            Ok(Some(_)) => Box::pin(self.wait(&door, departure())).await,
-            decided => decided.map(drop),
+        if door.pause.is_some() {
+            let in_queues = self.claims().map(|claim| claim.rule.queue.max_wait);
+            door.longest_pause = in_queues.fold(door.longest_pause, Nanos::max);
+        }
+        let outcome = match self.shared {
+            None => self.local.admit(&door, departure).await,
+            Some(_) => Box::pin(self.admit_with_redis(&door, departure)).await,
         };
-        if outcome.is_err() && self.ticket.is_open() {
-            self.ticket.abandon(self.now);
+        if outcome.is_err() {
+            self.local.abandon();
+            self.fallback.iter_mut().for_each(|fallback| fallback.abandon());
         }
         outcome
     }
 
-    async fn wait(
+    /// Memory is asked first and only holds, since what it refuses need not trouble Redis.
+    async fn admit_with_redis<F: Future<Output = ()>>(
         &mut self,
         door: &Door<'_>,
-        departure: impl Future<Output = ()>,
+        departure: impl Fn() -> F,
     ) -> Result<(), Declined> {
-        let _seat = door.room.enter(door.seats).ok_or(Declined::TooManyWaiting)?;
-        let (mut departure, mut timer) = (pin!(departure), Deadline::default());
-        poll_fn(|context| {
-            loop {
-                self.now = clock::now();
-                if departure.as_mut().poll(context).is_ready() {
-                    return Poll::Ready(Err(Declined::ClientLeft));
-                }
-                let Some(until) = self.step(door, context.waker())? else {
-                    return Poll::Ready(Ok(()));
-                };
-                std::task::ready!(timer.poll(context, clock::instant_of(until)));
-            }
-        })
-        .await
+        let Some(shared) = &mut self.shared else { return Ok(()) };
+        self.local.ticket.only_hold();
+        self.local.admit(door, &departure).await?;
+        let taken = shared.take(door, departure()).await;
+        self.local.now = clock::now();
+        taken?;
+        let alone = shared.fall_back()?;
+        if !alone.is_empty() {
+            self.fallback.insert(Box::new(LocalPass::new(alone))).admit(door, &departure).await?;
+        }
+        shared.commit();
+        self.local.ticket.spend(self.local.now);
+        Ok(())
     }
 
-    /// The time to wait until, or `None` once the request is admitted.
-    fn step(&mut self, door: &Door<'_>, waker: &Waker) -> Result<Option<Nanos>, Declined> {
-        let pause = door.upstream.and_then(|upstream| Some((upstream.pause()?, upstream)));
-        let paused_until = pause.map_or(0, |(pause, _)| pause.until());
-        if let Some((_, upstream)) = pause.filter(|_| paused_until > self.now) {
-            let in_queues = self.claims().iter().map(|claim| claim.rule.queue.max_wait);
-            if paused_until - self.now > in_queues.fold(upstream.settings.max_wait, Nanos::max) {
-                return Err(Declined::Paused {
-                    retry_after: whole_seconds(paused_until - self.now),
-                });
-            }
-        }
-        match self.ticket.poll(self.now, paused_until, waker) {
-            Step::Admitted => Ok(None),
-            Step::Wait(until) => Ok(Some(until)),
-            Step::Denied(denial) => Err(Declined::OverLimit(denial)),
-        }
-    }
-
-    /// Charges what depended on the response. The lease is to be kept until its body ends.
-    pub(crate) fn settle(
+    /// Charges what depended on the response. `reported` is the cost that it states for a claim.
+    /// The lease is to be kept until its body ends, unless that `is_whole` already.
+    pub(crate) async fn settle(
         &mut self,
         status: u16,
         reported: impl Fn(&Claim) -> Option<u64>,
+        is_whole: bool,
     ) -> Lease {
-        if self.ticket.holds_anything() {
-            self.now = clock::now();
+        if self.local.ticket.holds_anything() {
+            self.local.now = clock::now();
         }
-        self.ticket.settle(self.now, status, reported)
+        let mut lease = self.local.ticket.settle(self.local.now, status, &reported);
+        if let Some(fallback) = &mut self.fallback {
+            lease.attach(fallback.ticket.settle(clock::now(), status, &reported));
+        }
+        if let Some(shared) = self.shared.as_mut().filter(|shared| shared.holds_anything()) {
+            let charge = |claim: &Claim| claim.charge(status, &reported);
+            Box::pin(shared.settle(charge, (!is_whole).then_some(&mut lease))).await;
+        }
+        lease
     }
-}
 
-impl Drop for Pass<'_> {
-    fn drop(&mut self) {
-        if self.ticket.is_open() {
-            self.ticket.abandon(clock::now());
-        }
+    /// Fills in each claim's standing, for a request that is charged nothing.
+    pub(crate) async fn survey(&mut self) -> Result<(), Declined> {
+        self.local.ticket.survey(self.local.now);
+        let Some(shared) = &mut self.shared else { return Ok(()) };
+        shared.survey().await;
+        let fallback = self.fallback.insert(Box::new(LocalPass::new(shared.fall_back()?)));
+        fallback.ticket.survey(fallback.now);
+        Ok(())
     }
 }

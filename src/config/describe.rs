@@ -91,6 +91,10 @@ fn limit(policy: &LimitPolicy, usage: &LimitUse) -> String {
         let (within, duration) = (duration_in_words(ban.within), duration_in_words(ban.duration));
         format!("{} refusals in {within} ban the {whom} for {duration}", ban.after)
     }));
+    words.extend(limit.sharing.as_ref().map(|sharing| match sharing.lease {
+        0 => "shared through Redis".into(),
+        lease => format!("shared through Redis, {lease} at a time"),
+    }));
     words.extend(charging.dry_run.then(|| "a dry run, which only reports".into()));
     format!("{}: {}", limit.name, words.join("; "))
 }

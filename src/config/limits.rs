@@ -10,8 +10,8 @@ use super::keys::{self, Identities};
 use super::reader::{Table, Value};
 use super::report::Place;
 use super::shape::{Depth, Shape, read_rate};
-use super::{conditions, edits};
-use crate::limit::{BanRule, BanScope, Charging, DAY, Kind, Limit, MINUTE, Memory, Quota};
+use super::{Redis, conditions, edits, redis};
+use crate::limit::{BanRule, BanScope, Charging, DAY, Kind, Limit, MINUTE, Memory, Quota, Rule};
 use crate::policy::{Filter, KeyRule, LimitPolicy, Rules};
 
 pub(super) struct LimitEntry {
@@ -25,6 +25,8 @@ pub(super) struct LimitEntry {
 pub(super) struct Shapes {
     pub(super) own: Shape,
     plans: Vec<(String, Option<Shape>)>,
+    /// How many gateways share the limit.
+    nodes: u32,
 }
 
 impl Shapes {
@@ -32,7 +34,7 @@ impl Shapes {
     pub(super) fn at_depth(&self, depth: Depth) -> Self {
         let deepen = |shape: Shape| Shape { depth: depth.or(shape.depth), ..shape };
         let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(deepen)));
-        Self { own: deepen(self.own), plans: plans.collect() }
+        Self { own: deepen(self.own), plans: plans.collect(), nodes: self.nodes }
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Shape> {
@@ -40,9 +42,12 @@ impl Shapes {
     }
 
     pub(super) fn rules(&self, cost: u32) -> Rules {
-        let rule = |shape: Shape| shape.rule(cost);
-        let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(rule)));
-        Rules { own: rule(self.own), plans: plans.collect() }
+        let rules = |rule: &dyn Fn(Shape) -> Rule, alone| {
+            let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(rule)));
+            Rules { own: rule(self.own), plans: plans.collect(), alone }
+        };
+        let alone = (self.nodes > 1).then(|| rules(&|shape| shape.share(cost, self.nodes), None));
+        rules(&|shape| shape.rule(cost), alone.map(Box::new))
     }
 
     pub(super) fn check_depth(&self, table: &Table) {
@@ -52,12 +57,16 @@ impl Shapes {
     }
 }
 
-pub(super) fn read(root: &Table, identities: &Identities) -> Vec<LimitEntry> {
+pub(super) fn read(
+    root: &Table,
+    identities: &Identities,
+    redis: Option<&Redis>,
+) -> Vec<LimitEntry> {
     let named = root.get("limits").map(Value::named_entries).unwrap_or_default();
-    named.into_iter().filter_map(|value| read_one(value, identities)).collect()
+    named.into_iter().filter_map(|value| read_one(value, identities, redis)).collect()
 }
 
-fn read_one(value: Value, identities: &Identities) -> Option<LimitEntry> {
+fn read_one(value: Value, identities: &Identities, redis: Option<&Redis>) -> Option<LimitEntry> {
     let (name, table) = (value.name, value.table()?);
     // The name goes into headers and JSON as it is.
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
@@ -71,7 +80,7 @@ fn read_one(value: Value, identities: &Identities) -> Option<LimitEntry> {
 
     let cost_header = table.get("cost_header").and_then(Value::header_name);
     let charging = read_charging(&table, kind);
-    let shapes = read_shapes(&table, kind, charging.dry_run, identities);
+    let mut shapes = read_shapes(&table, kind, charging.dry_run, identities);
     let ban = table.get("ban").and_then(read_ban);
     let key = keys::read(&table, identities, ban.is_some_and(|b| b.scope == BanScope::Address));
     if let Some(ban) = table.get("ban").filter(|_| key.is_shared()) {
@@ -82,9 +91,12 @@ fn read_one(value: Value, identities: &Identities) -> Option<LimitEntry> {
         return value.reject("the system gives no random numbers", "check /dev/urandom");
     };
     let memory = Arc::new(Memory::new(kind, shapes.own.max_keys, seed.expose()));
+    let identity = identity(name, &shapes.own, &key);
+    let sharing = redis::read_sharing(&table, redis, kind, name, &identity);
+    shapes.nodes = redis.filter(|_| sharing.is_some()).map_or(1, |redis| redis.nodes);
     let policy = LimitPolicy {
-        identity: identity(name, &shapes.own, &key),
-        limit: Limit { name: name.into(), kind, charging, ban, memory },
+        identity,
+        limit: Limit { name: name.into(), kind, charging, ban, memory, sharing },
         key,
         filter: Filter {
             when: conditions::read(&table, "when", identities).unwrap_or_default(),
@@ -102,7 +114,7 @@ fn read_one(value: Value, identities: &Identities) -> Option<LimitEntry> {
     Some(LimitEntry { policy, place: table.place, shapes, idle_max_wait })
 }
 
-/// The state file finds a limit by this text, so its form must not change.
+/// The state file and Redis find a limit by this text, so its form must not change.
 fn identity(name: &str, shape: &Shape, key: &KeyRule) -> String {
     let window = match shape.rate.period {
         _ if shape.kind.is_bucket() || shape.kind == Kind::Concurrency => "none".into(),
@@ -134,7 +146,7 @@ fn read_shapes(table: &Table, kind: Kind, dry_run: bool, identities: &Identities
         identities.check_plan(plan.name, plan);
         (plan.name.to_owned(), read_plan(plan, own))
     });
-    let shapes = Shapes { own, plans: plans.collect() };
+    let shapes = Shapes { own, plans: plans.collect(), nodes: 1 };
     shapes.check_depth(table);
     shapes
 }

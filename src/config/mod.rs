@@ -15,6 +15,7 @@ mod limits;
 mod lints;
 mod listeners;
 mod reader;
+mod redis;
 mod report;
 mod routes;
 mod secrets;
@@ -30,6 +31,7 @@ use std::path::{Path, PathBuf};
 use crate::policy::Policy;
 use reader::{Document, Table};
 
+pub(crate) use self::redis::{Redis, RedisLayout};
 pub(crate) use describe::describe;
 pub(crate) use jwt::Jwks;
 pub(crate) use listeners::{CertificateFiles, Listener, ListenerTls, parse_address};
@@ -44,6 +46,7 @@ pub(crate) struct Config {
     pub(crate) upstreams: Vec<Upstream>,
     pub(crate) header_styles: HeaderStyles,
     pub(crate) jwks: Option<Jwks>,
+    pub(crate) redis: Option<Redis>,
     pub(crate) policy: Policy,
 }
 
@@ -78,7 +81,8 @@ fn read(root: &Table) -> Config {
     let consumers = root.get("consumers").and_then(consumers::read);
     let (jwt, jwks) = root.get("jwt").and_then(jwt::read).unzip();
     let identities = keys::Identities::given(root, consumers.as_ref(), jwt.as_ref());
-    let limits = limits::read(root, &identities);
+    let redis = root.get("redis").and_then(redis::read);
+    let limits = limits::read(root, &identities, redis.as_ref());
     let routes = routes::read(root, &limits, &identities, &mut upstreams);
     let header_styles = server::read_header_styles(root);
 
@@ -87,5 +91,5 @@ fn read(root: &Table) -> Config {
     let routes = routes.into_iter().map(|route| route.route).collect();
     let policy = Policy::new(trust, consumers, jwt, limits, routes);
     notes.warn(&policy, &upstreams, root.report());
-    Config { server, listeners, upstreams, header_styles, jwks: jwks.flatten(), policy }
+    Config { server, listeners, upstreams, header_styles, jwks: jwks.flatten(), redis, policy }
 }

@@ -72,5 +72,5 @@ fn blank_value(bytes: &mut [u8], item: &toml::Spanned<DeValue>, is_secret: bool)
 }
 
 fn has_password(text: &str) -> bool {
-    text.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))
+    (text.contains(':') && text.contains('@')) || text.contains("pass=")
 }

@@ -90,6 +90,19 @@ impl Shape {
         self.kind.is_bucket() && quota.interval.saturating_mul(quota.capacity) > LONGEST_REFILL
     }
 
+    /// One of `nodes` gateways' share of the rule. It is rounded down, but fits one request.
+    pub(super) fn share(&self, cost: u32, nodes: u32) -> Rule {
+        let (whole, nodes) = (self.rule(cost), u64::from(nodes));
+        let part = |number: u64| (number / nodes).max(cost.max(1).into());
+        let rate = Rate { count: part(whole.quota.rate.count), ..whole.quota.rate };
+        let (capacity, interval) =
+            (part(whole.quota.capacity), whole.quota.interval.saturating_mul(nodes));
+        Rule {
+            quota: Quota { rate, capacity, interval: interval.min(LONGEST_REFILL / capacity) },
+            ..whole
+        }
+    }
+
     pub(super) fn rule(&self, cost: u32) -> Rule {
         let (mut quota, places) = (Quota::new(self.rate, self.capacity()), self.places());
         let queue = match (self.kind, self.depth.max_wait) {

@@ -13,6 +13,18 @@ pub(crate) struct Key(pub(super) u64);
 impl Key {
     /// Marks an unused slot of a table. No hash takes this value.
     pub(super) const NONE: Self = Self(0);
+
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self(bits.max(1))
+    }
+
+    pub(crate) fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn to_hex(self) -> [u8; 16] {
+        std::array::from_fn(|digit| b"0123456789abcdef"[(self.0 >> (60 - 4 * digit)) as usize & 15])
+    }
 }
 
 /// Joins the parts of a key. What it is fed is part of the state file's format.

@@ -1,5 +1,6 @@
 //! The concurrency slots that a response keeps until its body or its tunnel ends.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::{Key, Memory};
@@ -7,9 +8,15 @@ use super::{Key, Memory};
 #[derive(Default)]
 pub(crate) struct Lease {
     slots: Vec<(Arc<Memory>, Key, u32)>,
+    /// Slots elsewhere, which free themselves when dropped.
+    others: Vec<Box<dyn Any>>,
 }
 
 impl Lease {
+    pub(crate) fn attach(&mut self, slot: impl Any) {
+        self.others.push(Box::new(slot));
+    }
+
     pub(super) fn keep(&mut self, memory: &Arc<Memory>, key: Key, cost: u32) {
         self.slots.push((Arc::clone(memory), key, cost));
     }

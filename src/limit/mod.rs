@@ -4,13 +4,16 @@
 
 mod algorithm;
 mod ban;
+mod claim;
 mod counts;
 mod key;
 mod lease;
 mod line;
 mod memory;
+mod recall;
 mod rule;
 mod shard;
+mod slots;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -21,12 +24,14 @@ use std::sync::Arc;
 
 pub(crate) use algorithm::Kind;
 pub(crate) use ban::{BanRule, BanScope};
+pub(crate) use claim::{Claim, Claims};
 pub(crate) use key::{Key, KeyHasher};
 pub(crate) use lease::Lease;
 pub(crate) use memory::{Memory, Saved};
+pub(crate) use recall::{Note, Recall};
 pub(crate) use rule::{Period, Queue, Quota, Rate, Rule};
-pub(crate) use shard::Standing;
-pub(crate) use ticket::{Claim, Claims, Denial, Step, Ticket};
+pub(crate) use shard::{CATCH_UP, Standing};
+pub(crate) use ticket::{Denial, Step, Ticket};
 
 /// Nanoseconds: since the Unix epoch for an instant, or a length of time.
 pub(crate) type Nanos = u64;
@@ -46,6 +51,24 @@ pub(crate) struct Limit {
     pub(crate) charging: Charging,
     pub(crate) ban: Option<BanRule>,
     pub(crate) memory: Arc<Memory>,
+    /// With this its counts are in a store, and `memory` only stands in while that is away.
+    pub(crate) sharing: Option<Sharing>,
+}
+
+pub(crate) struct Sharing {
+    /// The start of the names of its keys in the store.
+    pub(crate) namespace: Arc<str>,
+    pub(crate) seed: [u8; 16],
+    pub(crate) on_failure: OnFailure,
+    /// How many units to take at a time; none for just the request's own.
+    pub(crate) lease: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnFailure {
+    Local,
+    Allow,
+    Reject,
 }
 
 #[derive(Clone, Default)]
@@ -59,6 +82,12 @@ pub(crate) struct Charging {
 }
 
 impl Limit {
+    pub(crate) fn hasher(&self) -> KeyHasher {
+        self.sharing
+            .as_ref()
+            .map_or_else(|| self.memory.hasher(), |sharing| KeyHasher::new(&sharing.seed))
+    }
+
     /// Whether the charge is only known once the response has begun.
     fn settles_on_response(&self) -> bool {
         self.charging.reported_cost || !self.charging.statuses.is_empty()

@@ -13,7 +13,7 @@ use super::{Key, MILLISECOND, NEVER, Nanos, Quota, Rule};
 
 /// How late a waiter's timer may fire and still have it spent at the time it was due.
 /// After a longer stall the lost time is not made up, as that would release a burst.
-pub(super) const CATCH_UP: Nanos = 20 * MILLISECOND;
+pub(crate) const CATCH_UP: Nanos = 20 * MILLISECOND;
 
 /// What one request asks of one key.
 #[derive(Clone, Copy)]

@@ -9,10 +9,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Key;
+use super::slots::Slots;
 
 /// A shard of this many keys is rebuilt in well under a millisecond.
 const KEYS_PER_SHARD: usize = 4096;
-const SMALLEST_TABLE: usize = 8;
+
 /// Eviction looks at this many keys, and at more only while all that it saw were exhausted.
 const SAMPLE: usize = 16;
 const LARGEST_SAMPLE: usize = 256;
@@ -37,7 +38,7 @@ pub(super) enum Worth {
 
 /// Open addressing with linear probing, between 64% and 80% full once it has grown.
 pub(super) struct Table<S> {
-    slots: Vec<Entry<S>>,
+    slots: Slots<Entry<S>>,
     len: usize,
     /// The number of keys in all shards together.
     total: Arc<AtomicUsize>,
@@ -137,12 +138,13 @@ impl<S: Default> Table<S> {
 
     /// Drops the idle keys and sizes the table for the rest, which may be smaller than it was.
     fn rebuild(&mut self, worth: &impl Fn(&Entry<S>) -> Worth) {
-        let mut kept = std::mem::take(&mut self.slots);
-        kept.retain(|entry| entry.key != Key::NONE && worth(entry) != Worth::Idle);
+        let mut kept = Vec::with_capacity(self.len.next_power_of_two());
+        let entries = self.slots.take_all().filter(|entry| entry.key != Key::NONE);
+        kept.extend(entries.filter(|entry| worth(entry) != Worth::Idle));
         self.total.fetch_sub(self.len - kept.len(), Relaxed);
         self.len = kept.len();
         self.hand = 0;
-        self.slots.resize_with(SMALLEST_TABLE + self.len * 25 / 16, Entry::default);
+        self.slots.resize(1 + self.len * 25 / 16);
         for entry in kept {
             let (Ok(slot) | Err(slot)) = self.probe(entry.key);
             self.slots[slot] = entry;
@@ -166,7 +168,7 @@ impl<S: Default> Table<S> {
         let mut slot = self.after(hole);
         while self.slots[slot].key != Key::NONE {
             if distance(self.home(self.slots[slot].key), slot) >= distance(hole, slot) {
-                self.slots.swap(hole, slot);
+                self.slots[hole] = std::mem::take(&mut self.slots[slot]);
                 hole = slot;
             }
             slot = self.after(slot);
@@ -184,10 +186,15 @@ pub(super) struct Sharded<T> {
 }
 
 impl<T> Sharded<T> {
-    pub(super) fn new<S>(max_keys: usize, wrap: impl Fn(Table<S>) -> T) -> Self {
+    pub(super) fn new<S: Default>(max_keys: usize, wrap: impl Fn(Table<S>) -> T) -> Self {
         let total = Arc::new(AtomicUsize::new(0));
-        let table =
-            || Table { slots: Vec::new(), len: 0, total: Arc::clone(&total), tick: 0, hand: 0 };
+        let table = || Table {
+            slots: Slots::default(),
+            len: 0,
+            total: Arc::clone(&total),
+            tick: 0,
+            hand: 0,
+        };
         let count = (max_keys / KEYS_PER_SHARD).next_power_of_two();
         Self { shards: (0..count).map(|_| Mutex::new(wrap(table()))).collect() }
     }

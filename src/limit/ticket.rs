@@ -3,94 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
-use super::line::Place;
-use super::shard::{Ask, Moment, Outcome};
-use super::{BanScope, Key, Kind, Lease, Limit, Nanos, Rule, Standing, whole_seconds};
-
-/// What a request needs from one limit.
-pub(crate) struct Claim<'a> {
-    pub(crate) limit: &'a Limit,
-    /// The caller's number for the limit.
-    pub(crate) id: usize,
-    pub(crate) rule: &'a Rule,
-    pub(crate) key: Key,
-    /// With no cost the limit is not consulted, though a ban still applies.
-    pub(crate) cost: u32,
-    /// What a ban falls on, if anything: the key, or the client's address.
-    pub(crate) ban_key: Option<Key>,
-    /// Many clients have this key.
-    pub(crate) shared: bool,
-    stage: Stage,
-    standing: Option<Standing>,
-}
-
-pub(crate) type Claims<'a> = SmallVec<[Claim<'a>; 2]>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Ahead,
-    InLine { place: Place, joined: Nanos },
-    Held,
-    Closed,
-}
-
-impl<'a> Claim<'a> {
-    pub(crate) fn new(limit: &'a Limit, id: usize, rule: &'a Rule, key: Key, cost: u32) -> Self {
-        let ban_key = limit.ban.is_some_and(|ban| ban.scope == BanScope::Key).then_some(key);
-        let (stage, standing) = (Stage::Ahead, None);
-        Self { limit, id, rule, key, cost, ban_key, shared: false, stage, standing }
-    }
-
-    /// The key's standing once this request was charged or refused.
-    pub(crate) fn standing(&self) -> Option<Standing> {
-        self.standing
-    }
-
-    fn ask(&self) -> Ask<'a> {
-        Ask { key: self.key, rule: self.rule, cost: self.cost }
-    }
-
-    fn is_spent_on_admission(&self) -> bool {
-        self.limit.kind != Kind::Concurrency && !self.limit.settles_on_response()
-    }
-
-    fn banned_until(&self, now: Nanos) -> Option<Nanos> {
-        self.limit.memory.bans.banned_until(self.ban_key?, now)
-    }
-
-    /// The key's standing, and when this claim would next be granted, a ban included.
-    pub(crate) fn survey(&self, now: Nanos) -> (Standing, Nanos) {
-        let holds_count = self.limit.charging.statuses.is_empty();
-        let (standing, retry_at) = self.limit.memory.counts.survey(self.ask(), now, holds_count);
-        let retry_at = if self.cost == 0 { now } else { retry_at };
-        match self.banned_until(now) {
-            None => (standing, retry_at),
-            Some(until) => {
-                let next_at = until.max(retry_at);
-                (
-                    Standing { remaining: 0, next_at, reset_at: until.max(standing.reset_at) },
-                    next_at,
-                )
-            }
-        }
-    }
-
-    fn settle(&mut self, moment: Moment, units: u64) {
-        self.standing = Some(self.limit.memory.counts.settle(self.ask(), moment, units));
-        self.stage = Stage::Closed;
-    }
-
-    fn withdraw(&mut self) {
-        let counts = &self.limit.memory.counts;
-        match std::mem::replace(&mut self.stage, Stage::Closed) {
-            Stage::InLine { place, .. } => counts.leave_line(self.key, place),
-            Stage::Held => counts.release(self.key, self.cost),
-            Stage::Ahead | Stage::Closed => {}
-        }
-    }
-}
+use super::claim::Stage;
+use super::shard::{Moment, Outcome};
+use super::{Claim, Claims, Kind, Lease, Nanos, whole_seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -116,6 +31,8 @@ pub(crate) struct Ticket<'a> {
     next: usize,
     due: Nanos,
     progress: Progress,
+    /// Other limits come after these, so nothing is spent until the caller says so.
+    only_holds: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -130,7 +47,7 @@ impl<'a> Ticket<'a> {
     pub(crate) fn new(mut claims: Claims<'a>, now: Nanos) -> Self {
         // A flood that held a shared limit while it waited on its own would starve polite clients.
         claims.sort_by_key(|claim| (claim.shared, claim.rule.queue.places > 0));
-        Self { claims, next: 0, due: now, progress: Progress::Arrived }
+        Self { claims, next: 0, due: now, progress: Progress::Arrived, only_holds: false }
     }
 
     pub(crate) fn claims(&self) -> &[Claim<'a>] {
@@ -147,7 +64,8 @@ impl<'a> Ticket<'a> {
             }
         }
         while self.next < self.claims.len() {
-            let last = self.next + 1 == self.claims.len() && paused_until <= now;
+            let last =
+                self.next + 1 == self.claims.len() && paused_until <= now && !self.only_holds;
             let claim = &mut self.claims[self.next];
             let (place, joined) = match claim.stage {
                 Stage::InLine { place, joined } => (Some(place), joined),
@@ -186,14 +104,32 @@ impl<'a> Ticket<'a> {
         if paused_until > now {
             return Step::Wait(paused_until);
         }
-        let moment = Moment { now, due: self.due.max(paused_until) };
+        self.due = self.due.max(paused_until);
+        if !self.only_holds {
+            self.spend(now);
+        }
+        Step::Admitted
+    }
+
+    pub(crate) fn only_hold(&mut self) {
+        self.only_holds = true;
+    }
+
+    /// Spends what was held only to pass the other limits.
+    pub(crate) fn spend(&mut self, now: Nanos) {
+        let moment = Moment { now, due: self.due };
         for claim in &mut self.claims {
             if claim.stage == Stage::Held && claim.is_spent_on_admission() {
                 claim.settle(moment, claim.cost.into());
             }
         }
         self.progress = Progress::Admitted;
-        Step::Admitted
+    }
+
+    /// Fills in each claim's standing, in place of any poll.
+    pub(crate) fn survey(&mut self, now: Nanos) {
+        self.progress = Progress::Closed;
+        self.claims.iter_mut().for_each(|claim| claim.standing = Some(claim.survey(now).0));
     }
 
     fn refuse(&mut self, now: Nanos) -> Step {
@@ -239,10 +175,8 @@ impl<'a> Ticket<'a> {
             if claim.limit.kind == Kind::Concurrency {
                 (claim.standing, claim.stage) = (Some(claim.survey(now).0), Stage::Closed);
                 lease.keep(&claim.limit.memory, claim.key, claim.cost);
-            } else if claim.limit.charges_status(status) {
-                claim.settle(Moment::at(now), reported(claim).unwrap_or(claim.cost.into()));
             } else {
-                claim.settle(Moment::at(now), 0);
+                claim.settle(Moment::at(now), claim.charge(status, &reported));
             }
         }
         lease

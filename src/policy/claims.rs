@@ -70,7 +70,7 @@ impl<'p> Target<'p, '_> {
         body: &[u8],
     ) -> Result<Option<Claim<'p>>, Rejection> {
         let limit = &self.request.policy.limits[usage.id];
-        let mut hasher = limit.limit.memory.hasher();
+        let mut hasher = limit.limit.hasher();
         let listed = usage.rules.plans.iter().find(|(plan, _)| plan == self.request.plan());
         let rule = match listed {
             None => &usage.rules.own,
@@ -95,6 +95,11 @@ impl<'p> Target<'p, '_> {
         }
         let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
         claim.shared = limit.key.is_shared();
+        if let Some(alone) = &usage.rules.alone {
+            let same_plan =
+                listed.and_then(|(plan, _)| alone.plans.iter().find(|(other, _)| other == plan));
+            claim.rule_alone = same_plan.and_then(|(_, rule)| rule.as_ref()).unwrap_or(&alone.own);
+        }
         if limit.limit.ban.is_some_and(|ban| ban.scope == BanScope::Address) {
             claim.ban_key = Some(self.address_key(limit));
         }
@@ -102,7 +107,7 @@ impl<'p> Target<'p, '_> {
     }
 
     fn address_key(&self, limit: &LimitPolicy) -> Key {
-        let mut hasher = limit.limit.memory.hasher();
+        let mut hasher = limit.limit.hasher();
         limit.key.hash_address(&mut hasher, self.request.client);
         hasher.finish()
     }

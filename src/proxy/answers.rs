@@ -4,8 +4,10 @@ use http::header::{self, HeaderValue};
 use http::{Response, StatusCode};
 use serde_json::json;
 
+use super::Site;
 use super::refusal::Refusal;
-use crate::limit::{Claim, Kind, Nanos, whole_seconds};
+use crate::admission::Pass;
+use crate::limit::{Claim, Kind, whole_seconds};
 use crate::policy::{Content, Escape, Target, Template};
 use crate::upstream::Download;
 
@@ -52,9 +54,14 @@ pub(super) fn redirect(status: StatusCode, to: &Template, target: &Target) -> Re
     response
 }
 
-pub(super) fn usage(target: &Target, now: Nanos) -> Result<Response<Download>, Refusal> {
+pub(super) async fn usage<'p>(
+    target: &Target<'p, '_>,
+    site: &'p Site,
+) -> Result<Response<Download>, Refusal> {
+    let mut pass = Pass::new(target.usage_claims()?, site.redis());
+    pass.survey().await?;
     let report = |claim: &Claim| {
-        let ((standing, _), quota) = (claim.survey(now), claim.rule.quota);
+        let (standing, quota) = (claim.standing()?, claim.rule.quota);
         let mut entry = json!({
             "name": claim.limit.name,
             "algorithm": claim.limit.kind.name(),
@@ -65,11 +72,11 @@ pub(super) fn usage(target: &Target, now: Nanos) -> Result<Response<Download>, R
         if claim.limit.kind != Kind::Concurrency {
             entry["reset"] = whole_seconds(standing.reset_at).into();
             entry["rate"] = quota.rate.count.into();
-            entry["period"] = whole_seconds(quota.rate.period.length_at(now)).into();
+            entry["period"] = whole_seconds(quota.rate.period.length_at(pass.now())).into();
         }
-        entry
+        Some(entry)
     };
-    let limits: Vec<_> = target.usage_claims()?.iter().map(report).collect();
+    let limits: Vec<_> = pass.claims().filter_map(report).collect();
     let (consumer, plan) = (target.request.consumer(), target.request.plan());
     let body = json!({ "consumer": consumer, "plan": plan, "limits": limits });
     Ok(json(StatusCode::OK, body.to_string()))

@@ -1,10 +1,12 @@
 //! One configuration, made ready to serve.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::admission::WaitingRoom;
+use crate::admission::{Common, Door, WaitingRoom};
 use crate::config::{self, HeaderStyles};
-use crate::policy::Policy;
+use crate::policy::{Action, Policy, Route};
+use crate::store::redis::{Fleet, Link};
 use crate::upstream::{Client, Upstream};
 
 /// What all workers share. A reload makes a new one; requests under way keep the old.
@@ -14,12 +16,30 @@ pub(crate) struct Gateway {
     pub(crate) upstreams: Vec<Arc<Upstream>>,
     pub(crate) header_styles: HeaderStyles,
     pub(crate) waiting_room: Arc<WaitingRoom>,
+    pub(crate) fleet: Option<Arc<Fleet>>,
+    pub(crate) beside_redis: Arc<Common>,
+}
+
+impl Gateway {
+    pub(super) fn door(&self, route: &Route) -> Door<'_> {
+        let upstream = match route.action {
+            Action::Forward(upstream) => Some(&self.upstreams[upstream]),
+            _ => None,
+        };
+        Door {
+            room: &self.waiting_room,
+            seats: self.server.max_waiting,
+            pause: upstream.and_then(|upstream| upstream.pause()),
+            longest_pause: upstream.map_or(0, |upstream| upstream.settings.max_wait),
+        }
+    }
 }
 
 /// A gateway as one worker has it, with that worker's connections to the upstreams.
 pub(crate) struct Site {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) clients: Vec<Client>,
+    link: Option<Rc<Link>>,
 }
 
 impl Site {
@@ -34,6 +54,15 @@ impl Site {
             }
             client
         };
-        Self { clients: gateway.upstreams.iter().map(client).collect(), gateway }
+        let link = gateway.fleet.as_ref().map(|fleet| {
+            let kept =
+                old.and_then(|old| old.link.clone()).filter(|link| Arc::ptr_eq(&link.fleet, fleet));
+            kept.unwrap_or_else(|| Link::new(fleet.clone()))
+        });
+        Self { clients: gateway.upstreams.iter().map(client).collect(), link, gateway }
+    }
+
+    pub(super) fn redis(&self) -> Option<(&Rc<Link>, &Common)> {
+        Some((self.link.as_ref()?, &self.gateway.beside_redis))
     }
 }

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use http::{Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
 
-use crate::admission::{Door, Pass};
+use crate::admission::Pass;
 use crate::limit::{Claim, Lease};
 use crate::policy::{Action, Escape, Target};
 use crate::upstream::{Download, Upload};
@@ -57,12 +57,12 @@ pub(crate) async fn serve(
     Ok(response.map(|download| Reply::new(download, lease, busy)))
 }
 
-async fn respond(
-    target: &Target<'_, '_>,
+async fn respond<'p>(
+    target: &Target<'p, '_>,
     upload: &mut Upload,
     lease: &mut Lease,
     caller: &Caller,
-    site: &Site,
+    site: &'p Site,
 ) -> Result<Response<Download>, Refusal> {
     let (gateway, route) = (&*site.gateway, target.route);
     target.check_address()?;
@@ -74,33 +74,29 @@ async fn respond(
     let path = target.upstream_target()?;
     let body = if target.needs_body() { Box::pin(upload.read_whole()).await? } else { &[] };
 
-    let mut pass = Pass::new(target.claims(body)?);
-    let door = Door {
-        room: &gateway.waiting_room,
-        seats: gateway.server.max_waiting,
-        upstream: match route.action {
-            Action::Forward(upstream) => Some(&gateway.upstreams[upstream]),
-            _ => None,
-        },
-    };
-    let outcome = match (pass.admit(door, || caller.departure()).await, &route.action) {
-        (Err(declined), _) => Err(Refusal::from(declined)),
-        (Ok(()), Action::Forward(upstream)) => {
-            let request = forwarding::outbound(target, path, upload.is_empty());
-            site.clients[*upstream].send(&request, upload).await.map_err(Refusal::from)
-        }
-        (Ok(()), Action::Respond { status, content }) => {
-            Ok(answers::content(*status, content, target, 0))
-        }
-        (Ok(()), Action::Redirect { status, to }) => Ok(answers::redirect(*status, to, target)),
-        (Ok(()), Action::Usage) => answers::usage(target, pass.now),
-    };
+    let mut pass = Pass::new(target.claims(body)?, site.redis());
+    let outcome =
+        match (pass.admit(gateway.door(route), || caller.departure()).await, &route.action) {
+            (Err(declined), _) => Err(Refusal::from(declined)),
+            (Ok(()), Action::Forward(upstream)) => {
+                let request = forwarding::outbound(target, path, upload.is_empty());
+                site.clients[*upstream].send(&request, upload).await.map_err(Refusal::from)
+            }
+            (Ok(()), Action::Respond { status, content }) => {
+                Ok(answers::content(*status, content, target, 0))
+            }
+            (Ok(()), Action::Redirect { status, to }) => Ok(answers::redirect(*status, to, target)),
+            (Ok(()), Action::Usage) => Box::pin(answers::usage(target, site)).await,
+        };
 
     let status =
         outcome.as_ref().map_or_else(|refusal| refusal.status(&gateway.policy), Response::status);
     let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(target));
-    *lease = pass.settle(status.as_u16(), |claim| reported_cost(claim, target, &response));
-    rate_headers::add(response.headers_mut(), pass.claims(), gateway, pass.now);
+    let is_whole = matches!(response.body(), Download::Whole(_));
+    *lease = pass
+        .settle(status.as_u16(), |claim| reported_cost(claim, target, &response), is_whole)
+        .await;
+    rate_headers::add(response.headers_mut(), pass.claims(), gateway, pass.now());
     Ok(response)
 }
 

@@ -13,13 +13,18 @@ const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const IETF_STANDING: HeaderName = HeaderName::from_static("ratelimit");
 
-pub(super) fn add(headers: &mut HeaderMap, claims: &[Claim], gateway: &Gateway, now: Nanos) {
+pub(super) fn add<'c, 'p: 'c>(
+    headers: &mut HeaderMap,
+    claims: impl Iterator<Item = &'c Claim<'p>> + Clone,
+    gateway: &Gateway,
+    now: Nanos,
+) {
     let styles = gateway.header_styles;
     let shown = || {
         let is_shown = |claim: &&Claim| {
             gateway.policy.limits[claim.id].in_headers && !claim.limit.charging.dry_run
         };
-        claims.iter().filter(is_shown).filter_map(|claim| Some((claim, claim.standing()?)))
+        claims.clone().filter(is_shown).filter_map(|claim| Some((claim, claim.standing()?)))
     };
     let tightest = || {
         let rates = shown().filter(|(claim, _)| claim.limit.kind != Kind::Concurrency);

@@ -23,6 +23,7 @@ pub(super) enum Refusal {
     OverLimit(Denial),
     UpstreamPaused { retry_after: u64 },
     TooManyWaiting,
+    StoreUnavailable,
     NoHealthyServer,
     UpstreamBroken,
     UpstreamSlow,
@@ -40,7 +41,9 @@ impl Refusal {
             Self::OverLimit(denial) => policy.limits[denial.id].status,
             Self::UpstreamPaused { .. } => StatusCode::TOO_MANY_REQUESTS,
             // A 429 would tell a well-behaved client to slow down for our own trouble.
-            Self::TooManyWaiting | Self::NoHealthyServer => StatusCode::SERVICE_UNAVAILABLE,
+            Self::TooManyWaiting | Self::StoreUnavailable | Self::NoHealthyServer => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::UpstreamBroken => StatusCode::BAD_GATEWAY,
             Self::UpstreamSlow => StatusCode::GATEWAY_TIMEOUT,
         }
@@ -53,7 +56,10 @@ impl Refusal {
             Self::Forbidden => 7,
             Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
             Self::NoRoute => 12,
-            Self::TooManyWaiting | Self::NoHealthyServer | Self::UpstreamBroken => 14,
+            Self::TooManyWaiting
+            | Self::StoreUnavailable
+            | Self::NoHealthyServer
+            | Self::UpstreamBroken => 14,
             Self::MissingKey(_) => 16,
         }
     }
@@ -63,7 +69,7 @@ impl Refusal {
             Self::OverLimit(Denial { retry_after, .. }) | Self::UpstreamPaused { retry_after } => {
                 Some(retry_after)
             }
-            Self::TooManyWaiting | Self::NoHealthyServer => Some(1),
+            Self::TooManyWaiting | Self::StoreUnavailable | Self::NoHealthyServer => Some(1),
             _ => None,
         }
     }
@@ -161,6 +167,7 @@ impl From<Declined> for Refusal {
             Declined::OverLimit(denial) => Self::OverLimit(denial),
             Declined::Paused { retry_after } => Self::UpstreamPaused { retry_after },
             Declined::TooManyWaiting => Self::TooManyWaiting,
+            Declined::StoreUnavailable => Self::StoreUnavailable,
             Declined::ClientLeft => Self::Malformed("the client closed its side while it waited"),
         }
     }

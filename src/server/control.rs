@@ -117,6 +117,9 @@ impl Control {
         let mut tasks = JoinSet::new();
         gateway.upstreams.iter().for_each(|upstream| upstream.watch(&mut tasks));
         tasks.spawn_local(chores::renew_certificates(certificates.clone()));
+        if let Some(fleet) = &gateway.fleet {
+            fleet.watch(&mut tasks).await;
+        }
         if let Some((source, server)) = jwks {
             server.watch(&mut tasks);
             jwks::follow(source, server, gateway, &mut tasks).await;

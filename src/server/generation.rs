@@ -7,6 +7,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::admission::WaitingRoom;
 use crate::config::{self, Config, Jwks, Origin, Report};
 use crate::proxy::Gateway;
+use crate::store::redis::Fleet;
 use crate::tls::{Acceptors, Certificates};
 use crate::upstream::Upstream;
 
@@ -17,6 +18,7 @@ pub(super) struct Draft {
     acceptors: Vec<Option<TlsAcceptor>>,
     certificates: Vec<Arc<Certificates>>,
     key_server: Option<Upstream>,
+    fleet: Option<Arc<Fleet>>,
 }
 
 /// What one load of the file amounts to.
@@ -49,7 +51,8 @@ impl Draft {
         let presented =
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
         let certificates = served.into_iter().flatten().chain(presented).collect();
-        Some(Self { config, upstreams, acceptors, certificates, key_server })
+        let fleet = config.redis.clone().map(|settings| Arc::new(Fleet::new(settings, report)));
+        Some(Self { config, upstreams, acceptors, certificates, key_server, fleet })
     }
 
     /// `old` hands on its counts and queues, and what it has learnt of the upstreams.
@@ -57,6 +60,11 @@ impl Draft {
         let Config { server, listeners, header_styles, jwks, mut policy, .. } = self.config;
         if let Some(old) = old {
             policy.inherit(&old.policy);
+            if let (Some(fleet), Some(old)) = (&mut self.fleet, &old.fleet)
+                && fleet.settings.connects_like(&old.settings)
+            {
+                *fleet = old.clone();
+            }
             for upstream in &mut self.upstreams {
                 let name = &upstream.settings.name;
                 if let Some(same) = old.upstreams.iter().find(|old| old.settings.name == *name) {
@@ -68,7 +76,15 @@ impl Draft {
         let waiting_room: Arc<WaitingRoom> =
             old.map(|old| old.waiting_room.clone()).unwrap_or_default();
         Generation {
-            gateway: Arc::new(Gateway { server, policy, upstreams, header_styles, waiting_room }),
+            gateway: Arc::new(Gateway {
+                server,
+                policy,
+                upstreams,
+                header_styles,
+                waiting_room,
+                fleet: self.fleet,
+                beside_redis: old.map(|old| old.beside_redis.clone()).unwrap_or_default(),
+            }),
             listeners: listeners.into_iter().zip(self.acceptors).collect(),
             certificates: self.certificates,
             jwks: jwks.zip(self.key_server.map(Arc::new)),

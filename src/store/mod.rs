@@ -1,5 +1,6 @@
 //! Where limits are kept beyond the process's own memory.
 
+pub(crate) mod redis;
 mod state_file;
 
 pub(crate) use state_file::StateFile;

@@ -36,7 +36,7 @@ fn exhausted_keys_outlast_lightly_used_ones_even_unseen() {
 fn idle_keys_make_room_before_the_table_is_full() {
     let (limit, rule) = (limit(Kind::TokenBucket), rule(1, 1, 1));
     (0..5000).for_each(|n| request(&[(&limit, &rule)], key(n), 1, START + n * SECOND).unwrap());
-    assert!(limit.memory.counts.census().0 < 20);
+    assert!(limit.memory.counts.census().0 <= 128);
 }
 
 #[test]

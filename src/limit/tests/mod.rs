@@ -19,7 +19,14 @@ const START: Nanos = 1_767_225_600 * SECOND;
 
 fn limit(kind: Kind) -> Limit {
     let memory = Arc::new(Memory::new(kind, 1000, [7; 16]));
-    Limit { name: kind.name().into(), kind, charging: Charging::default(), ban: None, memory }
+    Limit {
+        name: kind.name().into(),
+        kind,
+        charging: Charging::default(),
+        ban: None,
+        memory,
+        sharing: None,
+    }
 }
 
 fn rule(count: u64, seconds: u32, capacity: u64) -> Rule {

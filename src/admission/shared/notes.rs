@@ -1,0 +1,145 @@
+//! What a gateway remembers of Redis's answers, to keep floods and hot keys off Redis.
+
+use crate::limit::{Claim, Key, MILLISECOND, Nanos, Note, Recall, Standing};
+use crate::store::redis::{Answer, Status};
+
+/// So that a reset or a raised limit shows within a second.
+const TRUSTED_FOR: Nanos = 500 * MILLISECOND;
+const MOST_KEYS: usize = 100_000;
+
+pub(super) struct Notes {
+    refusals: Recall<Refusal>,
+    stocks: Recall<Stock>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Refusal {
+    pub(super) retry_at: Nanos,
+    pub(super) standing: Standing,
+    pub(super) is_ban: bool,
+    heard_at: Nanos,
+}
+
+impl Note for Refusal {
+    fn expires_at(&self) -> Nanos {
+        self.retry_at
+    }
+}
+
+impl Refusal {
+    pub(super) fn is_fresh(&self, now: Nanos) -> bool {
+        now < self.heard_at + TRUSTED_FOR
+    }
+}
+
+/// Units that Redis has debited already, for this gateway to hand out.
+#[derive(Default)]
+struct Stock {
+    units: u64,
+    good_until: Nanos,
+    /// As Redis last gave it, without these units.
+    standing: Standing,
+    refilling_until: Nanos,
+}
+
+impl Note for Stock {
+    fn expires_at(&self) -> Nanos {
+        self.good_until.max(self.refilling_until)
+    }
+}
+
+/// Which stock some units came from.
+#[derive(Clone, Copy)]
+pub(super) struct Receipt(Nanos);
+
+/// A refusal holds for one cost and depth only. The hash is this process's own, as anyone can work
+/// out the fleet's and could aim many keys at one place in a table.
+fn refusal_key(claim: &Claim, key: Key, cost: u64) -> Key {
+    let mut hasher = claim.limit.memory.hasher();
+    let depth = if cost == 0 { 0 } else { claim.rule.quota.capacity };
+    hasher.part(0, [key.to_bits(), cost, depth].map(u64::to_le_bytes).as_flattened());
+    hasher.finish()
+}
+
+impl Default for Notes {
+    fn default() -> Self {
+        Self { refusals: Recall::new(MOST_KEYS), stocks: Recall::new(MOST_KEYS) }
+    }
+}
+
+impl Notes {
+    /// The ban or the full count that would refuse this claim, if one is known.
+    pub(super) fn refusal(&self, claim: &Claim, now: Nanos) -> Option<Refusal> {
+        let note = |key, cost| self.refusals.with(refusal_key(claim, key, cost), now, |note| *note);
+        let ban = claim.ban_key.and_then(|key| note(key, 0));
+        let count = if claim.cost > 0 { note(claim.key, claim.cost.into()) } else { None };
+        ban.into_iter().chain(count).max_by_key(|refusal| refusal.retry_at)
+    }
+
+    /// Takes note of what an answer means for the next request like this one.
+    pub(super) fn hear(
+        &self,
+        claim: &Claim,
+        key: Key,
+        answer: &Answer,
+        asked_at: Nanos,
+        now: Nanos,
+    ) {
+        let is_ban = matches!(answer.status, Status::Banned | Status::NewlyBanned);
+        // Requests in progress may end at any moment, so they make no lasting refusal.
+        let is_full = answer.status == Status::Full
+            || (answer.status == Status::Fits && claim.is_spent_on_admission());
+        let noted = refusal_key(claim, key, if is_ban { 0 } else { claim.cost.into() });
+        if (is_ban || is_full) && answer.retry_in > 0 {
+            // Counted from the question, it errs on the side of asking again too early.
+            let (retry_at, standing) = (asked_at + answer.retry_in, answer.standing(asked_at));
+            self.refusals.write(noted, now, |note| {
+                *note = Refusal { retry_at, standing, is_ban, heard_at: now }
+            });
+        } else if answer.status == Status::Fits {
+            self.refusals.with(noted, now, |note| *note = Refusal::default());
+        }
+    }
+
+    pub(super) fn take_from_stock(&self, claim: &Claim, now: Nanos) -> Option<(Standing, Receipt)> {
+        let take = |stock: &mut Stock| {
+            stock.units =
+                stock.units.checked_sub(claim.cost.into()).filter(|_| now < stock.good_until)?;
+            let standing =
+                Standing { remaining: stock.standing.remaining + stock.units, ..stock.standing };
+            Some((standing, Receipt(stock.good_until)))
+        };
+        self.stocks.with(refusal_key(claim, claim.key, 0), now, take)?
+    }
+
+    pub(super) fn give_back(&self, claim: &Claim, receipt: Receipt, now: Nanos) {
+        self.stocks.with(refusal_key(claim, claim.key, 0), now, |stock| {
+            if stock.good_until == receipt.0 {
+                stock.units += u64::from(claim.cost);
+            }
+        });
+    }
+
+    /// Lets one request at a time ask for a lease. The others ask for their own cost meanwhile.
+    pub(super) fn begin_refill(&self, claim: &Claim, now: Nanos, timeout: Nanos) -> bool {
+        self.stocks.write(refusal_key(claim, claim.key, 0), now, |stock| {
+            let is_free = stock.refilling_until <= now;
+            if is_free {
+                stock.refilling_until = now + timeout;
+            }
+            is_free
+        })
+    }
+
+    /// Adds what was granted beyond the request's own cost.
+    pub(super) fn end_refill(&self, claim: &Claim, answer: &Answer, asked_at: Nanos, now: Nanos) {
+        self.stocks.write(refusal_key(claim, claim.key, 0), now, |stock| {
+            stock.refilling_until = 0;
+            if let Some(units @ 1..) = answer.granted.checked_sub(claim.cost.into()) {
+                let (good_until, standing) =
+                    (asked_at + answer.lease_lasts, answer.standing(asked_at));
+                *stock = Stock { units, good_until, standing, refilling_until: 0 };
+            }
+        });
+    }
+}

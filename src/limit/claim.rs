@@ -1,0 +1,126 @@
+//! What a request needs from one limit.
+
+use smallvec::SmallVec;
+
+use super::line::Place;
+use super::shard::{Ask, Moment};
+use super::{BanScope, Key, Kind, Limit, Nanos, Rule, Standing};
+
+pub(crate) struct Claim<'a> {
+    pub(crate) limit: &'a Limit,
+    /// The caller's number for the limit.
+    pub(crate) id: usize,
+    pub(crate) rule: &'a Rule,
+    /// This gateway's share of the rule, for while the store is away.
+    pub(crate) rule_alone: &'a Rule,
+    pub(crate) key: Key,
+    /// With no cost the limit is not consulted, though a ban still applies.
+    pub(crate) cost: u32,
+    /// What a ban falls on, if anything: the key, or the client's address.
+    pub(crate) ban_key: Option<Key>,
+    /// Many clients have this key.
+    pub(crate) shared: bool,
+    pub(super) stage: Stage,
+    pub(super) standing: Option<Standing>,
+}
+
+pub(crate) type Claims<'a> = SmallVec<[Claim<'a>; 2]>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Ahead,
+    InLine { place: Place, joined: Nanos },
+    Held,
+    Closed,
+}
+
+impl<'a> Claim<'a> {
+    pub(crate) fn new(limit: &'a Limit, id: usize, rule: &'a Rule, key: Key, cost: u32) -> Self {
+        let ban_key = limit.ban.is_some_and(|ban| ban.scope == BanScope::Key).then_some(key);
+        let (stage, standing) = (Stage::Ahead, None);
+        Self {
+            limit,
+            id,
+            rule,
+            rule_alone: rule,
+            key,
+            cost,
+            ban_key,
+            shared: false,
+            stage,
+            standing,
+        }
+    }
+
+    /// The key's standing once this request was charged or refused.
+    pub(crate) fn standing(&self) -> Option<Standing> {
+        self.standing
+    }
+
+    pub(crate) fn set_standing(&mut self, standing: Standing) {
+        self.standing = Some(standing);
+    }
+
+    /// The same claim on this gateway's own memory, under keys that clients cannot work out.
+    pub(crate) fn alone(&self) -> Self {
+        let rehash = |key: Key| {
+            let mut hasher = self.limit.memory.hasher();
+            hasher.part(0, &key.0.to_le_bytes());
+            hasher.finish()
+        };
+        let (key, ban_key) = (rehash(self.key), self.ban_key.map(rehash));
+        Self { rule: self.rule_alone, key, ban_key, standing: None, ..*self }
+    }
+
+    /// What a response with this status costs. `reported` is the cost that it states, if any.
+    pub(crate) fn charge(&self, status: u16, reported: impl Fn(&Claim) -> Option<u64>) -> u64 {
+        if self.limit.charges_status(status) {
+            reported(self).unwrap_or(self.cost.into())
+        } else {
+            0
+        }
+    }
+
+    pub(super) fn ask(&self) -> Ask<'a> {
+        Ask { key: self.key, rule: self.rule, cost: self.cost }
+    }
+
+    pub(crate) fn is_spent_on_admission(&self) -> bool {
+        self.limit.kind != Kind::Concurrency && !self.limit.settles_on_response()
+    }
+
+    pub(super) fn banned_until(&self, now: Nanos) -> Option<Nanos> {
+        self.limit.memory.bans.banned_until(self.ban_key?, now)
+    }
+
+    /// The key's standing, and when this claim would next be granted, a ban included.
+    pub(crate) fn survey(&self, now: Nanos) -> (Standing, Nanos) {
+        let holds_count = self.limit.charging.statuses.is_empty();
+        let (standing, retry_at) = self.limit.memory.counts.survey(self.ask(), now, holds_count);
+        let retry_at = if self.cost == 0 { now } else { retry_at };
+        match self.banned_until(now) {
+            None => (standing, retry_at),
+            Some(until) => {
+                let next_at = until.max(retry_at);
+                (
+                    Standing { remaining: 0, next_at, reset_at: until.max(standing.reset_at) },
+                    next_at,
+                )
+            }
+        }
+    }
+
+    pub(super) fn settle(&mut self, moment: Moment, units: u64) {
+        self.standing = Some(self.limit.memory.counts.settle(self.ask(), moment, units));
+        self.stage = Stage::Closed;
+    }
+
+    pub(super) fn withdraw(&mut self) {
+        let counts = &self.limit.memory.counts;
+        match std::mem::replace(&mut self.stage, Stage::Closed) {
+            Stage::InLine { place, .. } => counts.leave_line(self.key, place),
+            Stage::Held => counts.release(self.key, self.cost),
+            Stage::Ahead | Stage::Closed => {}
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! One worker's way to the fleet's Redis, with the holds that it has there.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
+
+use slab::Slab;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::channel::{self, Answers, Job};
+use super::node::Node;
+use super::{Answer, Fleet, Op, Verb};
+use crate::limit::Key;
+
+/// The script forgets a hold ten seconds after it last heard of it.
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+const TICK: Duration = Duration::from_millis(100);
+const MOST_OWED_KEYS: usize = 10_000;
+
+pub(crate) struct Link {
+    pub(crate) fleet: Arc<Fleet>,
+    channels: RefCell<Vec<(Arc<Node>, mpsc::Sender<Job>)>>,
+    holds: RefCell<Slab<Op>>,
+    /// What `Drop` leaves to be sent, since it cannot start a task.
+    outbox: RefCell<Vec<Op>>,
+    has_mail: Rc<Notify>,
+    /// Charges for requests that were refused without asking Redis, summed up for each key.
+    owed: RefCell<HashMap<Key, Op>>,
+}
+
+/// An answer on its way.
+pub(crate) struct Pending {
+    answers: oneshot::Receiver<Answers>,
+    count: usize,
+}
+
+impl Pending {
+    /// One for each operation, within the timeout. Those that got none have failed.
+    pub(crate) async fn answers(self) -> Answers {
+        self.answers.await.unwrap_or_else(|_| Answers::from_elem(Answer::default(), self.count))
+    }
+}
+
+impl Link {
+    pub(crate) fn new(fleet: Arc<Fleet>) -> Rc<Self> {
+        let link = Rc::new(Self {
+            fleet,
+            channels: RefCell::default(),
+            holds: RefCell::default(),
+            outbox: RefCell::default(),
+            has_mail: Rc::default(),
+            owed: RefCell::default(),
+        });
+        tokio::task::spawn_local(keep_house(Rc::downgrade(&link), link.has_mail.clone()));
+        link
+    }
+
+    /// Sends a group, which takes from all of its keys or from none. On Cluster it has one key.
+    pub(crate) fn ask(&self, ops: Vec<Op>) -> Pending {
+        self.empty_outbox();
+        let ((reply, answers), count) = (oneshot::channel(), ops.len());
+        self.send(ops, Some(reply));
+        Pending { answers, count }
+    }
+
+    fn send(&self, ops: Vec<Op>, reply: Option<oneshot::Sender<Answers>>) {
+        let map = self.fleet.map.load();
+        let node = ops.first().and_then(|op| self.fleet.node_in(&map, op));
+        let Some(node) = node.filter(|node| node.is_up()) else { return };
+        let mut channels = self.channels.borrow_mut();
+        let position = channels.iter().position(|(known, _)| Arc::ptr_eq(known, node));
+        let position = position.unwrap_or_else(|| {
+            channels.push((node.clone(), channel::open(node.clone(), self.fleet.is_cluster())));
+            channels.len() - 1
+        });
+        let deadline = Instant::now() + self.fleet.settings.timeout;
+        channels[position].1.try_send(Job { ops, deadline, reply }).ok();
+    }
+
+    fn empty_outbox(&self) {
+        self.outbox.take().into_iter().for_each(|op| self.send(vec![op], None));
+    }
+
+    /// Charges a refused request within a tick, together with others for the same key.
+    pub(crate) fn owe(&self, op: Op) {
+        let mut owed = self.owed.borrow_mut();
+        if let Some(sum) = owed.get_mut(&op.key) {
+            sum.cost += op.cost;
+        } else if owed.len() < MOST_OWED_KEYS {
+            owed.insert(op.key, op);
+        }
+    }
+
+    /// Makes `op` a hold. From here on it is released when the guard is dropped, so that an answer
+    /// that is lost, or that nobody waits for any more, leaves nothing behind.
+    pub(crate) fn hold(self: &Rc<Self>, op: &mut Op) -> Hold {
+        (op.verb, op.extra) = (Verb::Hold, fastrand::u64(1..1 << 53));
+        Hold { link: self.clone(), op: Some(op.clone()), slot: None, units_on_drop: 0 }
+    }
+}
+
+pub(crate) struct Hold {
+    link: Rc<Link>,
+    op: Option<Op>,
+    /// Its place among the holds that are renewed.
+    slot: Option<usize>,
+    /// What is charged if it is dropped unsettled.
+    pub(crate) units_on_drop: u64,
+}
+
+impl Hold {
+    /// Renews it for as long as it lives.
+    pub(crate) fn keep_alive(&mut self) {
+        self.slot = self.op.clone().map(|op| self.link.holds.borrow_mut().insert(op));
+    }
+
+    /// For a hold that Redis says it did not grant.
+    pub(crate) fn forget(mut self) {
+        self.op = None;
+    }
+
+    pub(crate) fn settle(mut self, units: u64) -> Pending {
+        let ops = self.closing_op(units).into_iter().collect();
+        self.link.ask(ops)
+    }
+
+    fn closing_op(&mut self, units: u64) -> Option<Op> {
+        if let Some(slot) = self.slot.take() {
+            self.link.holds.borrow_mut().try_remove(slot);
+        }
+        let mut op = self.op.take()?;
+        (op.verb, op.cost) = (Verb::Settle, units);
+        Some(op)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Some(op) = self.closing_op(self.units_on_drop) {
+            self.link.outbox.borrow_mut().push(op);
+            self.link.has_mail.notify_one();
+        }
+    }
+}
+
+async fn keep_house(link: Weak<Link>, has_mail: Rc<Notify>) {
+    let (mut ticks, mut renewed_at) = (tokio::time::interval(TICK), Instant::now());
+    loop {
+        let is_tick = tokio::select! {
+            _ = ticks.tick() => true,
+            () = has_mail.notified() => false,
+        };
+        let Some(link) = link.upgrade() else { return };
+        link.empty_outbox();
+        if is_tick {
+            link.owed.take().into_values().for_each(|op| link.send(vec![op], None));
+            let map = link.fleet.map.load();
+            link.channels
+                .borrow_mut()
+                .retain(|(node, _)| map.iter().any(|(_, n)| Arc::ptr_eq(n, node)));
+        }
+        if renewed_at.elapsed() >= RENEW_EVERY {
+            renewed_at = Instant::now();
+            for mut op in link.holds.borrow().iter().map(|(_, op)| op.clone()) {
+                op.verb = Verb::Renew;
+                link.send(vec![op], None);
+            }
+        }
+    }
+}
