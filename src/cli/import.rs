@@ -1,1 +1,76 @@
 //! `sluicegate import`.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use crate::config::{Origin, Report};
+use crate::nginx::{self, Files};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    source: Source,
+}
+
+#[derive(clap::Subcommand)]
+enum Source {
+    /// Write the equivalent TOML to standard output, and what it leaves out to standard error
+    Nginx {
+        /// An nginx.conf, a site's fragment, or the saved output of `nginx -T`
+        file: PathBuf,
+    },
+}
+
+pub(super) fn run(Arguments { source: Source::Nginx { file } }: Arguments) -> ExitCode {
+    let translation = match read_text(&file).map(|text| nginx::translate(&file, &text, &Disk)) {
+        Ok(Ok(translation)) => translation,
+        Ok(Err(mistakes)) => {
+            mistakes.iter().for_each(|mistake| super::complain(mistake));
+            return ExitCode::FAILURE;
+        }
+        Err(error) => {
+            super::complain(&format!("cannot read {}: {error}", file.display()));
+            return ExitCode::FAILURE;
+        }
+    };
+    for warning in &translation.warnings {
+        writeln!(io::stderr(), "warning: {warning}").ok();
+    }
+    match io::stdout().write_all(translation.toml.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            super::complain(&format!("cannot write the result: {error}"));
+            return ExitCode::FAILURE;
+        }
+        _ => {}
+    }
+    // nginx takes some values that the gateway does not, and success must mean a file that loads.
+    let report = Report::default();
+    Origin::Text { name: "the result", text: translation.toml }.load(&report);
+    if report.has_mistakes() {
+        super::show(&report);
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    io::read_to_string(File::open(path)?.take(nginx::MOST_BYTES as u64 + 1))
+}
+
+struct Disk;
+
+impl Files for Disk {
+    fn read(&self, path: &Path) -> io::Result<String> {
+        // Opening a pipe could wait for ever.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        read_text(path)
+    }
+
+    fn matching(&self, pattern: &str, options: glob::MatchOptions) -> Vec<PathBuf> {
+        glob::glob_with(pattern, options).into_iter().flatten().flatten().collect()
+    }
+}

@@ -2,6 +2,7 @@
 
 mod check;
 mod demo;
+mod import;
 mod run;
 mod sample_api;
 
@@ -33,6 +34,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Report every mistake in the file, then say what each route allows
     Check(check::Arguments),
+    /// Translate another proxy's configuration
+    Import(import::Arguments),
 }
 
 /// Runs the command that the process was started with.
@@ -43,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Check(arguments) => check::run(arguments),
+        Command::Import(arguments) => import::run(arguments),
     }
 }
 

@@ -1,1 +1,5 @@
 //! `import nginx`.
+
+mod command;
+mod differential;
+mod pair;

@@ -1,0 +1,110 @@
+//! `if`. One that only answers becomes a route; any other is reported.
+
+use super::conditions::Filter;
+use super::directive::{Directive, Scope};
+use super::maps::{Choice, Test};
+use super::notes::Notes;
+use super::returns;
+use super::route::{Reach, Route};
+use super::variables::{Piece, Variables};
+
+pub(super) fn route(
+    branch: &Directive,
+    scope: &Scope,
+    reach: &Reach,
+    notes: &Notes,
+) -> Option<Route> {
+    let children = branch.children();
+    let answer = children.iter().find(|child| child.name == "return");
+    let is_simple =
+        children.iter().all(|child| !["rewrite", "set", "break"].contains(&&*child.name));
+    let carried = match answer.filter(|_| is_simple) {
+        Some(answer) => carry(branch, answer, scope, reach, notes),
+        None => Err("it does more than `return`".into()),
+    };
+    let why = match carried {
+        Ok(route) => return route,
+        Err(why) => why,
+    };
+    branch.take_whole();
+    if answer.is_some_and(|answer| answer.arg(0).starts_with(['4', '5'])) {
+        let why = format!("{why}; as it turns some requests away, its route refuses all");
+        return Some(Route::refusing(reach, vec![notes.left_out(branch, &why)]));
+    }
+    notes.left_out(branch, &why);
+    None
+}
+
+/// `None` if the condition never holds.
+fn carry(
+    branch: &Directive,
+    answer: &Directive,
+    scope: &Scope,
+    reach: &Reach,
+    notes: &Notes,
+) -> Result<Option<Route>, String> {
+    let last = branch.args.len().saturating_sub(1);
+    let words = branch.args.iter().enumerate().filter_map(|(position, whole)| {
+        let word = whole.strip_prefix('(').filter(|_| position == 0).unwrap_or(whole);
+        let word = word.strip_suffix(')').filter(|_| position == last).unwrap_or(word);
+        (!word.is_empty() || whole.is_empty()).then_some(word)
+    });
+    let words: Vec<_> = words.collect();
+    let (mut hosts, mut reach) = (Vec::new(), reach.clone());
+    match words[..] {
+        ["$host", "=", name] if names_host(scope, name) => hosts.push(name.to_owned()),
+        _ => {
+            let Some(filter) = read_condition(branch, &words, scope, notes)? else {
+                branch.take_whole();
+                return Ok(None);
+            };
+            if filter.parts_head_from_get() {
+                notes.warn(&branch.at, "HEAD requests are treated like GET");
+            }
+            reach.filter =
+                reach.filter.and(&filter).ok_or("it adds a second condition on the path")?;
+        }
+    }
+    // After an expression, `$1` is one of its groups and no longer the location's.
+    let uses_group = |text: &str| (1..=9).any(|number| text.contains(&format!("${number}")));
+    if answer.args.iter().any(|arg| uses_group(arg)) {
+        return Err("its answer uses a group".into());
+    }
+    let mut route = returns::route(answer, &scope.inside(branch.take()), &reach, notes);
+    route.comments.insert(0, branch.caption());
+    Ok(Some(Route { hosts, ..route }))
+}
+
+fn names_host(scope: &Scope, name: &str) -> bool {
+    let is_name =
+        crate::policy::HostPattern::parse(name).is_some() && !name.starts_with(['*', '.']);
+    is_name && scope.server().iter().any(|found| found.name == "server_name" && found.has(name))
+}
+
+fn read_condition(
+    branch: &Directive,
+    words: &[&str],
+    scope: &Scope,
+    notes: &Notes,
+) -> Result<Option<Filter>, String> {
+    let equals = |text: &str| Test::Equals { text: text.into(), any_case: false };
+    let (source, tests, holds_on_match) = match *words {
+        [source] => (source, vec![equals(""), equals("0")], false),
+        [source, sign @ ("=" | "!="), text] if !text.contains('$') => {
+            (source, vec![equals(text)], sign == "=")
+        }
+        [source, sign @ ("~" | "~*" | "!~" | "!~*"), pcre] => {
+            (source, vec![Test::matching(pcre, sign.ends_with('*'))?], sign.starts_with('~'))
+        }
+        _ => return Err("the gateway has no such condition".into()),
+    };
+    let answer = |holds: bool| Vec::from_iter(holds.then(|| Piece::Text("1".into())));
+    let entries = tests.into_iter().map(|test| (test, answer(holds_on_match))).collect();
+    let choice = Choice { at: &branch.at, entries, default: answer(!holds_on_match) };
+    let cases = choice.on(source, &Variables::in_scope(scope, notes))?;
+    let answers: Vec<_> = cases.iter().map(|(case, value)| (case, !value.is_empty())).collect();
+    match Filter::of_cases(&answers) {
+        Some((_, false)) => Err("`when` and `unless` cannot say its condition".into()),
+        found => Ok(found.map(|(filter, _)| filter)),
+    }
+}

@@ -1,0 +1,53 @@
+//! Lays out the finished file.
+
+use super::directive::Place;
+use super::route::Route;
+use super::toml::{Entries, Section, Value, write_comment};
+
+pub(super) fn write(
+    source: &Place,
+    mut sections: Vec<Section>,
+    mut routes: Vec<Route>,
+    warnings: usize,
+) -> String {
+    let defaults = Entries::default()
+        .with_some("max_body", share(&mut routes, |_| true, |route| &mut route.max_body))
+        .with_some(
+            "request_headers",
+            share(&mut routes, Route::forwards, |r| &mut r.request_headers),
+        )
+        .with_some("response_headers", share(&mut routes, |_| true, |r| &mut r.response_headers));
+    sections.extend(defaults.if_any().map(|entries| Section {
+        comments: Vec::new(),
+        header: "[route_defaults]".into(),
+        entries,
+    }));
+    sections.extend(routes.into_iter().map(|route| Section {
+        header: "[[routes]]".into(),
+        entries: route.entries(),
+        comments: route.comments,
+    }));
+
+    let mut out = String::new();
+    let name = source.file.rsplit('/').next().unwrap_or_default();
+    write_comment(&format!("Imported from {name} by `sluicegate import nginx`."), &mut out);
+    if warnings > 0 {
+        write_comment("Not all of it was carried over: the import's warnings say what.", &mut out);
+    }
+    sections.iter().for_each(|section| section.write(&mut out));
+    out
+}
+
+/// Takes a setting off the routes that it concerns, if there are several and they all agree on it.
+fn share(
+    routes: &mut [Route],
+    concerns: fn(&Route) -> bool,
+    setting: fn(&mut Route) -> &mut Option<Value>,
+) -> Option<Value> {
+    let mut values: Vec<_> =
+        routes.iter_mut().filter(|route| concerns(route)).map(setting).collect();
+    if values.len() < 2 || values.iter().any(|value| *value != values[0]) {
+        return None;
+    }
+    values.iter_mut().fold(None, |_, value| value.take())
+}

@@ -1,0 +1,160 @@
+//! Texts with placeholders, and the headers that are made of them.
+
+use http::{HeaderName, HeaderValue};
+
+use super::directive::{Directive, Scope};
+use super::notes::Notes;
+use super::route::Pattern;
+use super::toml::{Entries, Value};
+use super::variables::{self, Piece, Variables};
+use crate::policy::{PathPattern, PathRegex, Template};
+
+const FRAMING: [&str; 5] = ["connection", "upgrade", "te", "content-length", "transfer-encoding"];
+
+/// The gateway's spelling of a text. Groups come from `pattern`.
+pub(super) fn template(pieces: &[Piece], pattern: &Pattern) -> Result<String, String> {
+    let has_group = |name: &str| match pattern {
+        Pattern::Regex(text) => {
+            PathRegex::new(text).is_ok_and(|r| PathPattern::Regex(r).has_param(name))
+        }
+        _ => false,
+    };
+    let spell = |piece: &Piece| match piece {
+        Piece::Text(text) if Template::parse(text).is_ok_and(|t| t.sample() == *text) => {
+            Ok(text.clone())
+        }
+        Piece::Text(_) => Err("the gateway would take its braces for a placeholder".to_owned()),
+        Piece::Variable(name) => Ok(match &**name {
+            "remote_addr" | "proxy_protocol_addr" => "{client_ip}".into(),
+            "scheme" | "host" | "request_id" => format!("{{{name}}}"),
+            "http_host" => "{host}".into(),
+            "uri" | "document_uri" => "{path}".into(),
+            "request_uri" => "{uri}".into(),
+            _ if has_group(name) => format!("{{param:{name}}}"),
+            _ => return Err(format!("the gateway has no placeholder for `${name}`")),
+        }),
+    };
+    pieces.iter().map(spell).collect()
+}
+
+/// `text` as a template, with its constants filled in.
+pub(super) fn resolve(
+    directive: &Directive,
+    text: &str,
+    scope: &Scope,
+    pattern: &Pattern,
+    notes: &Notes,
+) -> Result<String, String> {
+    let text = text.replace("$uri$is_args$args", "$request_uri");
+    let pieces = Variables::in_scope(scope, notes).fixed(&text)?;
+    if pieces.contains(&Piece::Variable("http_host".into())) {
+        notes.warn(&directive.at, "`$http_host` becomes `{host}`, which has no port");
+    }
+    template(&pieces, pattern)
+}
+
+pub(super) fn as_line(text: String) -> Result<String, String> {
+    HeaderValue::from_str(&text).map(|_| text).map_err(|_| "it is not one line of text".into())
+}
+
+fn is_editable(directive: &Directive, notes: &Notes) -> bool {
+    let name = directive.arg(0).parse::<HeaderName>();
+    let is_editable = name.is_ok_and(|name| !FRAMING.contains(&name.as_str()));
+    if !is_editable {
+        notes.left_out(directive, &format!("the gateway cannot edit `{}`", directive.arg(0)));
+    }
+    is_editable
+}
+
+/// A table holds a name once, and a list in one line means the same as several lines.
+fn append(entries: &mut Entries, directive: &Directive, text: String, notes: &Notes) {
+    let name = directive.arg(0);
+    match entries.0.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+        Some(_) if name.eq_ignore_ascii_case("set-cookie") => {
+            notes.left_out(directive, "the gateway adds only one cookie");
+        }
+        Some((_, Value::Text(known))) => known.extend([", ", &text]),
+        _ => entries.0.push((name.into(), Value::Text(text))),
+    }
+}
+
+pub(super) struct RequestHeaders {
+    pub(super) edits: Option<Value>,
+    /// The upstream is to get the client's own `Host`.
+    pub(super) preserves_host: bool,
+}
+
+/// `module` is `proxy` or `grpc`, and `authority` the host as its `_pass` directive has it.
+pub(super) fn of_request(
+    module: &str,
+    authority: &str,
+    scope: &Scope,
+    pattern: &Pattern,
+    notes: &Notes,
+) -> RequestHeaders {
+    let (mut set, mut removed, mut preserves_host) = (Entries::default(), Vec::new(), false);
+    let directives = scope.list(&[&format!("{module}_set_header")]);
+    for directive in &directives {
+        let (name, text) = (directive.arg(0).to_lowercase(), directive.arg(1));
+        let copied = text.strip_prefix('$').and_then(variables::header_name);
+        match (&*name, text) {
+            ("host", "$http_host" | "$host:$server_port") => preserves_host = true,
+            // The gateway does these by itself.
+            ("connection" | "upgrade", _)
+            | ("x-forwarded-for", "$proxy_add_x_forwarded_for")
+            | ("x-forwarded-proto", "$scheme")
+            | ("x-forwarded-host", "$host" | "$http_host") => {}
+            _ if copied.is_some_and(|copied| copied.eq_ignore_ascii_case(&name)) => {}
+            _ if !is_editable(directive, notes) => {}
+            _ => {
+                let text = text.replace("$proxy_host", authority);
+                match resolve(directive, &text, scope, pattern, notes).and_then(as_line) {
+                    Ok(text) if text.is_empty() => removed.push(directive.arg(0)),
+                    Ok(text) => append(&mut set, directive, text, notes),
+                    Err(why) if name == "host" => drop(notes.left_out(directive, &why)),
+                    // The upstream trusts it, so a client must not be able to supply it.
+                    Err(why) => {
+                        notes.left_out(
+                            directive,
+                            &format!("{why}, so `{}` is removed", directive.arg(0)),
+                        );
+                        removed.push(directive.arg(0));
+                    }
+                }
+            }
+        }
+    }
+    if !directives.iter().any(|directive| directive.arg(0).eq_ignore_ascii_case("host")) {
+        set.0.insert(0, ("Host".into(), authority.into()));
+    }
+    let edits =
+        Entries::default().with_some("set", set.if_any()).with_some("remove", Value::list(removed));
+    RequestHeaders { edits: edits.if_any().map(Value::from), preserves_host }
+}
+
+pub(super) fn of_response(scope: &Scope, pattern: &Pattern, notes: &Notes) -> Option<Value> {
+    let (mut added, mut media_type) = (Entries::default(), None);
+    for directive in scope.list(&["add_header"]).into_iter().filter(|d| is_editable(d, notes)) {
+        match resolve(directive, directive.arg(1), scope, pattern, notes).and_then(as_line) {
+            Ok(text) if text.is_empty() => {}
+            // A response has only one type.
+            Ok(text) if directive.arg(0).eq_ignore_ascii_case("content-type") => {
+                media_type = Some(text)
+            }
+            Ok(text) => append(&mut added, directive, text, notes),
+            Err(why) => drop(notes.left_out(directive, &why)),
+        }
+        let name = directive.arg(0).to_lowercase();
+        if !directive.has("always") && ["cache-control", "expires", "set-cookie"].contains(&&*name)
+        {
+            notes.warn(&directive.at, format!("`{}` is added to errors too", directive.arg(0)));
+        }
+    }
+    let hidden = [scope.list(&["proxy_hide_header"]), scope.list(&["grpc_hide_header"])].concat();
+    let hidden = hidden.into_iter().filter(|d| is_editable(d, notes)).map(|hide| hide.arg(0));
+    let edits = Entries::default()
+        .with_some("set", media_type.map(|text| Entries::default().with("Content-Type", &text)))
+        .with_some("add", added.if_any())
+        .with_some("remove", Value::list(hidden));
+    edits.if_any().map(Value::from)
+}

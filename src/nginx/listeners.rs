@@ -1,0 +1,197 @@
+//! `listen` and certificates.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use super::directive::{Directive, Scope};
+use super::notes::Notes;
+use super::toml::{Entries, Section, Value};
+
+pub(super) struct Server<'c> {
+    pub(super) directive: &'c Directive,
+    pub(super) scope: Scope<'c>,
+    /// Each with its `listen`, or with the server itself if it has none.
+    listens: Vec<(SocketAddr, &'c Directive)>,
+}
+
+/// Routes can tell ports apart, but not the addresses of one port.
+pub(super) struct Port<'c> {
+    pub(super) number: u16,
+    addresses: Vec<IpAddr>,
+    /// In the order of the file.
+    pub(super) servers: Vec<&'c Server<'c>>,
+    pub(super) default: &'c Server<'c>,
+    has_tls: bool,
+    /// The `listen` that asks for the PROXY protocol.
+    pub(super) proxy_protocol: Option<&'c Directive>,
+}
+
+pub(super) fn read_servers<'c>(http: &Scope<'c>, notes: &Notes) -> Vec<Server<'c>> {
+    let read = |directive: &'c Directive| {
+        let scope = http.inside(directive);
+        let given = scope.own("listen");
+        let mut listens: Vec<_> =
+            given.iter().filter_map(|listen| Some((address(listen, notes)?, *listen))).collect();
+        listens.extend(given.is_empty().then_some(((Ipv4Addr::UNSPECIFIED, 80).into(), directive)));
+        Server { directive, scope, listens }
+    };
+    http.own("server").into_iter().map(read).collect()
+}
+
+fn address(listen: &Directive, notes: &Notes) -> Option<SocketAddr> {
+    let text = listen.arg(0);
+    let left_out = |why| {
+        notes.left_out(listen, why);
+        None
+    };
+    if text.starts_with("unix:") || listen.has("quic") || listen.has("http3") {
+        return left_out("the gateway listens only on TCP");
+    }
+    if listen.has("ipv6only=off") {
+        notes.warn(&listen.at, "`ipv6only=off` is not carried over: add a listener for IPv4");
+    }
+    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some(parts) => parts,
+        None if text.contains(['.', '*', ']']) || text == "localhost" => (text, "80"),
+        None => ("*", text),
+    };
+    let port = notes.require(
+        port.parse().ok().filter(|port| *port > 0),
+        listen,
+        text,
+        "a port from 1 to 65535",
+    )?;
+    match (host, host.trim_matches(['[', ']']).parse::<IpAddr>()) {
+        ("*", _) => Some((Ipv4Addr::UNSPECIFIED, port).into()),
+        ("localhost", _) => Some((Ipv4Addr::LOCALHOST, port).into()),
+        (_, Ok(address)) => Some((address, port).into()),
+        _ => left_out("the gateway listens on addresses, not on host names"),
+    }
+}
+
+/// IPv4 and IPv6 addresses that reach the same clients count as one.
+fn audience(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(v6) if v6.is_unspecified() => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(v6) if v6.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+        _ => address,
+    }
+}
+
+pub(super) fn group_by_port<'c>(servers: &'c [Server<'c>], notes: &Notes) -> Vec<Port<'c>> {
+    let all = servers
+        .iter()
+        .flat_map(|server| server.listens.iter().map(move |(at, by)| (*at, *by, server)));
+    let mut all: Vec<_> = all.collect();
+    all.sort_by_key(|(address, ..)| address.port());
+    let ports = all.chunk_by(|one, next| one.0.port() == next.0.port());
+    ports.filter_map(|listens| read_port(listens, notes)).collect()
+}
+
+fn read_port<'c>(
+    listens: &[(SocketAddr, &'c Directive, &'c Server<'c>)],
+    notes: &Notes,
+) -> Option<Port<'c>> {
+    let (main, ..) = listens.iter().find(|(at, ..)| at.ip().is_unspecified()).or(listens.first())?;
+    let servers_at = |address: IpAddr| {
+        let there = listens.iter().filter(|(at, ..)| audience(at.ip()) == audience(address));
+        let mut servers: Vec<_> = there.map(|(_, _, server)| *server).collect();
+        servers.dedup_by(|one, other| std::ptr::eq(*one, *other));
+        servers
+    };
+    let servers = servers_at(main.ip());
+    let (mut addresses, mut kept) = (Vec::new(), Vec::new());
+    for (at, listen, server) in listens {
+        let there = servers_at(at.ip());
+        if there.len() != servers.len()
+            || !there.iter().zip(&servers).all(|(a, b)| std::ptr::eq(*a, *b))
+        {
+            let why = format!(
+                "routes cannot tell {at} from {main}, so only the servers of {main} are kept"
+            );
+            notes.left_out(listen, &why);
+            continue;
+        }
+        kept.push((*listen, *server));
+        let is_covered = main.ip().is_unspecified() && !at.ip().is_unspecified();
+        if !addresses.contains(&at.ip()) && !is_covered {
+            addresses.push(at.ip());
+        }
+    }
+    for server in &servers {
+        let lacks =
+            |ip: &&IpAddr| !server.listens.iter().any(|(at, _)| *at == (**ip, main.port()).into());
+        if let Some(address) = addresses.iter().find(lacks) {
+            let also = SocketAddr::new(*address, main.port());
+            notes.warn(&server.directive.at, format!("this server also answers on {also}"));
+        }
+    }
+    let with = |word: &str| kept.iter().find(|(listen, _)| listen.has(word));
+    Some(Port {
+        number: main.port(),
+        addresses,
+        default: with("default_server").or(with("default")).or(kept.first())?.1,
+        has_tls: servers.iter().any(|server| server.scope.is_on("ssl")) || with("ssl").is_some(),
+        proxy_protocol: with("proxy_protocol").map(|(listen, _)| *listen),
+        servers,
+    })
+}
+
+pub(super) fn sections(ports: &[Port], folder: &Path, notes: &Notes) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for port in ports {
+        let mut comments = Vec::new();
+        let tls = port.has_tls.then(|| {
+            Value::list(certificates(port, folder, notes)).unwrap_or_else(|| {
+                let text = format!(
+                    "port {} has no certificate, so a self-signed one stands in",
+                    port.number
+                );
+                comments.push(notes.remark(&port.default.directive.at, text));
+                "self-signed".into()
+            })
+        });
+        for address in &port.addresses {
+            let entries = Entries::default()
+                .with("address", &SocketAddr::new(*address, port.number).to_string())
+                .with_some("tls", tls.clone())
+                .with_some("proxy_protocol", port.proxy_protocol.map(|_| Value::Flag(true)));
+            sections.push(Section {
+                comments: comments.clone(),
+                header: "[[listeners]]".into(),
+                entries,
+            });
+        }
+    }
+    sections
+}
+
+/// The default server's come first.
+fn certificates(port: &Port, folder: &Path, notes: &Notes) -> Vec<Entries> {
+    let mut pairs = Vec::new();
+    for server in [&port.default].into_iter().chain(&port.servers) {
+        let keys = server.scope.list(&["ssl_certificate_key"]);
+        for (position, cert) in server.scope.list(&["ssl_certificate"]).into_iter().enumerate() {
+            let Some(cert) = file_in(cert, folder, notes) else { continue };
+            let key = keys.get(position).and_then(|key| file_in(key, folder, notes));
+            let pair = Entries::default().with("cert", cert).with_some("key", key);
+            if !pairs.contains(&pair) {
+                pairs.push(pair);
+            }
+        }
+    }
+    pairs
+}
+
+/// The file that a directive names.
+pub(super) fn file_in(directive: &Directive, folder: &Path, notes: &Notes) -> Option<Value> {
+    let name = directive.arg(0);
+    if name.contains('$')
+        || name.trim().is_empty()
+        || ["data:", "engine:"].iter().any(|s| name.starts_with(s))
+    {
+        notes.left_out(directive, "it does not name one file");
+        return None;
+    }
+    Some(Value::Text(folder.join(name).display().to_string()))
+}

@@ -1,0 +1,150 @@
+//! Which server gets a request: by port, then by name, or else the port's default.
+
+use std::cmp::Reverse;
+
+use super::conditions::Condition;
+use super::listeners::{Port, Server};
+use super::notes::Notes;
+use super::route::Route;
+use super::{Import, precedence, servers};
+use crate::policy::HostPattern;
+
+/// A server under some of its names, on the ports where it has them. No names means any.
+struct Site {
+    server: usize,
+    hosts: Vec<String>,
+    ports: Vec<u16>,
+    /// A site yields to those of a higher tier.
+    tier: usize,
+}
+
+const YIELDS_TO_NONE: usize = usize::MAX;
+
+pub(super) fn routes(all: &[Server], ports: &[Port], import: &mut Import) -> Vec<Route> {
+    let sites = find_sites(all, ports, import.notes);
+    let mut placed = Vec::new();
+    for (position, server) in all.iter().enumerate() {
+        let own: Vec<_> = sites.iter().filter(|site| site.server == position).collect();
+        if own.is_empty() {
+            server.directive.take_whole();
+            import.notes.left_out(server.directive, "none of its names and addresses leads to it");
+            continue;
+        }
+        let routes = servers::routes(server.directive, &server.scope, import);
+        placed
+            .extend(own.into_iter().map(|site| (site, place(&routes, site, server, ports.len()))));
+    }
+
+    // Priority outranks the host, so a site's priorities must not rise above those it yields to.
+    let mut by_tier: Vec<_> = placed.iter_mut().collect();
+    by_tier.sort_by_key(|(site, _)| Reverse(site.tier));
+    let mut floors: Vec<(&Site, i64)> = Vec::new();
+    for (site, routes) in by_tier {
+        let outranks = |other: &Site| {
+            other.tier > site.tier && other.ports.iter().any(|p| site.ports.contains(p))
+        };
+        let ceiling =
+            floors.iter().filter(|(other, _)| outranks(other)).map(|(_, floor)| *floor).min();
+        let top = routes.iter().map(|route| route.priority).max().unwrap_or(0);
+        let shift = ceiling.map_or(0, |ceiling| ceiling - top);
+        routes.iter_mut().for_each(|route| route.priority += shift);
+        floors.push((site, shift));
+    }
+    placed.into_iter().flat_map(|(_, routes)| routes).collect()
+}
+
+fn place(routes: &[Route], site: &Site, server: &Server, port_count: usize) -> Vec<Route> {
+    let is_here = |host: &String| site.hosts.is_empty() || site.hosts.contains(host);
+    let mut routes: Vec<_> =
+        routes.iter().filter(|route| route.hosts.iter().all(is_here)).cloned().collect();
+    precedence::assign(&mut routes);
+    for route in &mut routes {
+        if route.hosts.is_empty() {
+            route.hosts.clone_from(&site.hosts);
+        }
+        let when = &mut route.reach.filter.when;
+        if site.ports.len() < port_count {
+            when.extend(when.is_empty().then(Condition::default));
+            when.iter_mut().for_each(|condition| condition.ports.clone_from(&site.ports));
+        }
+    }
+    let names = server.scope.own("server_name").into_iter().flat_map(|names| names.args.clone());
+    let title = ["server".into()].into_iter().chain(names.take(3)).collect::<Vec<_>>().join(" ");
+    let role = if site.hosts.is_empty() { ", the default for any host" } else { "" };
+    if let Some(first) = routes.first_mut() {
+        first
+            .comments
+            .insert(0, format!("--- {title} ({}){role} ---", server.directive.at.short()));
+    }
+    routes
+}
+
+fn covers(wildcard: &str, name: &str) -> bool {
+    wildcard != name && wildcard.strip_prefix('*').is_some_and(|domain| name.ends_with(domain))
+}
+
+fn find_sites(all: &[Server], ports: &[Port], notes: &Notes) -> Vec<Site> {
+    let names: Vec<_> = all.iter().map(|server| read_names(server, notes)).collect();
+    let position = |server: &Server| all.iter().position(|other| std::ptr::eq(other, server));
+    let mut sites: Vec<Site> = Vec::new();
+    for port in ports {
+        let members: Vec<_> = port.servers.iter().filter_map(|server| position(server)).collect();
+        // The first server with a name keeps it.
+        let mut owners: Vec<(&String, usize)> = Vec::new();
+        for (name, server) in
+            members.iter().flat_map(|at| names[*at].iter().map(|name| (name, *at)))
+        {
+            if !owners.iter().any(|(known, _)| *known == name) {
+                owners.push((name, server));
+            }
+        }
+        for server in members {
+            let is_default = position(port.default) == Some(server);
+            let foreign =
+                || owners.iter().filter(|(_, owner)| *owner != server).map(|(name, _)| *name);
+            let own = owners
+                .iter()
+                .filter(|(_, owner)| *owner == server)
+                .map(|(name, _)| (*name).clone());
+            // The default needs a name only to keep it from another server's wildcard.
+            let own = own.filter(|name| !is_default || foreign().any(|other| covers(other, name)));
+            let (wide, narrow): (Vec<_>, Vec<_>) =
+                own.partition(|name| foreign().any(|other| covers(name, other)));
+            let groups = (wide.into_iter().map(|name| (name.len(), vec![name])))
+                .chain((!narrow.is_empty()).then_some((YIELDS_TO_NONE, narrow)))
+                .chain(is_default.then_some((0, Vec::new())));
+            for (tier, hosts) in groups {
+                match sites
+                    .iter_mut()
+                    .find(|s| s.server == server && s.hosts == hosts && s.tier == tier)
+                {
+                    Some(site) => site.ports.push(port.number),
+                    None => sites.push(Site { server, hosts, ports: vec![port.number], tier }),
+                }
+            }
+        }
+    }
+    sites
+}
+
+fn read_names(server: &Server, notes: &Notes) -> Vec<String> {
+    let mut hosts = Vec::new();
+    for directive in server.scope.own("server_name") {
+        for name in directive.args.iter().filter(|name| !["", "_"].contains(&name.as_str())) {
+            let spellings = match name.strip_prefix('.') {
+                Some(domain) => vec![domain.to_owned(), format!("*{name}")],
+                None => vec![name.clone()],
+            };
+            for spelling in spellings {
+                match HostPattern::parse(&spelling) {
+                    Some(host) => hosts.push(host.to_string()),
+                    None => notes.warn(
+                        &directive.at,
+                        format!("the name `{name}` is not carried over: its requests go to the default server"),
+                    ),
+                }
+            }
+        }
+    }
+    hosts
+}

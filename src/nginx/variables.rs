@@ -1,0 +1,170 @@
+//! What a text with variables can come to, worked out through `set`, `map` and `geo`.
+
+use std::cell::Cell;
+
+use super::conditions::Condition;
+use super::directive::{Directive, Scope};
+use super::maps;
+use super::notes::Notes;
+
+/// These bound the work on definitions that refer to themselves or multiply each other.
+pub(super) const MOST_CASES: usize = 500;
+const MOST_LOOKUPS: usize = 200;
+const LONGEST_TEXT: usize = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Piece {
+    Text(String),
+    Variable(String),
+}
+
+/// The first case whose condition holds gives the value. The last always holds.
+pub(super) type Cases = Vec<(Condition, Vec<Piece>)>;
+/// The error says why the gateway cannot tell the cases apart.
+pub(super) type Outcome = Result<Cases, String>;
+
+pub(super) fn split(text: &str) -> Vec<Piece> {
+    let mut parts = text.split('$');
+    let mut pieces = vec![Piece::Text(parts.next().unwrap_or_default().into())];
+    for part in parts {
+        let length = match part.bytes().next() {
+            Some(b'1'..=b'9') => 1,
+            _ => part.bytes().take_while(|b| b.is_ascii_alphanumeric() || *b == b'_').count(),
+        };
+        let braced = part.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let (name, rest) = braced.unwrap_or(part.split_at(length));
+        let first =
+            if name.is_empty() { Piece::Text("$".into()) } else { Piece::Variable(name.into()) };
+        pieces.extend([first, Piece::Text(rest.into())]);
+    }
+    joined(pieces)
+}
+
+/// With no empty text, and no two texts side by side.
+pub(super) fn joined(pieces: impl IntoIterator<Item = Piece>) -> Vec<Piece> {
+    let mut kept = Vec::new();
+    for piece in pieces {
+        match (kept.last_mut(), piece) {
+            (_, Piece::Text(text)) if text.is_empty() => {}
+            (Some(Piece::Text(before)), Piece::Text(text)) => before.push_str(&text),
+            (_, piece) => kept.push(piece),
+        }
+    }
+    kept
+}
+
+pub(super) fn constant(pieces: &[Piece]) -> Option<&str> {
+    match pieces {
+        [] => Some(""),
+        [Piece::Text(text)] => Some(text),
+        _ => None,
+    }
+}
+
+/// The header that `$http_NAME` reads.
+pub(super) fn header_name(variable: &str) -> Option<String> {
+    let capitalised = |word: &str| {
+        let (first, rest) = word.split_at_checked(1).unwrap_or((word, ""));
+        first.to_uppercase() + &rest.to_lowercase()
+    };
+    let words: Vec<_> = variable.strip_prefix("http_")?.split('_').map(capitalised).collect();
+    Some(words.join("-")).filter(|name| name.parse::<http::HeaderName>().is_ok())
+}
+
+pub(super) fn always(value: Vec<Piece>) -> Cases {
+    vec![(Condition::default(), value)]
+}
+
+/// Divides each case by the cases that `divide` makes of its value.
+pub(super) fn refine(cases: Cases, mut divide: impl FnMut(&[Piece]) -> Outcome) -> Outcome {
+    let mut refined = Vec::new();
+    for (outer, value) in cases {
+        let inner = divide(&value)?.into_iter();
+        refined.extend(inner.filter_map(|(inner, value)| Some((outer.and(&inner)?, value))));
+        if refined.len() > MOST_CASES {
+            return Err(format!("it has more than {MOST_CASES} cases"));
+        }
+    }
+    Ok(refined)
+}
+
+/// Each case of `starts` followed by each of `ends`.
+pub(super) fn concatenate(starts: Cases, ends: &Cases) -> Outcome {
+    let length = |piece: &Piece| match piece {
+        Piece::Text(text) | Piece::Variable(text) => text.len(),
+    };
+    refine(starts, |start| {
+        if start.iter().map(length).sum::<usize>() > LONGEST_TEXT {
+            return Err("its value is too long".into());
+        }
+        let whole = |end: &[Piece]| joined([start, end].concat());
+        Ok(ends.iter().map(|(condition, end)| (condition.clone(), whole(end))).collect())
+    })
+}
+
+pub(super) struct Variables<'v> {
+    scope: &'v Scope<'v>,
+    pub(super) notes: &'v Notes,
+    lookups: Cell<usize>,
+}
+
+impl<'v> Variables<'v> {
+    pub(super) fn in_scope(scope: &'v Scope<'v>, notes: &'v Notes) -> Self {
+        Self { scope, notes, lookups: Cell::new(0) }
+    }
+
+    /// The value, if no condition decides it. Only the request's own variables remain.
+    pub(super) fn fixed(&self, text: &str) -> Result<Vec<Piece>, String> {
+        let mut cases = self.cases(&split(text))?;
+        let (_, last) = cases.pop().unwrap_or_default();
+        match cases.iter().all(|(_, value)| *value == last) {
+            true => Ok(last),
+            false => Err("a `map` or `geo` picks its value".into()),
+        }
+    }
+
+    pub(super) fn cases(&self, pieces: &[Piece]) -> Outcome {
+        pieces.iter().try_fold(always(Vec::new()), |starts, piece| match piece {
+            Piece::Text(_) => concatenate(starts, &always(vec![piece.clone()])),
+            Piece::Variable(name) => concatenate(starts, &self.look_up(name)?),
+        })
+    }
+
+    fn look_up(&self, name: &str) -> Outcome {
+        let is_it =
+            |word: &str| word.strip_prefix('$').is_some_and(|w| w.eq_ignore_ascii_case(name));
+        let sets = |found: &Directive| found.name == "set" && is_it(found.arg(0));
+        for block in self.scope.scripts() {
+            let setters =
+                block.iter().filter(|found| found.name != "location" && found.holds(&sets));
+            match setters.collect::<Vec<_>>()[..] {
+                [] => {}
+                [set] if sets(set) => {
+                    return self.count(name).and_then(|()| self.cases(&split(set.arg(1))));
+                }
+                _ => return Err(format!("`${name}` is set more than once, or under an `if`")),
+            }
+        }
+        let defines = |found: &&Directive| {
+            ["map", "geo"].contains(&&*found.name) && found.args.last().is_some_and(|w| is_it(w))
+        };
+        match self.scope.http().iter().rfind(defines) {
+            Some(geo) if geo.name == "geo" => maps::geo(geo, self.notes),
+            Some(map) => self.count(name).and_then(|()| maps::map(map, self)),
+            None if name == "server_name" => {
+                let names = self.scope.server().iter().find(|found| found.name == "server_name");
+                let first = names.map_or("", |names| names.arg(0)).trim_start_matches('.');
+                Ok(always(joined([Piece::Text(first.to_lowercase())])))
+            }
+            None => Ok(always(vec![Piece::Variable(name.into())])),
+        }
+    }
+
+    fn count(&self, name: &str) -> Result<(), String> {
+        self.lookups.set(self.lookups.get() + 1);
+        match self.lookups.get() > MOST_LOOKUPS {
+            true => Err(format!("`${name}` goes through too many other variables")),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The command as its user meets it: files in, a working file and warnings out.
+
+use super::pair::fixture;
+use crate::support::{Api, Finished, Folder, Gateway};
+
+fn import(files: &[(&str, &str)]) -> Finished {
+    let folder = Folder::new();
+    for (name, text) in files {
+        std::fs::create_dir_all(folder.path(name).parent().unwrap()).unwrap();
+        folder.write(name, text);
+    }
+    folder.run(&["import", "nginx", files[0].0])
+}
+
+/// Serves the import of a server with these directives, in which `API` is the API's URL.
+async fn serve(directives: &str, api: &Api) -> Gateway {
+    let site =
+        format!("server {{ listen 127.0.0.1:8080; {} }}", directives.replace("API", &api.url));
+    let imported = import(&[("site.conf", &site)]);
+    assert_eq!(imported.code, 0, "{}", imported.stderr);
+    Gateway::start(&imported.stdout.replace("127.0.0.1:8080", "127.0.0.1:0")).await
+}
+
+#[test]
+fn the_result_passes_check() {
+    for name in ["bursts", "geo", "maps", "nesting", "servers", "proxying", "rewrites", "access"] {
+        let imported = import(&[("site.conf", &fixture(&format!("{name}.conf")))]);
+        let checked = Folder::with_config(&imported.stdout).run(&["check"]);
+        assert_eq!((imported.code, checked.code), (0, 0), "{name}: {}", checked.stderr);
+    }
+}
+
+#[test]
+fn includes_are_read_in_order_and_a_missing_one_is_a_warning() {
+    let imported = import(&[
+        ("etc/nginx.conf", "http {\n include absent.conf;\n include sites/*.conf;\n}"),
+        ("etc/sites/b.conf", "server { server_name b.test; return 202; }"),
+        ("etc/sites/a.conf", "server { server_name a.test; include answer; }"),
+        ("etc/sites/.hidden.conf", "broken"),
+        ("etc/answer", "\ngzip on; return 201;"),
+    ]);
+    assert_eq!(imported.code, 0, "{}", imported.stderr);
+    assert!(imported.stdout.contains("a.test (a.conf:1), the default"), "{}", imported.stdout);
+    assert!(imported.stdout.contains("hosts = [\"b.test\"]"));
+    assert!(imported.stderr.contains("warning: etc/nginx.conf:2: the include `absent.conf`"));
+    assert!(imported.stderr.contains("warning: etc/answer:2: `gzip` is not carried over"));
+}
+
+#[test]
+fn a_sites_includes_start_from_nginxs_folder() {
+    let site = "server { include snippets/answer; }";
+    let imported = import(&[("sites-enabled/shop", site), ("snippets/answer", "return 201;")]);
+    assert!(imported.stdout.contains("status = 201"), "{}", imported.stderr);
+}
+
+#[test]
+fn an_include_cycle_fails_and_writes_nothing() {
+    let imported = import(&[("a.conf", "include b.conf;"), ("b.conf", "\ninclude ./a.conf;")]);
+    assert_eq!((imported.code, &*imported.stdout), (1, ""));
+    assert!(imported.stderr.starts_with("error: b.conf:2: the includes form a cycle"));
+}
+
+#[test]
+fn an_unreadable_file_is_named() {
+    let folder = Folder::new();
+    folder.write("wide.conf", b"\xff\xfes\0");
+    for name in ["wide.conf", "absent.conf"] {
+        let imported = folder.run(&["import", "nginx", name]);
+        assert_eq!(imported.code, 1);
+        assert!(imported.stderr.contains(&format!("cannot read {name}")), "{}", imported.stderr);
+    }
+}
+
+#[tokio::test]
+async fn what_nginx_guarded_is_never_open() {
+    let api = Api::start().await;
+    let gateway = serve(
+        r"location / { proxy_pass API; }
+          location /basic/ { auth_basic staff; proxy_pass API;
+              location /basic/inner { proxy_pass API; }
+              location /basic/open { auth_basic off; proxy_pass API; } }
+          location /asked { auth_request /auth; proxy_pass API; }
+          location /scripted { access_by_lua_block { deny('}') } proxy_pass API; }
+          location /token { if ($arg_token != secret) { return 401; } proxy_pass API; }
+          location /either { satisfy any; allow 192.0.2.1; deny all; auth_basic x; proxy_pass API; }
+          location /named { try_files $uri @guarded; }
+          location @guarded { auth_basic staff; proxy_pass API; }
+          location /side { rewrite ^ /asked last; }
+          location ~ /\.(?!well-known) { deny all; }
+          location /inside { internal; proxy_pass API; }",
+        &api,
+    )
+    .await;
+    let guarded =
+        "/basic/ /basic/inner /basic%2Fx /asked /scripted /token /either /named /side /.env";
+    for path in guarded.split(' ') {
+        assert_eq!(gateway.get(path).status().await, 403, "{path}");
+    }
+    assert_eq!((gateway.get("/inside").status().await, api.count()), (404, 0));
+    assert_eq!(gateway.get("/basic/open").status().await, 200);
+
+    let gateway = serve("ssl_verify_client on; location / { proxy_pass API; }", &api).await;
+    assert_eq!(gateway.get("/").status().await, 403);
+}
+
+#[tokio::test]
+async fn a_client_cannot_supply_a_header_that_nginx_overwrote() {
+    let api = Api::start().await;
+    let gateway =
+        serve("location / { proxy_set_header X-User $remote_user; proxy_pass API; }", &api).await;
+    assert_eq!(gateway.get("/").header("X-User", "root").status().await, 200);
+    assert!(!api.last().headers.contains_key("x-user"));
+}
+
+#[tokio::test]
+async fn an_encoded_slash_does_not_escape_a_limit() {
+    let api = Api::start().await;
+    let site =
+        "location / { proxy_pass API; } location /login/ { limit_req zone=z; proxy_pass API; }";
+    let gateway = serve(site, &api).await;
+    assert_eq!((gateway.get("/login%2f").status().await, api.count()), (400, 0));
+}
+
+#[tokio::test]
+async fn grpc_pass_speaks_http2() {
+    let api = Api::start().await;
+    let gateway = serve(&format!("location / {{ grpc_pass {}; }}", api.address), &api).await;
+    assert_eq!(gateway.post("/shop.Cart/Add", "").status().await, 200);
+    assert_eq!(api.last().version, http::Version::HTTP_2);
+}
+
+#[tokio::test]
+async fn text_from_the_file_stays_text() {
+    let site =
+        r#"location "/a\n[[routes]]" { return 204; } location / { return 200 "'''\"\\\n[x]"; }"#;
+    let gateway = serve(site, &Api::start().await).await;
+    assert_eq!(gateway.get("/").await.body, "'''\"\\\n[x]");
+}
