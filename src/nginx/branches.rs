@@ -6,7 +6,7 @@ use super::maps::{Choice, Test};
 use super::notes::Notes;
 use super::returns;
 use super::route::{Reach, Route};
-use super::variables::{Piece, Variables};
+use super::variables::{self, Piece, Variables};
 
 pub(super) fn route(
     branch: &Directive,
@@ -20,19 +20,44 @@ pub(super) fn route(
         children.iter().all(|child| !["rewrite", "set", "break"].contains(&&*child.name));
     let carried = match answer.filter(|_| is_simple) {
         Some(answer) => carry(branch, answer, scope, reach, notes),
-        None => Err("it does more than `return`".into()),
+        None => Err("only an `if` that just answers with `return` can be".into()),
     };
     let why = match carried {
         Ok(route) => return route,
         Err(why) => why,
     };
     branch.take_whole();
-    if answer.is_some_and(|answer| answer.arg(0).starts_with(['4', '5'])) {
-        let why = format!("{why}; as it turns some requests away, its route refuses all");
+    if is_a_gate(branch) {
+        let why = format!("{why}; as it may turn some requests away, its route refuses all");
         return Some(Route::refusing(reach, vec![notes.left_out(branch, &why)]));
     }
     notes.left_out(branch, &why);
     None
+}
+
+/// Whether it may keep someone out. A redirect to a login page does; one that tidies a URL does not.
+fn is_a_gate(branch: &Directive) -> bool {
+    const URL_PARTS: [&str; 9] = [
+        "host",
+        "http_host",
+        "scheme",
+        "https",
+        "server_port",
+        "uri",
+        "request_uri",
+        "request_filename",
+        "document_root",
+    ];
+    let condition = variables::split(&branch.args.join(" "));
+    let is_about_url = condition.iter().all(|piece| match piece {
+        Piece::Variable(name) => URL_PARTS.contains(&name.as_str()),
+        Piece::Text(_) => true,
+    });
+    branch.children().iter().any(|child| match &*child.name {
+        "return" => !is_about_url || child.arg(0).starts_with(['4', '5']),
+        "rewrite" => !is_about_url,
+        _ => false,
+    })
 }
 
 /// `None` if the condition never holds.

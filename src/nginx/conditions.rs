@@ -129,8 +129,14 @@ impl Filter {
                 }
             }
         }
-        let (mut when, unless) = (shortened(filter.when), shortened(filter.unless));
+        let (mut when, mut unless) = (shortened(filter.when), shortened(filter.unless));
         when.first()?;
+        // What every `when` demands needs no repeating.
+        for exception in
+            unless.iter_mut().filter(|no| when.iter().all(|yes| yes.methods == no.methods))
+        {
+            exception.methods.clear();
+        }
         when.retain(|condition| *condition != Condition::default());
         Some((Self { when, unless }, is_exact))
     }

@@ -78,6 +78,17 @@ fn structure(text: &str) -> impl Iterator<Item = (usize, char, i32)> {
     })
 }
 
+/// The expression with `%2F` allowed for each slash, as nginx decodes it before matching.
+pub(super) fn with_encoded_slashes(expression: &str) -> String {
+    let slashes: Vec<_> = structure(expression).filter(|(_, sign, _)| *sign == '/').collect();
+    let mut text = expression.to_owned();
+    for (offset, ..) in slashes.into_iter().rev() {
+        let is_repeated = expression[offset + 1..].starts_with(['?', '*', '+', '{']);
+        text.replace_range(offset..=offset, if is_repeated { "(/|%2F)" } else { "(/|%2F)+" });
+    }
+    text
+}
+
 pub(super) fn escape(text: &str) -> String {
     let escaped = |sign| SPECIAL.contains(sign).then_some('\\').into_iter().chain([sign]);
     text.chars().flat_map(escaped).collect()

@@ -106,6 +106,9 @@ fn fault_in(directive: &Directive, parent: &str) -> Option<String> {
         return Some(format!("`{name}` is not a directive"));
     }
     let (least, most) = arity(name)?;
+    if let Some(blank) = directive.args.iter().find(|arg| is_quoted_blank(name, arg)) {
+        return Some(format!("`{blank}` {UNFILLED}"));
+    }
     let is_member = name == "server" && parent == "upstream";
     let takes_block = !is_member && (holds_directives(name) || ["map", "geo"].contains(&name));
     let parents: &[&str] = match name {
@@ -124,6 +127,13 @@ fn fault_in(directive: &Directive, parent: &str) -> Option<String> {
     } else {
         None
     }
+}
+
+/// A template's blank where nginx takes no such text, which quotes or a `$` hid from the parser.
+fn is_quoted_blank(name: &str, arg: &str) -> bool {
+    let takes_no_variable = ["listen", "server", "server_name", "allow", "deny"].contains(&name);
+    let takes_any_text = ["return", "set", "if"].contains(&name) || name.ends_with("_header");
+    (takes_no_variable && arg.contains("${")) || (!takes_any_text && arg.contains("{{"))
 }
 
 /// envsubst's blanks look like variables, but are in capitals and defined nowhere.

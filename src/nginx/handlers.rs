@@ -22,7 +22,7 @@ pub(super) struct Visit<'v> {
 pub(super) fn serve(visit: Visit, reach: &Reach, path: Path, import: &mut Import) -> Route {
     let notes = import.notes;
     let (mut admitted, mut comments) = access::read(visit.scope, notes);
-    let mut limits = import.limits.in_scope(visit.scope, notes);
+
     let mut scope = visit.scope.clone();
     if let Some((try_files, fallback)) = fallback(visit.scope) {
         let why = format!("every request goes on to `{}`", fallback.arg(0));
@@ -32,11 +32,6 @@ pub(super) fn serve(visit: Visit, reach: &Reach, path: Path, import: &mut Import
         admitted = admitted.and(&also_admitted);
         comments
             .extend(more.into_iter().filter(|text| !comments.contains(text)).collect::<Vec<_>>());
-        // nginx limits a request once, in the first location that has a limit.
-        let later = import.limits.in_scope(&scope, notes);
-        if limits.is_empty() {
-            limits = later;
-        }
     }
 
     let is_pass = |found: &&Directive| ["proxy_pass", "grpc_pass"].contains(&&*found.name);
@@ -71,10 +66,11 @@ pub(super) fn serve(visit: Visit, reach: &Reach, path: Path, import: &mut Import
         }
     };
     comments.append(&mut route.comments);
-    if admitted.is_empty() {
-        // Nobody gets as far as the limits, and other spellings of the path must not be charged.
-        return finish(Route { admitted, comments, ..route }, &scope, notes);
-    }
+    // If nobody gets in, limits would only charge other spellings of the path.
+    let limits = match admitted.is_empty() {
+        true => Vec::new(),
+        false => import.limits.along(&[visit.scope, &scope], notes),
+    };
     finish(Route { admitted, comments, limits, ..route }, &scope, notes)
 }
 
@@ -135,6 +131,9 @@ fn forward(
         }
         None => rest.split_at(rest.find('/').unwrap_or(rest.len())),
     };
+    if authority.is_empty() {
+        return Err("the request chooses its server".into());
+    }
     let uri = joined([Piece::Text(uri.into())].into_iter().chain(tail.iter().cloned()));
     let (mut comments, reach) = (Vec::new(), &mut reach.clone());
     let new_path = if pass.arg(0).contains('$') && !uri.is_empty() {

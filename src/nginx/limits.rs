@@ -42,10 +42,18 @@ struct Depth {
 }
 
 impl Limits {
-    /// The entries of a route's `limits`.
-    pub(super) fn in_scope(&mut self, scope: &Scope, notes: &Notes) -> Vec<Value> {
-        let uses = [scope.list(&["limit_req"]), scope.list(&["limit_conn"])].concat();
-        uses.into_iter().filter_map(|usage| self.add_use(usage, scope, notes)).flatten().collect()
+    /// The entries of a route's `limits`. A request that passes through several locations gets
+    /// each kind of limit from the first that has it.
+    pub(super) fn along(&mut self, scopes: &[&Scope], notes: &Notes) -> Vec<Value> {
+        let mut entries = Vec::new();
+        for kind in ["limit_req", "limit_conn"] {
+            let mut lists = scopes.iter().map(|scope| (scope, scope.list(&[kind])));
+            let Some((scope, uses)) = lists.find(|(_, uses)| !uses.is_empty()) else { continue };
+            entries.extend(
+                uses.iter().filter_map(|usage| self.add_use(usage, scope, notes)).flatten(),
+            );
+        }
+        entries
     }
 
     fn add_use(&mut self, usage: &Directive, scope: &Scope, notes: &Notes) -> Option<Vec<Value>> {

@@ -1,6 +1,6 @@
 //! `listen` and certificates.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use super::directive::{Directive, Scope};
@@ -46,9 +46,6 @@ fn address(listen: &Directive, notes: &Notes) -> Option<SocketAddr> {
     };
     if text.starts_with("unix:") || listen.has("quic") || listen.has("http3") {
         return left_out("the gateway listens only on TCP");
-    }
-    if listen.has("ipv6only=off") {
-        notes.warn(&listen.at, "`ipv6only=off` is not carried over: add a listener for IPv4");
     }
     let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
         Some(parts) => parts,
@@ -125,6 +122,12 @@ fn read_port<'c>(
             let also = SocketAddr::new(*address, main.port());
             notes.warn(&server.directive.at, format!("this server also answers on {also}"));
         }
+    }
+    // The gateway's `[::]` takes IPv4 too, unless another listener does.
+    if addresses == [IpAddr::from(Ipv6Addr::UNSPECIFIED)]
+        && !kept.iter().any(|(listen, _)| listen.has("ipv6only=off"))
+    {
+        notes.warn(&kept.first()?.0.at, format!("{main} takes IPv4 connections too"));
     }
     let with = |word: &str| kept.iter().find(|(listen, _)| listen.has(word));
     Some(Port {

@@ -116,6 +116,11 @@ impl Location<'_> {
             }
             None => self.doubt = Some("it is nested in too many expressions"),
         }
+        let own = self.reach.pattern.expression();
+        let matters = |unless: &Condition| {
+            unless.expressions.iter().all(|(_, other)| expressions::may_overlap(&own, other))
+        };
+        self.reach.filter.unless.retain(matters);
         self
     }
 

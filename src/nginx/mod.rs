@@ -28,6 +28,7 @@ mod rewrites;
 mod route;
 mod servers;
 mod sites;
+mod slashes;
 mod sources;
 mod syntax;
 #[cfg(test)]

@@ -38,7 +38,8 @@ pub(super) fn section(
         if trust.proxies.is_empty() {
             let text = "the PROXY protocol needs `trusted_proxies`: list your load balancers there";
             comments.push(notes.remark(&listen.at, text));
-            trust.proxies = Addresses::of(parse_network("127.0.0.1"));
+            trust =
+                Trust { proxies: Addresses::of(parse_network("127.0.0.1")), ..Trust::default() };
         } else if trust.header != "proxy_protocol" {
             notes
                 .warn(&listen.at, "the gateway takes the client's address from the PROXY protocol");

@@ -4,7 +4,7 @@ use super::directive::Directive;
 use super::handlers::{self, Visit};
 use super::locations::{self, Location};
 use super::paths::{Path, QUERY_PASSES};
-use super::route::{Reach, Route};
+use super::route::{Pattern, Reach, Route};
 use super::variables::{Piece, Variables, constant, joined};
 use super::{Import, expressions, headers, returns};
 
@@ -19,8 +19,11 @@ pub(super) fn route(
 ) -> Route {
     let expression = expressions::translate(rewrite.take().arg(0), false);
     let is_exact = expression.is_some();
-    let narrowed =
-        reach.narrowed(expression.unwrap_or_else(|| expressions::widen(rewrite.arg(0), false)));
+    let expression = expression.unwrap_or_else(|| expressions::widen(rewrite.arg(0), false));
+    let narrowed = match reach.pattern {
+        Pattern::Exact(_) | Pattern::Prefix(_) if expression == "^" => Some(reach.clone()),
+        _ => reach.narrowed(expression),
+    };
     let carried = match &narrowed {
         Some(reach) if is_exact => carry(rewrite, later, visit, reach, locations, import),
         Some(_) => Err("the gateway cannot run its expression".into()),

@@ -1,7 +1,7 @@
 //! A route of the output.
 
 use super::addresses::Addresses;
-use super::conditions::{Condition, Filter};
+use super::conditions::{Condition, Filter, Subject};
 use super::expressions;
 use super::toml::{Entries, Value};
 use crate::policy::PathPattern;
@@ -124,13 +124,21 @@ impl Route {
 
     pub(super) fn refusing(reach: &Reach, comments: Vec<String>) -> Self {
         // Address rules also hold for other spellings of the path, which a response does not.
-        let has_spellings = !reach.pattern.takes_all();
+        let mut tested = reach.filter.when.iter().flat_map(|when| &when.expressions);
+        let has_spellings =
+            !reach.pattern.takes_all() || tested.any(|(on, _)| *on == Subject::Path);
         let admitted = if has_spellings { Addresses::default() } else { Addresses::all() };
         Self { comments, admitted, ..Self::new(reach, Action::status(403)) }
     }
 
     pub(super) fn forwards(&self) -> bool {
         matches!(self.action, Action::Forward(_))
+    }
+
+    /// Whether it turns requests away by its answer alone, which other spellings do not get.
+    pub(super) fn only_answers_no(&self) -> bool {
+        let Action::Respond(Entries(response)) = &self.action else { return false };
+        matches!(response.first(), Some((_, Value::Number(400..=499)))) && !self.admitted.is_empty()
     }
 
     pub(super) fn entries(&self) -> Entries {

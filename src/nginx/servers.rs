@@ -1,12 +1,12 @@
 //! The routes of one `server`, in the order that nginx tries them.
 
-use super::conditions::{Condition, Filter};
+use super::conditions::Condition;
 use super::directive::{Directive, Scope};
 use super::handlers::{self, Visit};
 use super::locations::{self, Location};
 use super::paths::Path;
-use super::route::{Action, Pattern, Reach, Route};
-use super::{Import, branches, expressions, returns, rewrites};
+use super::route::{Action, Reach, Route};
+use super::{Import, branches, expressions, returns, rewrites, slashes};
 
 pub(super) fn routes(server: &Directive, scope: &Scope, import: &mut Import) -> Vec<Route> {
     let (notes, everything) = (import.notes, Reach::everything());
@@ -25,7 +25,7 @@ pub(super) fn routes(server: &Directive, scope: &Scope, import: &mut Import) -> 
         for location in &locations {
             located.extend(of_location(location, &locations, import));
         }
-        routes.extend(slash_redirects(&locations, &located, import));
+        routes.extend(slashes::routes(&locations, &located, import));
         routes.extend(located);
         // Without it a request would fall through to another server.
         if !locations.iter().any(|location| location.reach.pattern.takes_all()) {
@@ -67,7 +67,10 @@ fn run_script(
             }
             _ => None,
         };
-        let Some(route) = route else { continue };
+        let Some(mut route) = route else { continue };
+        if step.name == "return" && visit.block.name == "server" {
+            route.comments.insert(0, format!("return {} ({})", step.arg(0), step.at.short()));
+        }
         let is_last = match &*step.name {
             "rewrite" => expressions::matches_every_path(step.arg(0)),
             _ => route.hosts.is_empty() && route.reach.filter == reach.filter,
@@ -116,52 +119,4 @@ fn other_methods(rule: &Directive, visit: Visit, reach: &Reach, import: &mut Imp
     let mut route = handlers::serve(Visit { scope: &scope, ..visit }, &reach, Path::Sent, import);
     route.comments.insert(0, rule.caption());
     route
-}
-
-/// nginx sends `/api` to `/api/` when that location proxies, and no other has the bare name.
-fn slash_redirects(locations: &[Location], located: &[Route], import: &mut Import) -> Vec<Route> {
-    let path_of = |location: &'_ Location| match &location.reach.pattern {
-        Pattern::Exact(path) | Pattern::Prefix(path) => Some(path.clone()),
-        Pattern::Regex(_) => None,
-    };
-    let mut taken: Vec<_> = locations.iter().filter_map(path_of).collect();
-    let (mut routes, mut limited) = (Vec::new(), Vec::new());
-    for location in locations {
-        let passes =
-            location.directive.children().iter().any(|found| found.name.ends_with("_pass"));
-        let Some(path) = path_of(location).filter(|path| passes && !path.contains('{')) else {
-            continue;
-        };
-        let Some(bare) = path.strip_suffix('/').filter(|bare| !bare.is_empty()) else { continue };
-        if taken.iter().any(|other| other == bare) || path.contains(char::is_control) {
-            continue;
-        }
-        taken.push(bare.into());
-        let text = format!("the redirect from `{bare}` to `{path}` leaves out the client's query");
-        import.notes.warn(&location.directive.at, text);
-        let action = Action::Redirect { to: path.clone(), status: 301 };
-        let mut route = Route::new(&Reach::of(Pattern::Exact(bare.into())), action);
-        route.comments.push(format!("nginx adds the slash of {}", location.directive.caption()));
-        // The lenient reading of `/api%2F` ends here, and must not shed the location's rules.
-        let caption = location.directive.caption();
-        if let Some(served) =
-            located.iter().rfind(|served| served.comments.first() == Some(&caption))
-        {
-            route.admitted = served.admitted.clone();
-            limited.extend((!served.limits.is_empty()).then(|| bare.to_owned()));
-        }
-        routes.push(handlers::finish(route, &location.scope, import.notes));
-    }
-    routes.extend(encoded_slash_guard(&limited));
-    routes
-}
-
-/// Limits on a redirect would charge its client twice, so the spelling is refused instead.
-fn encoded_slash_guard(paths: &[String]) -> Option<Route> {
-    let spellings = paths.iter().map(|path| expressions::escape(path).replace('/', "(/|%2F)+"));
-    let any = Some(spellings.collect::<Vec<_>>().join("|")).filter(|any| !any.is_empty())?;
-    let filter = Filter::when(Condition::path(format!("^({any})(/|%2F)*$")));
-    let reach = Reach { pattern: Pattern::Regex("%2F".into()), filter };
-    let comment = "An encoded slash must not carry a request round the limits of those locations.";
-    Some(Route { comments: vec![comment.into()], ..Route::new(&reach, Action::status(400)) })
 }

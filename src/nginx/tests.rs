@@ -122,6 +122,7 @@ fn bad_input_gives_file_line_and_cause() {
         ("server {\nlisten {{ port }}; }", "n.conf:2: `{{` is an unfilled template"),
         ("server {\nlisten ${PORT}; }", "n.conf:2: `${PORT}` is an unfilled template"),
         ("server {\nlisten %%PORT%%; }", "n.conf:2: `%%` is an unfilled template"),
+        ("server {\nserver_name '{{ a }}'; }", "n.conf:2: `{{ a }}` is an unfilled template"),
         ("server {\nlisten 99999; }", "n.conf:2: `listen` needs a port"),
         ("server {\ndeny\u{a0}all; }", "n.conf:2: stray character U+00A0"),
         ("server {\nDeny all; }", "n.conf:2: `Deny` is not a directive"),

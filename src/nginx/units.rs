@@ -49,7 +49,13 @@ fn milliseconds(text: &str) -> Option<u64> {
 pub(super) fn duration(directive: &Directive, text: &str, notes: &Notes) -> Option<String> {
     let length = notes.require(milliseconds(text), directive, text, "a time such as `30s`")?;
     if length == 0 {
-        notes.warn(&directive.at, "a time of zero is not carried over: the default applies");
+        notes.warn(
+            &directive.at,
+            format!(
+                "the time of zero in `{}` is not carried over: the default applies",
+                directive.name
+            ),
+        );
         return None;
     }
     let units = [("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1)];

@@ -83,6 +83,7 @@ async fn what_nginx_guarded_is_never_open() {
           location /scripted { access_by_lua_block { deny('}') } proxy_pass API; }
           location /token { if ($arg_token != secret) { return 401; } proxy_pass API; }
           location /either { satisfy any; allow 192.0.2.1; deny all; auth_basic x; proxy_pass API; }
+          location /member { if ($cookie_session = '') { return 302 /login; } proxy_pass API; }
           location /named { try_files $uri @guarded; }
           location @guarded { auth_basic staff; proxy_pass API; }
           location /side { rewrite ^ /asked last; }
@@ -91,8 +92,7 @@ async fn what_nginx_guarded_is_never_open() {
         &api,
     )
     .await;
-    let guarded =
-        "/basic/ /basic/inner /basic%2Fx /asked /scripted /token /either /named /side /.env";
+    let guarded = "/basic/ /basic/inner /basic%2Fx /asked /scripted /token /either /member /named /side /.env";
     for path in guarded.split(' ') {
         assert_eq!(gateway.get(path).status().await, 403, "{path}");
     }
@@ -113,12 +113,20 @@ async fn a_client_cannot_supply_a_header_that_nginx_overwrote() {
 }
 
 #[tokio::test]
-async fn an_encoded_slash_does_not_escape_a_limit() {
+async fn an_encoded_slash_escapes_neither_a_limit_nor_a_refusal() {
     let api = Api::start().await;
-    let site =
-        "location / { proxy_pass API; } location /login/ { limit_req zone=z; proxy_pass API; }";
+    let site = r"location / { proxy_pass API; }
+        location /login/ { limit_req zone=z; proxy_pass API; }
+        location /debug/ { return 404; }
+        location ~ /\.git { return 404; }
+        location /debug/open/ { proxy_pass API; }";
     let gateway = serve(site, &api).await;
-    assert_eq!((gateway.get("/login%2f").status().await, api.count()), (400, 0));
+    for path in ["/login%2f", "/debug%2Fvars", "/%2Fdebug/vars", "/a%2F.git"] {
+        assert_eq!((gateway.get(path).status().await, api.count()), (400, 0), "{path}");
+    }
+    for path in ["/a%2Fb", "/debug/open/a%2Fb"] {
+        assert_eq!(gateway.get(path).status().await, 200, "{path}");
+    }
 }
 
 #[tokio::test]
