@@ -181,7 +181,7 @@ fn a_server_on_a_private_address_is_not_put_on_the_public_one() {
 fn nothing_in_the_file_reaches_the_environment_or_a_placeholder() {
     let site = "geo $a { default '${path}'; } location / { return 200 $a; add_header B '{plan}'; }";
     let (toml, _) = import(site).unwrap();
-    assert!(!toml.contains("body =") && !toml.contains("{plan}"), "{toml}");
+    assert!(!toml.contains("{path}") && !toml.contains("{plan}"), "{toml}");
     let (toml, _) = import("geo $a { default '${a b}'; } location / { return 200 $a; }").unwrap();
     assert!(toml.contains("${:-$}{a b}"), "{toml}");
 }
