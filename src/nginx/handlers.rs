@@ -53,7 +53,9 @@ pub(super) fn serve(visit: Visit, reach: &Reach, path: Path, import: &mut Import
                     notes.left_out(pass, &format!("{why}, so its route answers 502")),
                 )
             }),
-        (None, _) if admitted.is_empty() => Route::new(reach, Action::status(403)),
+        (None, _) if admitted.is_empty() => {
+            return finish(Route::refusing(reach, comments), &scope, notes);
+        }
         (None, Some(handler)) => unserved(
             reach,
             501,
