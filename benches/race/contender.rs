@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::Result;
 use crate::configs::{self, Job};
-use crate::process::{self, Server};
+use crate::process::{self, Server, absolute};
 use crate::track::{NGINX_ARGUMENTS, Track};
 use crate::workload::Workload;
 
@@ -59,9 +59,4 @@ impl Contender {
         let mut command = process::pinned(track.proxy_core, &self.program);
         Server::start(command.args(arguments), &track.file("proxy.conf"), &config, job.port)
     }
-}
-
-/// Servers run in another folder, where a relative path would mean something else.
-fn absolute(program: &Path) -> Result<PathBuf> {
-    Ok(program.canonicalize().map_err(|error| format!("{}: {error}", program.display()))?)
 }

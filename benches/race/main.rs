@@ -2,6 +2,7 @@
 //!
 //! The proxy has one core, and the load generator and the upstream share another. The measure is
 //! the proxy's CPU time for each request, so it does not matter which core is the bottleneck.
+//! With `--redis`, Sluicegate races itself, with its limits in memory and in Redis.
 
 mod configs;
 mod contender;
@@ -9,6 +10,7 @@ mod cpu;
 mod load;
 mod process;
 mod report;
+mod shared;
 mod track;
 mod workload;
 
@@ -45,13 +47,18 @@ struct Options {
     /// Another build of nginx to race as well; may be repeated
     #[arg(long, value_name = "PATH")]
     extra_nginx: Vec<PathBuf>,
+    /// Race limits in Redis against limits in memory instead, and measure Redis's memory a key
+    #[arg(long, conflicts_with_all = ["filters", "extra_nginx"])]
+    redis: bool,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
 fn main() -> ExitCode {
-    match race(&Options::parse()) {
+    let options = Options::parse();
+    let outcome = if options.redis { shared::race(&options) } else { race(&options) };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -62,7 +69,7 @@ fn main() -> ExitCode {
 
 fn race(options: &Options) -> Result<()> {
     let workloads = Workload::matching(&options.filters)?;
-    process::check_programs()?;
+    process::check_programs(&["nginx", "haproxy", "h2load", "curl", "timeout"])?;
     let contenders = Contender::all(&options.sluicegate, &options.extra_nginx)?;
     let track = Track::new()?;
 

@@ -12,19 +12,25 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::Result;
 
 /// Each program with its Debian package.
-const PROGRAMS: [(&str, &str); 7] = [
+const PROGRAMS: [(&str, &str); 8] = [
     ("nginx", "nginx"),
     ("haproxy", "haproxy"),
     ("h2load", "nghttp2-client"),
     ("curl", "curl"),
+    ("redis-server", "redis-server"),
     ("timeout", "coreutils"),
     ("taskset", "util-linux"),
     ("setpriv", "util-linux"),
 ];
 
-pub(crate) fn check_programs() -> Result<()> {
-    let (programs, mut packages): (Vec<_>, Vec<_>) =
-        PROGRAMS.into_iter().filter(|(program, _)| find(program).is_err()).unzip();
+/// Looks for these, and for the two that start every other.
+pub(crate) fn check_programs(needed: &[&str]) -> Result<()> {
+    let is_needed =
+        |program| needed.contains(&program) || ["taskset", "setpriv"].contains(&program);
+    let (programs, mut packages): (Vec<_>, Vec<_>) = PROGRAMS
+        .into_iter()
+        .filter(|(program, _)| is_needed(*program) && find(program).is_err())
+        .unzip();
     if programs.is_empty() {
         return Ok(());
     }
@@ -41,6 +47,11 @@ pub(crate) fn find(program: &str) -> Result<PathBuf> {
     Ok(found.ok_or_else(|| format!("{program} is not installed"))?)
 }
 
+/// Servers run in another folder, where a relative path would mean something else.
+pub(crate) fn absolute(program: &Path) -> Result<PathBuf> {
+    Ok(program.canonicalize().map_err(|error| format!("{}: {error}", program.display()))?)
+}
+
 pub(crate) fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
@@ -51,6 +62,12 @@ pub(crate) fn pinned(core: u32, program: impl AsRef<OsStr>) -> Command {
     command.args(["--pdeathsig", "TERM", "taskset", "-c", &core.to_string()]).arg(program);
     command.stdin(Stdio::null());
     command
+}
+
+/// Keeps the main thread on one core.
+pub(crate) fn pin_self(core: u32) -> Result<()> {
+    let arguments = [core, std::process::id()].map(|number| number.to_string());
+    output(Command::new("taskset").arg("-pc").args(arguments)).map(drop)
 }
 
 /// Runs a command to its end, and returns all that it printed.
@@ -115,7 +132,7 @@ impl Drop for Server {
 }
 
 /// False if it gave up.
-fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + Duration::from_secs(10);
     while !condition() {
         if Instant::now() > deadline {
