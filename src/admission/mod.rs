@@ -11,7 +11,7 @@ use crate::limit::{Claim, Claims, Denial, Lease, Nanos};
 use crate::store::redis::Link;
 use crate::upstream::Pause;
 use local::LocalPass;
-use room::Seat;
+
 use shared::SharedPass;
 
 pub(crate) use room::WaitingRoom;

@@ -3,8 +3,17 @@
 use toml::de::{DeTable, DeValue};
 
 /// In these tables every string is taken for a secret, so that a misspelt name hides one too.
-const SECRET_TABLES: [&str; 4] = ["jwt", "consumers", "list", "request_headers"];
-const PUBLIC_SETTINGS: [&str; 12] = [
+const SECRET_TABLES: &[&str] = &["jwt", "consumers", "list", "request_headers", "redis"];
+const PUBLIC_SETTINGS: &[&str] = &[
+    "cert",
+    "master",
+    "nodes",
+    "on_failure",
+    "prefix",
+    "timeout",
+    "url",
+    "cluster",
+    "sentinels",
     "algorithms",
     "audience",
     "ca",

@@ -4,6 +4,7 @@
 mod support;
 
 mod commands;
+mod fleet;
 mod import;
 mod limits;
 mod proxy;

@@ -60,9 +60,8 @@ impl<'p> SharedPass<'p> {
             else {
                 continue;
             };
-            // A waiter must ask, or it would oversleep; a strike must reach Redis to count.
-            let must_ask =
-                !known.is_ban && (claim.rule.queue.places > 0 || claim.ban_key.is_some());
+            // A refusal that counts towards a ban must reach Redis, which may know of one by now.
+            let must_ask = !known.is_ban && claim.ban_key.is_some();
             let is_trusted = (known.is_fresh(now) && !must_ask)
                 || !self.link.fleet.is_up_for(&Op::new(Verb::Peek, claim));
             if is_trusted && !self.draw_on_stock(index, now) {
@@ -191,6 +190,9 @@ impl<'p> SharedPass<'p> {
                     .tally
                     .would_refuse
                     .fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+                if claim.limit.charging.refused_too && !is_refused {
+                    self.link.post(Op::new(Verb::Refuse, claim));
+                }
             } else if answer.refuses() {
                 let is_ban = answer.status == Status::Banned;
                 obstacles.push(Obstacle { claim: index, retry_at: now + answer.retry_in, is_ban });

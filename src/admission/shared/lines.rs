@@ -28,7 +28,6 @@ pub(super) struct Place<'a> {
     key: Key,
     line: Arc<Line>,
     front: Option<OwnedMutexGuard<()>>,
-    pub(super) joined: Nanos,
 }
 
 impl Lines {
@@ -57,7 +56,7 @@ impl Lines {
         let (waiting, line) = lines.entry(claim.key).or_default();
         *waiting += 1;
         line.ready_at.store(first_at, Relaxed);
-        Ok(Place { lines: self, key: claim.key, line: line.clone(), front: None, joined: now })
+        Ok(Place { lines: self, key: claim.key, line: line.clone(), front: None })
     }
 }
 

@@ -1,7 +1,7 @@
 //! One worker's way to the fleet's Redis, with the holds that it has there.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +13,9 @@ use tokio::time::Instant;
 use super::channel::{self, Answers, Job};
 use super::node::Node;
 use super::{Answer, Fleet, Op, Verb};
-use crate::limit::Key;
 
 /// The script forgets a hold ten seconds after it last heard of it.
 const RENEW_EVERY: Duration = Duration::from_secs(3);
-const TICK: Duration = Duration::from_millis(100);
-const MOST_OWED_KEYS: usize = 10_000;
 
 pub(crate) struct Link {
     pub(crate) fleet: Arc<Fleet>,
@@ -27,8 +24,6 @@ pub(crate) struct Link {
     /// What `Drop` leaves to be sent, since it cannot start a task.
     outbox: RefCell<Vec<Op>>,
     has_mail: Rc<Notify>,
-    /// Charges for requests that were refused without asking Redis, summed up for each key.
-    owed: RefCell<HashMap<Key, Op>>,
 }
 
 /// An answer on its way.
@@ -52,7 +47,6 @@ impl Link {
             holds: RefCell::default(),
             outbox: RefCell::default(),
             has_mail: Rc::default(),
-            owed: RefCell::default(),
         });
         tokio::task::spawn_local(keep_house(Rc::downgrade(&link), link.has_mail.clone()));
         link
@@ -84,14 +78,10 @@ impl Link {
         self.outbox.take().into_iter().for_each(|op| self.send(vec![op], None));
     }
 
-    /// Charges a refused request within a tick, together with others for the same key.
-    pub(crate) fn owe(&self, op: Op) {
-        let mut owed = self.owed.borrow_mut();
-        if let Some(sum) = owed.get_mut(&op.key) {
-            sum.cost += op.cost;
-        } else if owed.len() < MOST_OWED_KEYS {
-            owed.insert(op.key, op);
-        }
+    /// Sends an operation whose answer nobody waits for. It is safe to call from `Drop`.
+    pub(crate) fn post(&self, op: Op) {
+        self.outbox.borrow_mut().push(op);
+        self.has_mail.notify_one();
     }
 
     /// Makes `op` a hold. From here on it is released when the guard is dropped, so that an answer
@@ -140,34 +130,29 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         if let Some(op) = self.closing_op(self.units_on_drop) {
-            self.link.outbox.borrow_mut().push(op);
-            self.link.has_mail.notify_one();
+            self.link.post(op);
         }
     }
 }
 
 async fn keep_house(link: Weak<Link>, has_mail: Rc<Notify>) {
-    let (mut ticks, mut renewed_at) = (tokio::time::interval(TICK), Instant::now());
+    let mut renewals = tokio::time::interval(RENEW_EVERY);
     loop {
-        let is_tick = tokio::select! {
-            _ = ticks.tick() => true,
+        let is_renewal = tokio::select! {
+            _ = renewals.tick() => true,
             () = has_mail.notified() => false,
         };
         let Some(link) = link.upgrade() else { return };
         link.empty_outbox();
-        if is_tick {
-            link.owed.take().into_values().for_each(|op| link.send(vec![op], None));
-            let map = link.fleet.map.load();
-            link.channels
-                .borrow_mut()
-                .retain(|(node, _)| map.iter().any(|(_, n)| Arc::ptr_eq(n, node)));
-        }
-        if renewed_at.elapsed() >= RENEW_EVERY {
-            renewed_at = Instant::now();
+        if is_renewal {
             for mut op in link.holds.borrow().iter().map(|(_, op)| op.clone()) {
                 op.verb = Verb::Renew;
                 link.send(vec![op], None);
             }
+            let map = link.fleet.map.load();
+            let is_in_use =
+                |node: &Arc<Node>| map.iter().any(|(_, known)| Arc::ptr_eq(known, node));
+            link.channels.borrow_mut().retain(|(node, _)| is_in_use(node));
         }
     }
 }

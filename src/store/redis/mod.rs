@@ -19,7 +19,7 @@ use crate::config::{self, RedisLayout, Report};
 use node::Node;
 
 pub(crate) use channel::Answers;
-pub(crate) use link::{Hold, Link};
+pub(crate) use link::{Hold, Link, Pending};
 pub(crate) use op::{Answer, Op, Status, Verb};
 
 const SLOTS: u16 = 16_384;

@@ -33,12 +33,12 @@ async fn statuses(calls: impl IntoIterator<Item = Call>) -> Vec<u16> {
     statuses
 }
 
-fn unix_now() -> u64 {
+pub fn unix_now() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
 
 /// Keeps a test of a day's or a month's window from straddling midnight.
-async fn clear_of_midnight() {
+pub async fn clear_of_midnight() {
     let left = 86_400 - unix_now() % 86_400;
     if left < 60 {
         tokio::time::sleep(std::time::Duration::from_secs(left + 1)).await;
