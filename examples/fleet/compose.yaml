@@ -10,7 +10,7 @@
 #
 #   docker compose restart gateway-1              # still 429, as the count is in Redis
 #   docker compose exec redis redis-cli flushall  # ten more pass, within a second
-#   docker compose stop redis                     # the gateways go on, each with its own count
+#   docker compose stop redis                     # each counts alone; a used-up limit stays so
 #   docker compose logs gateway-1                 # one line says that Redis is down
 
 name: sluicegate-fleet
