@@ -30,23 +30,27 @@ impl<'p> SharedPass<'p> {
     /// Takes from every limit, or returns what stands in the way and takes nothing. A claim whose
     /// server fails is put in `failed`. `lag` is how long the request has waited in line.
     pub(super) async fn attempt(&mut self, lag: Nanos) -> Obstacles {
-        let asked_at = clock::now();
-        self.failed.clear();
-        let mut obstacles = self.recall(asked_at);
-        let mut asking = SmallVec::<[usize; 2]>::new();
-        for index in (0..self.claims.len()).filter(|_| obstacles.is_empty()) {
-            if !self.draw_on_stock(index, asked_at) {
-                asking.push(index);
+        let mut obstacles = self.recall(clock::now());
+        while obstacles.is_empty() {
+            let asked_at = clock::now();
+            self.failed.clear();
+            let asking =
+                (0..self.claims.len()).filter(|index| !self.draw_on_stock(*index, asked_at));
+            let asking: SmallVec<[usize; 2]> = asking.collect();
+            if asking.is_empty() {
+                return obstacles;
             }
-        }
-        if !asking.is_empty() {
             let (questions, ops) = self.questions(&asking, lag, asked_at);
             let answers = self.ask(ops).await;
             obstacles = self.hear(questions, &answers, asked_at);
+            if obstacles.is_empty() {
+                return obstacles;
+            }
+            // Another request's lease may have brought units while this one asked.
+            self.holds.clear();
+            obstacles.retain(|obstacle| !self.draw_on_stock(obstacle.claim, clock::now()));
         }
-        if !obstacles.is_empty() {
-            self.put_back();
-        }
+        self.put_back();
         obstacles
     }
 
@@ -124,8 +128,8 @@ impl<'p> SharedPass<'p> {
             op.lag = lag;
             if lease_size(claim) > 0 {
                 // Should another limit refuse, these units go into the stock and are not lost.
-                question.asks_for_lease = self.common.notes.begin_refill(claim, now, timeout);
-                op.extra = if question.asks_for_lease { lease_size(claim) } else { 0 };
+                op.extra = self.common.notes.begin_refill(claim, lease_size(claim), now, timeout);
+                question.asks_for_lease = op.extra > 0;
             }
             if !question.asks_for_lease && (is_split || !claim.is_spent_on_admission()) {
                 question.hold = Some(self.link.hold(op));
@@ -197,16 +201,6 @@ impl<'p> SharedPass<'p> {
                 let is_ban = answer.status == Status::Banned;
                 obstacles.push(Obstacle { claim: index, retry_at: now + answer.retry_in, is_ban });
             }
-        }
-        // Another request's lease may have brought units while this one asked.
-        let only_leased =
-            obstacles.iter().all(|obstacle| lease_size(&self.claims[obstacle.claim]) > 0);
-        if is_refused
-            && only_leased
-            && answers.len() == 1
-            && self.draw_on_stock(obstacles[0].claim, now)
-        {
-            obstacles.clear();
         }
         obstacles
     }

@@ -1,6 +1,6 @@
 //! What a gateway remembers of Redis's answers, to keep floods and hot keys off Redis.
 
-use crate::limit::{Claim, Key, MILLISECOND, Nanos, Note, Recall, Standing};
+use crate::limit::{Claim, Key, Kind, MILLISECOND, Nanos, Note, Recall, Standing};
 use crate::store::redis::{Answer, Status};
 
 /// So that a reset or a raised limit shows within a second.
@@ -40,6 +40,8 @@ struct Stock {
     /// As Redis last gave it, without these units.
     standing: Standing,
     refilling_until: Nanos,
+    /// What the last lease asked for.
+    size: u64,
 }
 
 impl Note for Stock {
@@ -99,6 +101,9 @@ impl Notes {
         } else if answer.status == Status::Fits {
             self.refusals.with(noted, now, |note| *note = Refusal::default());
         }
+        if !is_ban && claim.ban_key == Some(key) {
+            self.refusals.with(refusal_key(claim, key, 0), now, |note| *note = Refusal::default());
+        }
     }
 
     pub(super) fn take_from_stock(&self, claim: &Claim, now: Nanos) -> Option<(Standing, Receipt)> {
@@ -120,14 +125,22 @@ impl Notes {
         });
     }
 
-    /// Lets one request at a time ask for a lease. The others ask for their own cost meanwhile.
-    pub(super) fn begin_refill(&self, claim: &Claim, now: Nanos, timeout: Nanos) -> bool {
+    /// How many units to ask for, up to `most`. Only one request at a time asks for a lease; for
+    /// the others it is none, and they ask for their own cost meanwhile.
+    pub(super) fn begin_refill(&self, claim: &Claim, most: u64, now: Nanos, timeout: Nanos) -> u64 {
         self.stocks.write(refusal_key(claim, claim.key, 0), now, |stock| {
-            let is_free = stock.refilling_until <= now;
-            if is_free {
-                stock.refilling_until = now + timeout;
+            if stock.refilling_until > now {
+                return 0;
             }
-            is_free
+            stock.refilling_until = now + timeout;
+            // A log's lease is short and what is left of it is lost, so it grows with demand.
+            let ran_out = now < stock.good_until;
+            stock.size = match claim.limit.kind {
+                Kind::SlidingLog if ran_out => most.min(2 * stock.size),
+                Kind::SlidingLog => claim.cost.into(),
+                _ => most,
+            };
+            stock.size
         })
     }
 
@@ -135,10 +148,9 @@ impl Notes {
     pub(super) fn end_refill(&self, claim: &Claim, answer: &Answer, asked_at: Nanos, now: Nanos) {
         self.stocks.write(refusal_key(claim, claim.key, 0), now, |stock| {
             stock.refilling_until = 0;
-            if let Some(units @ 1..) = answer.granted.checked_sub(claim.cost.into()) {
-                let (good_until, standing) =
-                    (asked_at + answer.lease_lasts, answer.standing(asked_at));
-                *stock = Stock { units, good_until, standing, refilling_until: 0 };
+            if let Some(units) = answer.granted.checked_sub(claim.cost.into()) {
+                (stock.units, stock.standing) = (units, answer.standing(asked_at));
+                stock.good_until = asked_at + answer.lease_lasts;
             }
         });
     }

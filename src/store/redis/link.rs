@@ -67,7 +67,7 @@ impl Link {
         let mut channels = self.channels.borrow_mut();
         let position = channels.iter().position(|(known, _)| Arc::ptr_eq(known, node));
         let position = position.unwrap_or_else(|| {
-            channels.push((node.clone(), channel::open(node.clone(), self.fleet.is_cluster())));
+            channels.push((node.clone(), channel::open(node.clone(), &self.fleet)));
             channels.len() - 1
         });
         let deadline = Instant::now() + self.fleet.settings.timeout;

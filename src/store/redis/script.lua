@@ -63,6 +63,17 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
+-- A charge or a hold. One that is missing or spoilt reads as long expired, and so heals.
+---@param packed string|false
+---@return number, number
+local function pair(packed)
+  if not packed or #packed ~= 16 then
+    return 0, 0
+  end
+  local first, second = struct.unpack('<dd', packed)
+  return first, second
+end
+
 ---@param op Op
 ---@return number
 local function period(op)
@@ -213,8 +224,7 @@ local log = {}
 ---@param index number
 ---@return number expires_at, number total
 local function charge(r, index)
-  local expires_at, total = struct.unpack('<dd', redis.call('HGET', r.key, digits(index)))
-  return expires_at, total
+  return pair(redis.call('HGET', r.key, digits(index)))
 end
 
 ---@param r Record
@@ -229,6 +239,7 @@ local function forget(r, up_to_total)
     r.b, r.c, r.is_changed = max(r.b, total), r.c + 1, true
     redis.call('HDEL', r.key, digits(r.c))
   end
+  r.b = r.a
 end
 
 function log.advance(r)
@@ -258,7 +269,7 @@ end
 
 function log.spend(r, op, units)
   -- A lease may be used until it ends, so it counts for a whole period from then.
-  local from = op.verb == SPEND and op.extra > 0 and log.lease_end(r, op) or now
+  local from = op.verb == SPEND and op.extra > op.cost and log.lease_end(r, op) or now
   local last = log.rests_at(r)
   r.a, r.d = r.a + units, r.d + (last >= from + op.period and 0 or 1)
   redis.call('HSET', r.key, digits(r.d), struct.pack('<dd', max(last, from + op.period), r.a))
@@ -299,7 +310,7 @@ local function sweep(r)
   r.held, r.sweep_at, r.is_changed = 0, now + HOLD_LIFE, true
   for i = 1, #fields, 2 do
     if string.sub(fields[i], 1, 1) == 'h' then
-      local units, expires_at = struct.unpack('<dd', fields[i + 1])
+      local units, expires_at = pair(fields[i + 1])
       if expires_at <= now then
         redis.call('HDEL', r.key, fields[i])
       else
@@ -325,13 +336,15 @@ local records = {}
 local function load(key, op)
   local r = fresh(key, op)
   local stored = redis.pcall('HMGET', key, 's', 'b')
-  if stored.err or (stored[1] and #stored[1] ~= 48) then
+  local _, ban = pcall(cmsgpack.unpack, stored[2] or '')
+  local has_ban = type(ban) == 'table' and type(ban[1]) == 'number' and type(ban[2]) == 'number'
+  if stored.err or (stored[1] and #stored[1] ~= 48) or (stored[2] and not has_ban) then
     -- Left there, it would fail every request with this key for good.
     redis.call('DEL', key)
     r.was_foreign = true
   elseif stored[1] then
     r.a, r.b, r.c, r.d, r.held, r.sweep_at = struct.unpack('<dddddd', stored[1])
-    r.ban = stored[2] and cmsgpack.unpack(stored[2]) or nil
+    r.ban = has_ban and ban or nil
     if r.held > 0 and now >= r.sweep_at then
       sweep(r)
     end
@@ -363,7 +376,7 @@ local function set_hold(r, op, units)
   if r.held == 0 then
     r.sweep_at = now + HOLD_LIFE
   end
-  r.held = max(r.held - (before and struct.unpack('<d', before) or 0), 0) + units
+  r.held = max(r.held - pair(before), 0) + units
   if units > 0 then
     redis.call('HSET', r.key, field, struct.pack('<dd', units, now + HOLD_LIFE))
   elseif before then
@@ -460,7 +473,7 @@ local function answer(op)
     retry_at, reset_at = max(retry_at, banned), max(reset_at, banned)
     remaining, next_at = 0, retry_at
   end
-  local lease_end = op.granted > op.cost and algorithm.lease_end(r, op) or now
+  local lease_end = op.verb == SPEND and op.extra > 0 and algorithm.lease_end(r, op) or now
   return struct.pack('<Bdddddd', op.status, op.granted, remaining,
     next_at - now, reset_at - now, retry_at - now, lease_end - now)
 end

@@ -221,3 +221,42 @@ async fn one_cluster_nodes_fault_leaves_the_others_keys_shared() {
     assert!((20..60).contains(&served));
     assert_eq!(served, nodes[0].keys("a").len() + nodes[2].keys("a").len());
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_connection_that_redis_closed_for_idleness_is_no_outage() {
+    let (api, redis) = (Api::start().await, Redis::start("timeout 1").await);
+    let text = config(&api, &redis.setting(), "rate = '9/day'", "");
+    let [gateway] = gateways(&text.replace("workers = 2", "workers = 1")).await;
+    gateway.get("/").await;
+    eventually("it is closed", async || redis.ask::<String>("CLIENT LIST").lines().count() == 1)
+        .await;
+    assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 7);
+    assert!(!gateway.log().contains("is down"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_damaged_field_harms_no_other_key() {
+    let limit = "algorithm = 'sliding_log'\nrate = '99/day'\nban = { after = 9, duration = '1h' }";
+    let ([gateway, _], _api, redis) = pair(limit, "").await;
+    gateway.get("/").statuses(2).await;
+    let key = &redis.keys("a")[0];
+    for damage in [format!("HDEL {key} 1"), format!("HSET {key} 2 x"), format!("HSET {key} b x")] {
+        redis.ask::<()>(&damage);
+        assert_eq!(gateway.get("/").statuses(2).await, [200; 2]);
+    }
+    assert!(!gateway.log().contains("is down"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_lifted_ban_stays_lifted_in_an_outage() {
+    let ([gateway, _], _api, mut redis) =
+        pair("rate = '2/day'\nban = { after = 1, duration = '9h' }", "").await;
+    assert_eq!(gateway.get("/").statuses(3).await, [200, 200, 429]);
+    redis.ask::<()>("FLUSHALL");
+    eventually("it is lifted", async || gateway.get("/").await.status == 200).await;
+    redis.kill();
+    assert_eq!(gateway.get("/").await.status, 200);
+}

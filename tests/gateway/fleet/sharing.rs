@@ -129,7 +129,8 @@ async fn a_lease_saves_calls_and_never_exceeds_the_limit() {
         let before = redis.script_calls();
         assert_eq!(fleet[0].get("/").statuses(99).await, [200; 99]);
         assert_eq!(fleet[0].get("/").await.number("x-ratelimit-remaining"), 130);
-        assert_eq!(redis.script_calls() - before, 2, "{algorithm}");
+        let calls = if algorithm == "sliding_log" { 7 } else { 2 };
+        assert_eq!(redis.script_calls() - before, calls, "{algorithm}");
         passes(&fleet, "/", 100).await;
         for gateway in &fleet {
             gateway.get("/").statuses(50).await;
@@ -157,4 +158,25 @@ async fn the_compose_example_shares_its_limit() {
         fleet[fleet.len() - 1].wait_for_log("limits are shared").await;
     }
     assert_eq!(passes(&fleet, "/", 10).await, 10);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_lease_beside_another_limit_refuses_nothing_while_it_has_units() {
+    let more = "[limits.b]\nrate = '999/day'\n[[routes]]\npath = '/b'\nlimits = ['a', 'b']";
+    let (api, redis) = (Api::start().await, Redis::start("").await);
+    let text = config(&api, &redis.setting(), "rate = '100/day'\nlease = 100", more);
+    let [gateway] = gateways(&text.replace("workers = 2", "workers = 1")).await;
+    assert_eq!(gateway.get("/b").passes_at_once(150).await, 100);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_logs_lease_does_not_starve_slow_traffic() {
+    let ([gateway, _], _api, _redis) =
+        pair("algorithm = 'sliding_log'\nrate = '100/2s'\nlease = 50", "").await;
+    for _ in 0..5 {
+        assert_eq!(gateway.get("/").await.status, 200);
+        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    }
 }
