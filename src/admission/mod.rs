@@ -114,6 +114,13 @@ impl<'p> Pass<'p> {
         Ok(())
     }
 
+    /// Most requests have been charged in full by the time they are admitted.
+    pub(crate) fn has_more_to_settle(&self) -> bool {
+        self.local.ticket.holds_anything()
+            || self.fallback.is_some()
+            || self.shared.as_ref().is_some_and(|shared| shared.holds_anything())
+    }
+
     /// Charges what depended on the response. `reported` is the cost that it states for a claim.
     /// The lease is to be kept until its body ends, unless that `is_whole` already.
     pub(crate) async fn settle(
@@ -122,16 +129,14 @@ impl<'p> Pass<'p> {
         reported: impl Fn(&Claim) -> Option<u64>,
         is_whole: bool,
     ) -> Lease {
-        if self.local.ticket.holds_anything() {
-            self.local.now = clock::now();
-        }
+        self.local.now = clock::now();
         let mut lease = self.local.ticket.settle(self.local.now, status, &reported);
         if let Some(fallback) = &mut self.fallback {
             lease.attach(fallback.ticket.settle(clock::now(), status, &reported));
         }
         if let Some(shared) = self.shared.as_mut().filter(|shared| shared.holds_anything()) {
             let charge = |claim: &Claim| claim.charge(status, &reported);
-            Box::pin(shared.settle(charge, (!is_whole).then_some(&mut lease))).await;
+            shared.settle(charge, (!is_whole).then_some(&mut lease)).await;
         }
         lease
     }

@@ -20,7 +20,7 @@ pub(crate) fn parse_rate(text: &str) -> Result<Rate, &'static str> {
         ["requests", "req", "r"].iter().find_map(|r| count.strip_suffix(r)).unwrap_or(count);
     let count = match count.parse() {
         Ok(count @ 1..=MOST_UNITS) => count,
-        Ok(0) => return Err("the count must be at least 1; to refuse all, use a `respond` route"),
+        Ok(0) => return Err("the count must be at least 1; to refuse all, use `allow_ips = []`"),
         Ok(_) => return Err("the count can be at most 10^15"),
         Err(_) if count.contains('.') => return Err("use a whole count: `1/2s`, not `0.5/s`"),
         Err(_) => return Err(FORM),

@@ -186,8 +186,13 @@ impl<'a> Ticket<'a> {
         self.claims.iter().any(|claim| claim.stage == Stage::Held)
     }
 
+    /// Whether abandoning it would change anything.
     pub(crate) fn is_open(&self) -> bool {
-        self.progress != Progress::Closed
+        match self.progress {
+            Progress::Arrived | Progress::Waiting => true,
+            Progress::Admitted => self.holds_anything(),
+            Progress::Closed => false,
+        }
     }
 
     /// Ends a request that got no response. Before admission it is charged nothing. After it, it

@@ -8,10 +8,11 @@ use crate::limit::{BanScope, Claim, Claims, Key};
 impl<'p> Target<'p, '_> {
     /// Whether a key lies in the body, which must then be read before the limits are asked.
     pub(crate) fn needs_body(&self) -> bool {
-        self.routes().flat_map(|route| &route.limits).any(|usage| {
-            let limit = &self.request.policy.limits[usage.id];
-            limit.key.parts.iter().any(KeyPart::is_in_body) && self.is_subject_to(limit)
-        })
+        self.request.policy.has_body_keys
+            && self.routes().flat_map(|route| &route.limits).any(|usage| {
+                let limit = &self.request.policy.limits[usage.id];
+                limit.key.parts.iter().any(KeyPart::is_in_body) && self.is_subject_to(limit)
+            })
     }
 
     /// A limit applies if it does under either reading, so no spelling slips past a condition.

@@ -60,20 +60,27 @@ pub(super) const INVALID: Rejection = Rejection::Malformed("the Host header is n
 
 /// The host of an authority: in lower case, without port or final dot.
 pub(super) fn name_in(authority: &str) -> Option<Cow<'_, str>> {
-    let (name, port) = if let Some(bracketed) = authority.strip_prefix('[') {
-        bracketed.split_once(']')?.0.parse::<Ipv6Addr>().ok()?;
-        authority.split_at(authority.find(']')? + 1)
+    let (mut length, mut has_capitals) = (0, false);
+    if let Some(bracketed) = authority.strip_prefix('[') {
+        let (address, _) = bracketed.split_once(']')?;
+        address.parse::<Ipv6Addr>().ok()?;
+        (length, has_capitals) = (address.len() + 2, true);
     } else {
-        let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
-        authority.split_at(authority.bytes().take_while(|byte| in_name(*byte)).count())
-    };
-    let is_port = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit());
-    if name.len() > LONGEST_HOST
-        || !(port.is_empty() || port.strip_prefix(':').is_some_and(is_port))
-    {
-        return None;
+        for byte in authority.bytes() {
+            match byte {
+                b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.' | b'_' => {}
+                b'A'..=b'Z' => has_capitals = true,
+                _ => break,
+            }
+            length += 1;
+        }
     }
-    let name = name.trim_end_matches('.');
-    let has_capitals = name.bytes().any(|byte| byte.is_ascii_uppercase());
+    let (name, rest) = authority.split_at_checked(length).filter(|_| length <= LONGEST_HOST)?;
+    match rest.as_bytes() {
+        [] => {}
+        [b':', port @ ..] if port.iter().all(u8::is_ascii_digit) => {}
+        _ => return None,
+    }
+    let name = if name.ends_with('.') { name.trim_end_matches('.') } else { name };
     Some(if has_capitals { name.to_ascii_lowercase().into() } else { name.into() })
 }

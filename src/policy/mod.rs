@@ -58,6 +58,9 @@ pub(crate) struct Policy {
     /// The limits whose bans hold on every route.
     address_bans: Vec<usize>,
     has_cors: bool,
+    has_body_keys: bool,
+    /// Both routers pick the same route for a path that has only one reading.
+    routers_agree: bool,
 }
 
 /// A request and the routes that it falls under.
@@ -83,6 +86,11 @@ impl Policy {
             |id: &usize| limits[*id].limit.ban.is_some_and(|ban| ban.scope == BanScope::Address);
         Self {
             address_bans: (0..limits.len()).filter(bans_addresses).collect(),
+            has_body_keys: limits
+                .iter()
+                .flat_map(|limit| &limit.key.parts)
+                .any(KeyPart::is_in_body),
+            routers_agree: routes.iter().all(Route::has_one_reading),
             has_cors: routes.iter().any(|route| route.cors.is_some()),
             plain_router: Router::new(&routes, path::Reading::Plain),
             lenient_router: Router::new(&routes, path::Reading::Lenient),
@@ -107,9 +115,10 @@ impl Policy {
             .and_then(|method| find(&self.plain_router, method))
             .filter(|route| route.cors.is_some());
         let route = preflight.or_else(|| find(&self.plain_router, &head.method));
+        let is_same = self.routers_agree && request.path.has_one_reading();
         Ok(Target {
             route: route.ok_or(Rejection::NoRoute)?,
-            lenient_route: find(&self.lenient_router, &head.method),
+            lenient_route: if is_same { route } else { find(&self.lenient_router, &head.method) },
             is_preflight: preflight.is_some(),
             request,
         })

@@ -29,7 +29,7 @@ impl<'h> Path<'h> {
         if !raw.starts_with('/') {
             return Err(Rejection::Malformed("the request target is not a path"));
         }
-        if has_one_reading(raw) {
+        if is_clean(raw) {
             return Ok(Self { raw: raw.into(), plain: raw.into(), lenient: raw.into() });
         }
         let is_escape = |after: &str| {
@@ -45,6 +45,10 @@ impl<'h> Path<'h> {
             return Err(HIDDEN_DOTS);
         }
         Ok(Self { plain: plain(&raw).into(), lenient: lenient.into(), raw })
+    }
+
+    pub(super) fn has_one_reading(&self) -> bool {
+        matches!(self.lenient, Cow::Borrowed(_))
     }
 
     pub(super) fn as_read(&self, reading: Reading) -> &str {
@@ -65,7 +69,7 @@ impl<'h> Path<'h> {
 }
 
 /// Most paths read the same in every way, and need no copy.
-fn has_one_reading(path: &str) -> bool {
+fn is_clean(path: &str) -> bool {
     let mut previous = 0;
     for byte in path.bytes() {
         let after_slash = std::mem::replace(&mut previous, byte) == b'/';

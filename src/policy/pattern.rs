@@ -175,8 +175,6 @@ impl PathRegex {
         let regex = self.for_reading(reading);
         // The lenient reading has lost its trailing slash, which the expression may ask for.
         regex.is_match(path)
-            || (reading == Reading::Lenient
-                && regex.as_str().contains("/$")
-                && regex.is_match(&format!("{path}/")))
+            || (reading == Reading::Lenient && path != "/" && regex.is_match(&format!("{path}/")))
     }
 }

@@ -74,6 +74,13 @@ impl Route {
         lists_method(&self.methods, method)
     }
 
+    pub(super) fn has_one_reading(&self) -> bool {
+        let mut conditions = self.filter.when.iter().chain(&self.filter.unless);
+        !matches!(self.path, PathPattern::Regex(_))
+            && self.path.segments(Reading::Plain) == self.path.segments(Reading::Lenient)
+            && conditions.all(|condition| condition.path.is_none())
+    }
+
     pub(super) fn admits_address(&self, address: IpAddr) -> bool {
         self.allow_ips.as_ref().is_none_or(|allowed| allowed.contains(address))
             && !self.deny_ips.iter().any(|denied| denied.contains(address))

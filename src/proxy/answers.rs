@@ -1,6 +1,6 @@
 //! The responses that a route gives by itself.
 
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderMap, HeaderValue};
 use http::{Response, StatusCode};
 use serde_json::json;
 
@@ -22,7 +22,7 @@ pub(super) fn empty(status: StatusCode) -> Response<Download> {
 fn with_body(status: StatusCode, media_type: HeaderValue, body: String) -> Response<Download> {
     let mut response = empty(status);
     // Room for all that a refusal carries.
-    response.headers_mut().reserve(6);
+    *response.headers_mut() = HeaderMap::with_capacity(6);
     response.headers_mut().insert(header::CONTENT_TYPE, media_type);
     *response.body_mut() = Download::Whole(body.into());
     response

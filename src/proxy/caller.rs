@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use tokio::io::Interest;
+use tokio::io::{Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
@@ -84,6 +84,14 @@ impl Caller {
         // HTTP/2 resets the one stream by itself.
         if !self.is_http2 {
             self.abort_on_close();
+        }
+    }
+
+    /// Ready if the client has closed its side and left nothing unread.
+    pub(crate) fn poll_closed(&self, context: &mut Context<'_>) -> Poll<()> {
+        match self.socket.borrow().poll_peek(context, &mut ReadBuf::new(&mut [0])) {
+            Poll::Ready(Ok(0) | Err(_)) => Poll::Ready(()),
+            _ => Poll::Pending,
         }
     }
 

@@ -8,6 +8,7 @@ mod rate_headers;
 mod refusal;
 mod reply;
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::rc::Rc;
 
@@ -17,7 +18,7 @@ use hyper::body::Incoming;
 use crate::admission::Pass;
 use crate::limit::{Claim, Lease};
 use crate::policy::{Action, Escape, Target};
-use crate::upstream::{Download, Upload};
+use crate::upstream::{Client, Download, Upload};
 use refusal::Refusal;
 
 pub(crate) use caller::{Busy, Caller, Flow};
@@ -69,8 +70,10 @@ async fn respond<'p>(
     if target.is_preflight {
         return Ok(answers::empty(StatusCode::NO_CONTENT));
     }
-    forwarding::check_framing(target.request.head)?;
-    upload.limit_to(route.max_body.unwrap_or(u64::MAX))?;
+    if !upload.is_empty() {
+        forwarding::check_framing(target.request.head)?;
+        upload.limit_to(route.max_body.unwrap_or(u64::MAX))?;
+    }
     let path = target.upstream_target()?;
     let body = if target.needs_body() { Box::pin(upload.read_whole()).await? } else { &[] };
 
@@ -79,8 +82,8 @@ async fn respond<'p>(
         match (pass.admit(gateway.door(route), || caller.departure()).await, &route.action) {
             (Err(declined), _) => Err(Refusal::from(declined)),
             (Ok(()), Action::Forward(upstream)) => {
-                let request = forwarding::outbound(target, path, upload.is_empty());
-                site.clients[*upstream].send(&request, upload).await.map_err(Refusal::from)
+                // Boxed, or every refusal would pay for copying the larger state of a forwarding.
+                Box::pin(forward(target, path, upload, &site.clients[*upstream])).await
             }
             (Ok(()), Action::Respond { status, content }) => {
                 Ok(answers::content(*status, content, target, 0))
@@ -92,12 +95,23 @@ async fn respond<'p>(
     let status =
         outcome.as_ref().map_or_else(|refusal| refusal.status(&gateway.policy), Response::status);
     let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(target));
-    let is_whole = matches!(response.body(), Download::Whole(_));
-    *lease = pass
-        .settle(status.as_u16(), |claim| reported_cost(claim, target, &response), is_whole)
-        .await;
+    if pass.has_more_to_settle() {
+        let is_whole = matches!(response.body(), Download::Whole(_));
+        let reported = |claim: &Claim| reported_cost(claim, target, &response);
+        *lease = Box::pin(pass.settle(status.as_u16(), reported, is_whole)).await;
+    }
     rate_headers::add(response.headers_mut(), pass.claims(), gateway, pass.now());
     Ok(response)
+}
+
+async fn forward(
+    target: &Target<'_, '_>,
+    path: Cow<'_, str>,
+    upload: &mut Upload,
+    client: &Client,
+) -> Result<Response<Download>, Refusal> {
+    let request = forwarding::outbound(target, path, upload.is_empty());
+    Ok(client.send(&request, upload).await?)
 }
 
 /// The cost in the limit's `cost_header`, rounded up.

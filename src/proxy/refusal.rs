@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
-use http::{Response, StatusCode};
+use http::{Method, Response, StatusCode};
 
 use super::answers;
 use crate::admission::Declined;
@@ -146,7 +146,8 @@ impl Refusal {
 }
 
 fn grpc_type(head: &Parts) -> Option<&HeaderValue> {
-    let stated = head.headers.get(header::CONTENT_TYPE)?;
+    let stated =
+        (head.method == Method::POST).then(|| head.headers.get(header::CONTENT_TYPE))??;
     stated.as_bytes().starts_with(b"application/grpc").then_some(stated)
 }
 

@@ -133,3 +133,19 @@ async fn spellings_of_a_host_are_one_route_and_one_count() {
         assert_eq!(gateway.get("/").header("Host", host).await.status, status);
     }
 }
+
+#[tokio::test]
+async fn a_route_written_with_capitals_guards_a_path_without() {
+    let routes = "[{}, { path = '/Admin', allow_ips = [] }]";
+    let gateway =
+        Gateway::start(&format!("route_defaults.respond = {{}}\nroutes = {routes}")).await;
+    assert_eq!(gateway.get("/admin").await.status, 403);
+}
+
+#[tokio::test]
+async fn a_trailing_slash_does_not_drop_a_request_from_its_expression() {
+    let routes = "[{ allow_ips = [] }, { path_regex = '^/api/' }]";
+    let gateway =
+        Gateway::start(&format!("route_defaults.respond = {{}}\nroutes = {routes}")).await;
+    assert_eq!(gateway.get("/api/").await.status, 200);
+}

@@ -104,7 +104,11 @@ async fn serve_http1(
 ) {
     let worker = timeouts.worker.clone();
     let service = service_fn(|request| proxy::serve(request, Busy::begin(&caller), worker.site()));
+    // hyper looks for a client that has left by reading, which takes a new buffer for each request.
+    // Without TLS, whose goodbye is data, a peek tells as much.
+    let peeks = caller.peer.scheme == Scheme::Http;
     let mut connection = http1::Builder::new()
+        .half_close(peeks)
         .max_buf_size(BUFFER)
         .max_header_size(LARGEST_HEAD)
         .max_headers(MOST_HEADERS)
@@ -116,6 +120,9 @@ async fn serve_http1(
         loop {
             if let Poll::Ready(outcome) = Pin::new(&mut connection).poll(context) {
                 return Poll::Ready(Some(outcome));
+            }
+            if peeks && caller.is_busy() && caller.poll_closed(context).is_ready() {
+                return Poll::Ready(None);
             }
             match std::task::ready!(timeouts.poll(context, &caller, true)) {
                 Verdict::Finish => Pin::new(&mut connection).graceful_shutdown(),
