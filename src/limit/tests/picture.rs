@@ -15,7 +15,7 @@ const RESPONSE_TIME: Nanos = 3 * SECOND;
 const ROW: usize = 62;
 
 fn x(time: Nanos) -> u64 {
-    190 + (time - START) * 17 / SECOND
+    60 + (time - START) * 17 / SECOND
 }
 
 fn arrival(number: usize) -> Nanos {
@@ -72,7 +72,7 @@ fn draw(svg: &mut String) -> std::fmt::Result {
         svg,
         r#"<text x="16" y="24">The same 26 requests at 5 per 10 s. A line runs from a request's arrival to its departure; a cross is a refusal.</text>"#
     )?;
-    for seconds in (0..=40).step_by(10) {
+    for seconds in (10..=40).step_by(10) {
         let at = x(START + seconds * SECOND);
         writeln!(svg, r##"<path d="M{at} 44V436" stroke="#ced4da"/>"##)?;
         writeln!(svg, r#"<text x="{at}" y="454" text-anchor="middle">{seconds} s</text>"#)?;

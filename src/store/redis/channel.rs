@@ -142,7 +142,14 @@ impl Socket {
         match &mut self.connection {
             Some(connection) => Ok(connection),
             none => {
-                let start = || spawn_local(node::connect(self.node.client.clone()));
+                let node = self.node.clone();
+                let connecting = async move {
+                    // By the time it fails, no request may be waiting for it any more.
+                    node::connect(node.client.clone())
+                        .await
+                        .inspect_err(|cause| node.note_down(cause))
+                };
+                let start = || spawn_local(connecting);
                 let outcome = self.connecting.get_or_insert_with(start).await;
                 self.connecting = None;
                 Ok(none.insert(outcome.map_err(std::io::Error::other)??))

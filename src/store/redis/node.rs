@@ -13,7 +13,11 @@ use tracing::{error, info};
 
 use super::Op;
 
-pub(super) const SCRIPT: &str = include_str!("script.lua");
+/// Redis has no `require`, so the module is put in its place.
+pub(super) static SCRIPT: LazyLock<String> = LazyLock::new(|| {
+    let module = concat!("(function()\n", include_str!("algorithms.lua"), "end)()");
+    include_str!("script.lua").replace("require('algorithms')", module)
+});
 /// Redis names a script by its SHA-1.
 static SCRIPT_NAME: LazyLock<String> =
     LazyLock::new(|| hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, SCRIPT.as_bytes())));
@@ -118,7 +122,7 @@ pub(super) async fn run(
             |error: &RedisError| error.kind() == ErrorKind::Server(ServerErrorKind::NoScript);
         if reply.as_ref().is_err_and(is_unknown) {
             let mut again = redis::pipe();
-            again.cmd("SCRIPT").arg("LOAD").arg(SCRIPT).add_command(call.clone());
+            again.cmd("SCRIPT").arg("LOAD").arg(&*SCRIPT).add_command(call.clone());
             let values = connection.send_packed_commands(&again, 0, 2).await?;
             reply = values.into_iter().try_fold(Vec::new(), |_, value| bytes_of(value));
         }

@@ -109,7 +109,7 @@ async fn a_frozen_redis_delays_one_request_and_frees_no_exhausted_key() {
 
     redis.signal(Signal::STOP);
     assert_eq!(client("192.0.2.2").await.status, 200);
-    gateway.wait_for_log("did not answer in time").await;
+    gateway.wait_for_log("is down").await;
     assert_eq!(client("192.0.2.2").statuses(40).await[..2], [200, 429]);
     assert_eq!(client("192.0.2.1").await.status, 429);
 
