@@ -1,20 +1,26 @@
 //! A rate-limiting reverse proxy. This library exists for its binary, tests and benchmarks.
 //!
 //! Modules import only from those listed after them:
-//! `cli`, `server`, `proxy`, `admission`, `store`, `upstream`, `tls`, `config`, `policy`, `limit`.
+//! `cli`, `drill`, `replay`, `server`, `admin`, `proxy`, `admission`, `telemetry`, `store`,
+//! `upstream`, `tls`, `nginx`, `config`, `access_log`, `policy`, `limit`.
 
+mod access_log;
+mod admin;
 mod admission;
 #[doc(hidden)]
 pub mod bench;
 mod cli;
 mod clock;
 mod config;
+mod drill;
 mod limit;
 mod nginx;
 mod policy;
 mod proxy;
+mod replay;
 mod server;
 mod store;
+mod telemetry;
 #[cfg(test)]
 mod testing;
 mod tls;

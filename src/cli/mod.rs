@@ -2,7 +2,10 @@
 
 mod check;
 mod demo;
+mod drill;
+mod health;
 mod import;
+mod log;
 mod run;
 mod sample_api;
 
@@ -34,6 +37,10 @@ enum Command {
     Demo(demo::Arguments),
     /// Report every mistake in the file, then say what each route allows
     Check(check::Arguments),
+    /// Rehearse floods against a private copy of the configuration, on loopback
+    Drill(drill::Arguments),
+    /// Ask a running gateway whether it is ready, as a container's health check
+    Health(health::Arguments),
     /// Translate another proxy's configuration
     Import(import::Arguments),
 }
@@ -46,14 +53,14 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Check(arguments) => check::run(arguments),
+        Command::Drill(arguments) => drill::run(arguments),
+        Command::Health(arguments) => health::run(arguments),
         Command::Import(arguments) => import::run(arguments),
     }
 }
 
 fn serve(options: server::Options) -> ExitCode {
-    let log = tracing_subscriber::fmt().with_writer(stderr).with_target(false);
-    // A log that nobody reads any more is no reason to stop serving.
-    log.with_ansi(wants_colour()).log_internal_errors(false).init();
+    log::start();
     match server::run(options) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(StartError::Mistakes(report)) => show(&report),

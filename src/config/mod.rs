@@ -18,6 +18,7 @@ mod reader;
 mod redis;
 mod report;
 mod routes;
+pub(crate) mod schema;
 mod secrets;
 mod server;
 mod shape;
@@ -27,6 +28,7 @@ mod units;
 mod upstreams;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::policy::Policy;
 use reader::{Document, Table};
@@ -59,6 +61,8 @@ pub(crate) enum Origin {
         name: &'static str,
         text: String,
     },
+    /// A file, changed by a command once it has been read.
+    Adapted(PathBuf, Arc<dyn Fn(&mut Config) + Send + Sync>),
 }
 
 impl Origin {
@@ -69,6 +73,11 @@ impl Origin {
             Self::File(path) => {
                 let text = report.read_file(path, None)?;
                 Document::read(path, &text, report, read)
+            }
+            Self::Adapted(path, adapt) => {
+                let mut config = Self::File(path.clone()).load(report)?;
+                adapt(&mut config);
+                Some(config)
             }
         }
     }

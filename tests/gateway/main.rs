@@ -3,10 +3,14 @@
 
 mod support;
 
+mod admin;
+mod advice;
 mod commands;
+mod drill;
 mod fleet;
 mod import;
 mod limits;
 mod proxy;
 mod routes;
 mod routing;
+mod shield;

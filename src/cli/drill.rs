@@ -1,0 +1,11 @@
+//! `sluicegate drill`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {}
+
+pub(super) fn run(_: Arguments) -> ExitCode {
+    super::complain(&"this command is not built yet");
+    ExitCode::FAILURE
+}

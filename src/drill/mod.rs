@@ -1,0 +1,1 @@
+//! Rehearses floods against a private copy of a configuration.

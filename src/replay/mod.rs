@@ -1,0 +1,1 @@
+//! Runs an access log through the limits.

@@ -1,0 +1,1 @@
+//! What keeps good clients served through a flood.
