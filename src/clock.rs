@@ -38,6 +38,11 @@ pub(crate) fn instant_of(time: Nanos) -> Instant {
     *start + Duration::from_nanos(time.saturating_sub(unix.load(Relaxed)))
 }
 
+pub(crate) fn time_of(instant: Instant) -> Nanos {
+    let (start, unix) = &*ORIGIN;
+    unix.load(Relaxed).saturating_add(instant.duration_since(*start).as_nanos() as Nanos)
+}
+
 /// A deadline that mostly moves later. The timer behind it is only set again when it fires.
 #[derive(Default)]
 pub(crate) struct Deadline(Option<Pin<Box<Sleep>>>);

@@ -1,8 +1,8 @@
 //! A rate-limiting reverse proxy. This library exists for its binary, tests and benchmarks.
 //!
 //! Modules import only from those listed after them:
-//! `cli`, `drill`, `replay`, `server`, `admin`, `proxy`, `admission`, `telemetry`, `store`,
-//! `upstream`, `tls`, `nginx`, `config`, `access_log`, `policy`, `limit`.
+//! `cli`, `drill`, `replay`, `server`, `admin`, `proxy`, `admission`, `telemetry`, `shield`,
+//! `store`, `upstream`, `tls`, `nginx`, `config`, `access_log`, `policy`, `limit`.
 
 mod access_log;
 mod admin;
@@ -19,6 +19,7 @@ mod policy;
 mod proxy;
 mod replay;
 mod server;
+mod shield;
 mod store;
 mod telemetry;
 #[cfg(test)]

@@ -3,13 +3,15 @@
 mod local;
 mod room;
 mod shared;
+mod turn;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::clock;
-use crate::limit::{Claim, Claims, Denial, Lease, Nanos};
+use crate::limit::{Applicant, Claim, Claims, Denial, Lease, Nanos};
 use crate::store::redis::Link;
-use crate::upstream::Pause;
+use crate::upstream::{Gate, Pause, Slot};
 use local::LocalPass;
 
 use shared::SharedPass;
@@ -18,6 +20,7 @@ pub(crate) use room::WaitingRoom;
 pub(crate) use shared::Common;
 
 /// What a request may have to wait in, and for.
+#[derive(Clone, Copy)]
 pub(crate) struct Door<'a> {
     pub(crate) room: &'a WaitingRoom,
     pub(crate) seats: usize,
@@ -40,6 +43,10 @@ pub(crate) enum Declined {
         retry_after: u64,
     },
     TooManyWaiting,
+    /// The upstream has all that it can take, and more are waiting than it can get to.
+    Overloaded {
+        retry_after: u64,
+    },
     StoreUnavailable,
     ClientLeft,
 }
@@ -91,6 +98,38 @@ impl<'p> Pass<'p> {
             self.fallback.iter_mut().for_each(|fallback| fallback.abandon());
         }
         outcome
+    }
+
+    /// Waits for the request's turn, and then for a slot at its upstream.
+    pub(crate) async fn admit_through<F: Future<Output = ()>>(
+        &mut self,
+        gate: &Arc<Gate>,
+        who: Applicant,
+        door: Door<'_>,
+        departure: impl Fn() -> F,
+    ) -> Result<Slot, Declined> {
+        self.local.ticket.only_hold();
+        self.admit(door, &departure).await?;
+        // Held, a request that is shed costs its client nothing. But a limit that would refill
+        // during the wait is charged now, or its holds would turn the overload into 429s.
+        let refills = |claim: &Claim| {
+            let quota = claim.rule.quota;
+            claim.is_spent_on_admission()
+                && quota.interval.saturating_mul(quota.capacity) <= who.max_wait
+        };
+        let LocalPass { ticket, now } = &mut self.local;
+        let on_waiting = || {
+            if ticket.claims().iter().any(refills) {
+                ticket.spend(*now);
+            }
+        };
+        let slot = turn::take_slot(gate, who, &door, departure, on_waiting).await;
+        self.local.now = clock::now();
+        match slot {
+            Ok(_) => self.local.ticket.spend(self.local.now),
+            Err(_) => self.local.abandon(),
+        }
+        slot
     }
 
     /// Memory is asked first and only holds, since what it refuses need not trouble Redis.

@@ -12,6 +12,14 @@ pub(crate) struct WaitingRoom {
 pub(super) struct Seat<'a>(&'a WaitingRoom);
 
 impl WaitingRoom {
+    pub(crate) fn occupied(&self) -> usize {
+        self.occupied.load(Relaxed)
+    }
+
+    pub(super) fn spare(&self, seats: usize) -> usize {
+        seats.saturating_sub(self.occupied())
+    }
+
     pub(super) fn enter(&self, seats: usize) -> Option<Seat<'_>> {
         let (taken, seat) = (self.occupied.fetch_add(1, Relaxed), Seat(self));
         if taken >= seats {

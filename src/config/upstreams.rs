@@ -31,6 +31,8 @@ pub(crate) struct Upstream {
     pub(crate) resolve_interval: Duration,
     pub(crate) health_check: Option<HealthCheck>,
     pub(crate) respect_retry_after: bool,
+    pub(crate) max_in_flight: Option<usize>,
+    pub(crate) plan_weights: Vec<(Located<String>, u32)>,
     pub(crate) max_wait: Nanos,
     pub(crate) ca: Option<Located<PathBuf>>,
     pub(crate) client_certificate: Option<CertificateFiles>,
@@ -147,6 +149,8 @@ impl Upstream {
             resolve_interval: Duration::from_secs(5),
             health_check: None,
             respect_retry_after: false,
+            max_in_flight: None,
+            plan_weights: Vec::new(),
             max_wait: 10 * SECOND,
             ca: None,
             client_certificate: None,
@@ -230,12 +234,25 @@ fn read_settings(table: &Table, upstream: &mut Upstream) {
     }
     upstream.preserve_host = table.flag("preserve_host");
     upstream.health_check = table.get("health_check").and_then(read_health_check);
+    read_waiting(table, upstream);
+}
+
+fn read_waiting(table: &Table, upstream: &mut Upstream) {
     upstream.respect_retry_after = table.flag("respect_retry_after").unwrap_or(false);
+    let cap = table.get("max_in_flight");
+    upstream.max_in_flight = cap.and_then(|most| most.number(1..=1_000_000));
     if let Some(max_wait) = table.get("max_wait") {
         upstream.max_wait = max_wait.nanos_or_zero().unwrap_or(upstream.max_wait);
-        if !upstream.respect_retry_after {
-            let cure = "add `respect_retry_after = true`, or leave it out";
+        if !upstream.respect_retry_after && cap.is_none() {
+            let cure = "add `max_in_flight` or `respect_retry_after = true`, or leave it out";
             max_wait.mistake("nothing waits for this upstream, so `max_wait` has no effect", cure);
+        }
+    }
+    if let Some(weights) = table.get("plan_weights") {
+        let read = |plan: Value| Some((plan.located(plan.name.into()), plan.number(1..=1000)?));
+        upstream.plan_weights = weights.named_entries().into_iter().filter_map(read).collect();
+        if cap.is_none() {
+            weights.mistake("there is no queue to weigh plans in", "add `max_in_flight`");
         }
     }
 }

@@ -1,9 +1,11 @@
 //! A limit as configured, and a route's use of it.
 
+use std::net::IpAddr;
+
 use http::{HeaderName, StatusCode};
 
-use super::{Content, Filter, KeyRule};
-use crate::limit::{Limit, Rule};
+use super::{Content, Filter, KeyRule, Policy};
+use crate::limit::{Claim, Limit, Rule};
 
 pub(crate) struct LimitPolicy {
     pub(crate) limit: Limit,
@@ -33,4 +35,18 @@ pub(crate) struct LimitUse {
     pub(crate) id: usize,
     pub(crate) cost: u32,
     pub(crate) rules: Rules,
+}
+
+impl Policy {
+    /// For each limit that bans addresses, a claim that costs nothing and meets only such a ban.
+    pub(crate) fn address_claims(&self, address: IpAddr) -> impl Iterator<Item = Claim<'_>> {
+        self.address_bans.iter().map(move |id| {
+            let LimitPolicy { limit, key, rules, .. } = &self.limits[*id];
+            let mut hasher = limit.hasher();
+            key.hash_address(&mut hasher, address);
+            let mut claim = Claim::new(limit, *id, &rules.own, hasher.finish(), 0);
+            claim.ban_key = Some(claim.key);
+            claim
+        })
+    }
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -11,19 +11,26 @@ use tokio::io::{Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::busy::Load;
 use crate::limit::Lease;
 use crate::policy::Peer;
-use crate::upstream::Tunnel;
+use crate::shield::{Action, Seat};
+use crate::upstream::{Slot, Tunnel};
+
+const STALL_IN_THE_WAY: Duration = Duration::from_secs(3);
 
 pub(crate) struct Caller {
     pub(crate) peer: Peer,
     pub(crate) socket: Rc<RefCell<TcpStream>>,
-    is_http2: bool,
-    /// Requests under way, and bodies still being read.
-    busy: Cell<u32>,
-    idle_since: Cell<Option<Instant>>,
+    pub(crate) seat: Seat,
+    pub(super) is_http2: bool,
+    pub(super) load: Load,
+    /// Nothing is read or written before this.
+    pub(crate) rests_until: Cell<Option<Instant>>,
+    /// The upstreams' slots that its requests hold.
+    slots: RefCell<Vec<Weak<Slot>>>,
     /// The connection's task, to wake when work in another task has ended.
-    task: Waker,
+    pub(super) task: Waker,
     pub(crate) requests: Cell<u64>,
     /// The last request had a body, so more of it may still be on its way.
     pub(crate) may_be_sending: Cell<bool>,
@@ -45,6 +52,7 @@ impl Caller {
     pub(crate) fn new(
         peer: Peer,
         socket: Rc<RefCell<TcpStream>>,
+        seat: Seat,
         is_http2: bool,
         task: Waker,
     ) -> Self {
@@ -52,8 +60,10 @@ impl Caller {
             peer,
             socket,
             is_http2,
-            busy: Cell::new(0),
-            idle_since: Cell::new(None),
+            seat,
+            load: Load::default(),
+            rests_until: Cell::new(None),
+            slots: RefCell::default(),
             task,
             requests: Cell::new(0),
             may_be_sending: Cell::new(false),
@@ -66,13 +76,30 @@ impl Caller {
         self.may_be_sending.set(has_body);
     }
 
-    pub(crate) fn is_busy(&self) -> bool {
-        self.busy.get() > 0
+    pub(super) fn rest_until(&self, until: Instant) {
+        if self.rests_until.replace(Some(until)).is_none() {
+            self.seat.shield().note(Action::Rested);
+        }
     }
 
-    /// When the last request ended, if there has been one.
-    pub(crate) fn idle_since(&self) -> Option<Instant> {
-        self.idle_since.get()
+    pub(super) fn hold(&self, slot: Slot) -> Rc<Slot> {
+        let (slot, mut held) = (Rc::new(slot), self.slots.borrow_mut());
+        held.retain(|slot| slot.strong_count() > 0);
+        held.push(Rc::downgrade(&slot));
+        slot
+    }
+
+    /// When to look again at a stall, or to give up if that time has come. It is `latest`, unless
+    /// the client holds a slot that others wait for.
+    pub(crate) fn stall_deadline(&self, since: Instant, latest: Instant) -> Instant {
+        let slots = self.slots.borrow();
+        let mut held = slots.iter().filter_map(Weak::upgrade).peekable();
+        if held.peek().is_none() {
+            return latest;
+        }
+        let (soonest, now) = (since + STALL_IN_THE_WAY, Instant::now());
+        let stands = now < soonest || held.any(|slot| slot.is_wanted());
+        latest.min(if stands { soonest } else { now + Duration::from_secs(1) })
     }
 
     /// Ends the connection with a reset, which no client can take for the end of a response.
@@ -112,43 +139,5 @@ impl Caller {
             }
         }
         std::future::pending().await
-    }
-}
-
-/// Keeps the connection from counting as idle.
-pub(crate) struct Busy {
-    caller: Rc<Caller>,
-    /// It may end in another task than the connection's.
-    is_detached: bool,
-}
-
-impl Busy {
-    pub(crate) fn begin(caller: &Rc<Caller>) -> Self {
-        caller.requests.update(|requests| requests + 1);
-        caller.busy.update(|busy| busy + 1);
-        Self { caller: caller.clone(), is_detached: caller.is_http2 }
-    }
-
-    pub(super) fn caller(&self) -> &Caller {
-        &self.caller
-    }
-}
-
-impl Clone for Busy {
-    fn clone(&self) -> Self {
-        self.caller.busy.update(|busy| busy + 1);
-        Self { caller: self.caller.clone(), is_detached: true }
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.caller.busy.update(|busy| busy - 1);
-        if !self.caller.is_busy() {
-            self.caller.idle_since.set(Some(Instant::now()));
-            if self.is_detached {
-                self.caller.task.wake_by_ref();
-            }
-        }
     }
 }

@@ -1,10 +1,13 @@
 //! One configuration, made ready to serve.
 
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::admission::{Common, Door, WaitingRoom};
+use crate::clock;
 use crate::config::{self, HeaderStyles};
+use crate::limit::Claim;
 use crate::policy::{Action, Policy, Route};
 use crate::store::redis::{Fleet, Link};
 use crate::upstream::{Client, Upstream};
@@ -21,11 +24,25 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    pub(super) fn door(&self, route: &Route) -> Door<'_> {
-        let upstream = match route.action {
+    /// Whether a new connection from this address is closed at once. Where there is no handshake
+    /// to save, a limit's ban is better told with a 429.
+    pub(crate) fn bars(&self, address: IpAddr, is_tls: bool) -> bool {
+        let is_banned = |claim: Claim| {
+            let now = clock::now();
+            claim.survey(now).1 > now
+        };
+        is_tls && self.policy.address_claims(address).any(is_banned)
+    }
+
+    pub(super) fn upstream_of(&self, route: &Route) -> Option<&Upstream> {
+        match route.action {
             Action::Forward(upstream) => Some(&self.upstreams[upstream]),
             _ => None,
-        };
+        }
+    }
+
+    pub(super) fn door(&self, route: &Route) -> Door<'_> {
+        let upstream = self.upstream_of(route);
         Door {
             room: &self.waiting_room,
             seats: self.server.max_waiting,

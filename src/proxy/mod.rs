@@ -1,9 +1,12 @@
 //! The path of a request, from its head to its response.
 
 mod answers;
+mod busy;
 mod caller;
+mod fairness;
 mod forwarding;
 mod gateway;
+mod pacing;
 mod rate_headers;
 mod refusal;
 mod reply;
@@ -16,12 +19,14 @@ use http::{Request, Response, StatusCode, Version, header};
 use hyper::body::Incoming;
 
 use crate::admission::Pass;
+use crate::clock;
 use crate::limit::{Claim, Lease};
 use crate::policy::{Action, Escape, Target};
-use crate::upstream::{Client, Download, Upload};
+use crate::upstream::{Client, Download, Slot, Upload};
 use refusal::Refusal;
 
-pub(crate) use caller::{Busy, Caller, Flow};
+pub(crate) use busy::{Busy, Stall};
+pub(crate) use caller::{Caller, Flow};
 pub(crate) use gateway::{Gateway, Site};
 pub(crate) use reply::Reply;
 
@@ -33,13 +38,13 @@ pub(crate) async fn serve(
 ) -> Result<Response<Reply>, Infallible> {
     let (head, body) = request.into_parts();
     let (caller, gateway) = (busy.caller(), &*site.gateway);
-    let mut upload = Upload::new(&head, body, gateway.server.body_timeout, || busy.clone());
+    let mut upload = Upload::new(&head, body, gateway.server.body_timeout, || busy.for_body());
     caller.note_request(!upload.is_empty());
 
     let mut lease = Lease::default();
     let mut response = match gateway.policy.resolve(&head, &caller.peer) {
         Ok(target) => {
-            let outcome = respond(&target, &mut upload, &mut lease, caller, &site).await;
+            let outcome = respond(&target, &mut upload, &mut lease, &busy, &site).await;
             let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(&target));
             edit_response(&target, &mut response);
             response
@@ -62,10 +67,10 @@ async fn respond<'p>(
     target: &Target<'p, '_>,
     upload: &mut Upload,
     lease: &mut Lease,
-    caller: &Caller,
+    busy: &Busy,
     site: &'p Site,
 ) -> Result<Response<Download>, Refusal> {
-    let (gateway, route) = (&*site.gateway, target.route);
+    let (gateway, route, caller) = (&*site.gateway, target.route, busy.caller());
     target.check_address()?;
     if target.is_preflight {
         return Ok(answers::empty(StatusCode::NO_CONTENT));
@@ -75,32 +80,55 @@ async fn respond<'p>(
         upload.limit_to(route.max_body.unwrap_or(u64::MAX))?;
     }
     let path = target.upstream_target()?;
-    let body = if target.needs_body() { Box::pin(upload.read_whole()).await? } else { &[] };
+    let gated = gateway.upstream_of(route).and_then(|up| Some((up, up.gate.as_ref()?)));
+    // A slow client should not hold a scarce slot while it sends what could be in hand already.
+    let reads_first = target.needs_body() || (gated.is_some() && upload.is_small());
+    let body = if reads_first { Box::pin(upload.read_whole()).await? } else { &[] };
 
     let mut pass = Pass::new(target.claims(body)?, site.redis());
-    let outcome =
-        match (pass.admit(gateway.door(route), || caller.departure()).await, &route.action) {
-            (Err(declined), _) => Err(Refusal::from(declined)),
-            (Ok(()), Action::Forward(upstream)) => {
-                // Boxed, or every refusal would pay for copying the larger state of a forwarding.
-                Box::pin(forward(target, path, upload, &site.clients[*upstream])).await
+    let (door, departure) = (gateway.door(route), || caller.departure());
+    let mut slot: Option<Rc<Slot>> = None;
+    let admission = match gated {
+        None => pass.admit(door, departure).await,
+        Some((upstream, gate)) => {
+            let who = fairness::applicant(target, upstream, gate, &gateway.server);
+            let granted = Box::pin(pass.admit_through(gate, who, door, departure)).await;
+            granted.map(|granted| slot = Some(caller.hold(granted)))
+        }
+    };
+    let mut now = pass.now();
+    let outcome = match (admission, &route.action) {
+        (Err(declined), _) => {
+            let mut refusal = Refusal::from(declined);
+            if gateway.server.shield.pace_refusals && pacing::is_due(refusal, target, caller, now) {
+                Box::pin(pacing::hold(&mut refusal, busy)).await;
+                now = clock::now();
             }
-            (Ok(()), Action::Respond { status, content }) => {
-                Ok(answers::content(*status, content, target, 0))
-            }
-            (Ok(()), Action::Redirect { status, to }) => Ok(answers::redirect(*status, to, target)),
-            (Ok(()), Action::Usage) => Box::pin(answers::usage(target, site)).await,
-        };
+            Err(refusal)
+        }
+        (Ok(()), Action::Forward(upstream)) => {
+            // Boxed, or every refusal would pay for copying the larger state of a forwarding.
+            Box::pin(forward(target, path, upload, &site.clients[*upstream])).await
+        }
+        (Ok(()), Action::Respond { status, content }) => {
+            Ok(answers::content(*status, content, target, 0))
+        }
+        (Ok(()), Action::Redirect { status, to }) => Ok(answers::redirect(*status, to, target)),
+        (Ok(()), Action::Usage) => Box::pin(answers::usage(target, site)).await,
+    };
 
     let status =
         outcome.as_ref().map_or_else(|refusal| refusal.status(&gateway.policy), Response::status);
     let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(target));
+    // A tunnel is no longer a request, and may stay open for hours.
+    let slot = slot.filter(|_| matches!(response.body(), Download::Streaming(_)));
     if pass.has_more_to_settle() {
         let is_whole = matches!(response.body(), Download::Whole(_));
         let reported = |claim: &Claim| reported_cost(claim, target, &response);
         *lease = Box::pin(pass.settle(status.as_u16(), reported, is_whole)).await;
     }
-    rate_headers::add(response.headers_mut(), pass.claims(), gateway, pass.now());
+    slot.into_iter().for_each(|slot| lease.attach(slot));
+    rate_headers::add(response.headers_mut(), pass.claims(), gateway, now.max(pass.now()));
     Ok(response)
 }
 

@@ -23,6 +23,7 @@ pub(super) enum Refusal {
     OverLimit(Denial),
     UpstreamPaused { retry_after: u64 },
     TooManyWaiting,
+    Overloaded { retry_after: u64 },
     StoreUnavailable,
     NoHealthyServer,
     UpstreamBroken,
@@ -41,9 +42,10 @@ impl Refusal {
             Self::OverLimit(denial) => policy.limits[denial.id].status,
             Self::UpstreamPaused { .. } => StatusCode::TOO_MANY_REQUESTS,
             // A 429 would tell a well-behaved client to slow down for our own trouble.
-            Self::TooManyWaiting | Self::StoreUnavailable | Self::NoHealthyServer => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::TooManyWaiting
+            | Self::Overloaded { .. }
+            | Self::StoreUnavailable
+            | Self::NoHealthyServer => StatusCode::SERVICE_UNAVAILABLE,
             Self::UpstreamBroken => StatusCode::BAD_GATEWAY,
             Self::UpstreamSlow => StatusCode::GATEWAY_TIMEOUT,
         }
@@ -57,6 +59,7 @@ impl Refusal {
             Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
             Self::NoRoute => 12,
             Self::TooManyWaiting
+            | Self::Overloaded { .. }
             | Self::StoreUnavailable
             | Self::NoHealthyServer
             | Self::UpstreamBroken => 14,
@@ -66,9 +69,9 @@ impl Refusal {
 
     fn retry_after(self) -> Option<u64> {
         match self {
-            Self::OverLimit(Denial { retry_after, .. }) | Self::UpstreamPaused { retry_after } => {
-                Some(retry_after)
-            }
+            Self::OverLimit(Denial { retry_after, .. })
+            | Self::UpstreamPaused { retry_after }
+            | Self::Overloaded { retry_after } => Some(retry_after),
             Self::TooManyWaiting | Self::StoreUnavailable | Self::NoHealthyServer => Some(1),
             _ => None,
         }
@@ -168,6 +171,7 @@ impl From<Declined> for Refusal {
             Declined::OverLimit(denial) => Self::OverLimit(denial),
             Declined::Paused { retry_after } => Self::UpstreamPaused { retry_after },
             Declined::TooManyWaiting => Self::TooManyWaiting,
+            Declined::Overloaded { retry_after } => Self::Overloaded { retry_after },
             Declined::StoreUnavailable => Self::StoreUnavailable,
             Declined::ClientLeft => Self::Malformed("the client closed its side while it waited"),
         }

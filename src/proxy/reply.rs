@@ -18,6 +18,7 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(super) fn new(download: Download, lease: Lease, busy: Busy) -> Self {
+        busy.note_answered();
         busy.caller().flow.set(Flow::Client);
         let Download::Tunnel(tunnel) = download else {
             return Self { download, _lease: lease, busy };

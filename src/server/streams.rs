@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 
 use crate::clock::Deadline;
-use crate::proxy::{Caller, Flow, Reply};
+use crate::proxy::{Caller, Flow, Reply, Stall};
 use crate::upstream::Failure;
 
 #[derive(Clone)]
@@ -24,7 +24,8 @@ pub(super) struct Streams {
 impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
         let (streams, deadline) = (self.clone(), Deadline::default());
-        tokio::task::spawn_local(Watched { stream, streams, blocked_since: None, deadline });
+        let stall = Stall::new(&self.caller);
+        tokio::task::spawn_local(Watched { stream, streams, stall, blocked_since: None, deadline });
     }
 }
 
@@ -35,6 +36,7 @@ pin_project! {
         #[pin]
         stream: F,
         streams: Streams,
+        stall: Stall,
         blocked_since: Option<Instant>,
         deadline: Deadline,
     }
@@ -55,8 +57,10 @@ impl<F: Future<Output = ()>> Future for Watched<F> {
             Flow::Upstream => *this.blocked_since = None,
             Flow::Unchanged => {}
         }
+        this.stall.set(*this.blocked_since);
         let Some(since) = *this.blocked_since else { return Poll::Pending };
-        this.deadline.poll(context, since + this.streams.body_timeout)
+        let Streams { caller, body_timeout } = this.streams;
+        this.deadline.poll(context, caller.stall_deadline(since, since + *body_timeout))
     }
 }
 

@@ -18,8 +18,10 @@ use tracing::{info, warn};
 
 use super::connection;
 use super::listeners::Entrance;
+use super::listeners::screening::{screen, turn_away};
 use crate::config;
 use crate::proxy::{Gateway, Site};
+use crate::shield::{Action, Seat, Shield};
 
 /// For listeners, files, lookups and the runtimes.
 const RESERVED_DESCRIPTORS: u64 = 64;
@@ -35,6 +37,7 @@ pub(super) struct Arrival {
     pub(super) stream: TcpStream,
     pub(super) address: IpAddr,
     pub(super) entrance: Arc<Entrance>,
+    pub(super) seat: Seat,
     pub(super) count: Counted,
 }
 
@@ -53,6 +56,8 @@ pub(super) struct Workers {
     desks: Vec<(mpsc::UnboundedSender<Order>, Arc<AtomicUsize>)>,
     threads: RefCell<Vec<JoinHandle<()>>>,
     descriptors: u64,
+    gateway: RefCell<Arc<Gateway>>,
+    pub(super) shield: Arc<Shield>,
     pub(super) turned_away: Cell<u64>,
 }
 
@@ -82,8 +87,14 @@ impl Workers {
             outcome.recv().map_or(Ok(()), Err)?;
             desks.push((orders, Arc::default()));
         }
-        let workers =
-            Self { desks, threads: threads.into(), descriptors, turned_away: Cell::new(0) };
+        let workers = Self {
+            desks,
+            threads: threads.into(),
+            descriptors,
+            gateway: gateway.clone().into(),
+            shield: Arc::default(),
+            turned_away: Cell::new(0),
+        };
         info!("{} workers, {descriptors} file descriptors", workers.desks.len());
         Ok(workers)
     }
@@ -104,16 +115,33 @@ impl Workers {
         self.desks.iter().map(|(_, load)| load.load(Relaxed)).sum()
     }
 
-    pub(super) fn hand_over(&self, stream: TcpStream, address: IpAddr, entrance: &Arc<Entrance>) {
+    /// Hands a new connection to the worker with the fewest, if it may stay.
+    pub(super) fn receive(
+        &self,
+        stream: TcpStream,
+        address: IpAddr,
+        entrance: &Arc<Entrance>,
+        most: usize,
+    ) {
+        let source = screen(&self.shield, &self.gateway.borrow(), address, entrance);
+        let seat = match source.and_then(|source| self.shield.seat(source, most)) {
+            Ok(seat) => seat,
+            Err(rebuff) => {
+                self.turned_away
+                    .update(|count| count + u64::from(rebuff.cause == Action::MaxConnections));
+                return turn_away(&stream, rebuff, &self.shield, entrance);
+            }
+        };
         if let Some((orders, load)) = self.desks.iter().min_by_key(|(_, load)| load.load(Relaxed)) {
             load.fetch_add(1, Relaxed);
             let (entrance, count) = (entrance.clone(), Counted(load.clone()));
-            orders.send(Order::Serve(Arrival { stream, address, entrance, count })).ok();
+            orders.send(Order::Serve(Arrival { stream, address, entrance, seat, count })).ok();
         }
     }
 
     /// Returns once every new request gets this gateway.
     pub(super) async fn adopt(&self, gateway: &Arc<Gateway>) {
+        self.gateway.replace(gateway.clone());
         for (orders, _) in &self.desks {
             let (done, adopted) = oneshot::channel();
             orders.send(Order::Adopt(gateway.clone(), done)).ok();

@@ -7,6 +7,7 @@ mod client;
 mod connect;
 mod download;
 mod exchange;
+mod gate;
 mod health;
 mod http1;
 mod http2;
@@ -28,10 +29,11 @@ use server::Server;
 pub(crate) use client::Client;
 pub(crate) use download::Download;
 pub(crate) use exchange::Failure;
+pub(crate) use gate::{Gate, Slot};
 pub(crate) use http1::{Tunnel, is_hop_by_hop, tokens};
 pub(crate) use outbound::Outbound;
 pub(crate) use pause::Pause;
-pub(crate) use upload::{Upload, UploadError};
+pub(crate) use upload::{Sender, Upload, UploadError};
 
 /// The largest head, in either direction and on either protocol.
 pub(crate) const LARGEST_HEAD: usize = 64 * 1024;
@@ -42,6 +44,7 @@ pub(crate) struct Upstream {
     servers: Vec<Arc<Server>>,
     pub(crate) tls: Option<Connector>,
     pause: Arc<Pause>,
+    pub(crate) gate: Option<Arc<Gate>>,
 }
 
 impl Upstream {
@@ -51,6 +54,7 @@ impl Upstream {
             servers: servers.map(Arc::new).collect(),
             tls: settings.uses_tls().then(|| Connector::new(&settings, report)).flatten(),
             pause: Arc::default(),
+            gate: settings.max_in_flight.map(|slots| Arc::new(Gate::new(slots))),
             settings,
         }
     }
@@ -58,6 +62,10 @@ impl Upstream {
     /// Takes over what was learnt of the same servers before a reload.
     pub(crate) fn inherit(&mut self, old: &Self) {
         self.pause = old.pause.clone();
+        if let (Some(slots), Some(gate)) = (self.settings.max_in_flight, &old.gate) {
+            gate.queue.lock().resize(slots, crate::clock::now());
+            self.gate = Some(gate.clone());
+        }
         for server in &mut self.servers {
             if let Some(same) = old.servers.iter().find(|old| old.endpoint == server.endpoint) {
                 *server = same.clone();

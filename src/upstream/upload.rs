@@ -1,6 +1,5 @@
 //! A client's request body on its way to an upstream: capped, timed, and at first replayable.
 
-use std::any::Any;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -22,6 +21,17 @@ const MOST_KEPT: usize = 64 * 1024;
 /// Several flow-control windows, so that a client cannot send it all before it sees the answer.
 const MOST_IGNORED: usize = 1024 * 1024;
 const LONGEST_IGNORED: Duration = Duration::from_secs(5);
+
+/// Less than this is a trickle, which does not end a stall.
+const REAL_PROGRESS: u64 = 4096;
+
+/// The client's connection. It does not count as idle while this lives.
+pub(crate) trait Sender {
+    /// Since when the body has only trickled, while it is waited for.
+    fn note_stall(&self, since: Option<Instant>);
+    /// When to look again at such a stall, or to give up if that time has come.
+    fn stall_deadline(&self, since: Instant, latest: Instant) -> Instant;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum UploadError {
@@ -58,12 +68,15 @@ struct Source {
     timeout: Duration,
     waiting_since: Option<Instant>,
     deadline: Deadline,
-    /// Tells the client's connection that it is not idle, even once the response is out.
-    _busy: Box<dyn Any>,
+    /// When the present trickle began, and how much had been received by then.
+    trickle: Option<(Instant, u64)>,
+    /// A client may then be as silent as it likes, as in a gRPC stream.
+    is_answered: bool,
+    sender: Box<dyn Sender>,
 }
 
 impl Upload {
-    pub(crate) fn new<B: Any>(
+    pub(crate) fn new<B: Sender + 'static>(
         head: &Parts,
         incoming: Incoming,
         timeout: Duration,
@@ -83,7 +96,9 @@ impl Upload {
             timeout,
             waiting_since: None,
             deadline: Deadline::default(),
-            _busy: Box::new(busy()),
+            trickle: None,
+            is_answered: false,
+            sender: Box::new(busy()),
             incoming,
         });
         Self { body: body.map(Box::new), left_long_rest: false }
@@ -106,6 +121,11 @@ impl Upload {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether the body is small, and comes without being asked for.
+    pub(crate) fn is_small(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| !body.has_ended && !body.has_long_rest())
     }
 
     /// Reads all of a small body. It still reaches the upstream unchanged.
@@ -138,6 +158,10 @@ impl Upload {
     /// Moves the body to a response that goes on reading it.
     pub(super) fn hand_over(&mut self) -> Self {
         self.left_long_rest = self.has_long_rest();
+        if let Some(body) = &mut self.body {
+            body.is_answered = true;
+            body.sender.note_stall(None);
+        }
         Self { body: self.body.take(), left_long_rest: false }
     }
 
@@ -218,18 +242,28 @@ impl Source {
         Poll::Ready(frame)
     }
 
+    fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let since = *self.waiting_since.get_or_insert_with(Instant::now);
+        let mut deadline = since + self.timeout;
+        if !self.is_answered {
+            self.trickle.take_if(|(_, received)| self.received >= *received + REAL_PROGRESS);
+            let (began, _) = *self.trickle.get_or_insert((since, self.received));
+            self.sender.note_stall(Some(began));
+            deadline = self.sender.stall_deadline(began, deadline);
+        }
+        self.deadline.poll(context, deadline)
+    }
+
     fn poll_incoming(
         &mut self,
         context: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, UploadError>> {
         let Poll::Ready(frame) = Pin::new(&mut self.incoming).poll_frame(context) else {
-            let since = *self.waiting_since.get_or_insert_with(Instant::now);
-            return self
-                .deadline
-                .poll(context, since + self.timeout)
-                .map(|()| Err(UploadError::Stalled));
+            return self.poll_stall(context).map(|()| Err(UploadError::Stalled));
         };
-        self.waiting_since = None;
+        if self.waiting_since.take().is_some() {
+            self.sender.note_stall(None);
+        }
         let mut frame = frame.transpose().map_err(|_| UploadError::Broken)?;
         if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
             self.received += data.len() as u64;

@@ -5,9 +5,9 @@ mod timeouts;
 use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, Shutdown};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -22,12 +22,14 @@ use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
 use super::listeners::Entrance;
+use super::listeners::screening::{screen, turn_away};
 use super::socket::Socket;
 use super::streams::{Backlog, Streams};
 use super::workers::{Arrival, Worker};
 use super::{preface, tunnel};
 use crate::policy::{Peer, Scheme};
 use crate::proxy::{self, Busy, Caller};
+use crate::shield::Seat;
 use crate::tls::ALPN_HTTP2;
 use crate::upstream::{LARGEST_HEAD, MOST_HEADERS};
 use timeouts::{Timeouts, Verdict};
@@ -48,15 +50,27 @@ enum Transport {
 }
 
 pub(super) async fn serve(arrival: Arrival, worker: Rc<Worker>) {
-    let Arrival { stream, address, entrance, count: _count } = arrival;
     let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let presence = arrival.seat.presence.clone();
+    presence.wake_on_eviction(task.clone());
+    let mut serving = pin!(serve_to_the_end(arrival, worker, task));
+    poll_fn(|context| match presence.is_evicted() {
+        true => Poll::Ready(()),
+        false => serving.as_mut().poll(context),
+    })
+    .await;
+}
+
+async fn serve_to_the_end(arrival: Arrival, worker: Rc<Worker>, task: Waker) {
+    let Arrival { stream, address, entrance, seat, count: _count } = arrival;
     let mut timeouts = Timeouts::new(worker.clone(), task.clone());
-    let mut greeting = Box::pin(greet(stream, address, &entrance, &worker));
+
+    let mut greeting = Box::pin(greet(stream, address, seat, &entrance, &worker));
     let greeted = poll_fn(|context| match greeting.as_mut().poll(context) {
         Poll::Ready(greeted) => Poll::Ready(greeted.ok()),
         Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
     });
-    let Some((transport, peer, is_http2)) = greeted.await else { return };
+    let Some((transport, peer, seat, is_http2)) = greeted.await else { return };
     drop(greeting);
 
     let socket = match &transport {
@@ -64,7 +78,7 @@ pub(super) async fn serve(arrival: Arrival, worker: Rc<Worker>) {
         Transport::Tls(stream) => stream.get_ref().0,
     };
     timeouts.traffic = socket.traffic.clone();
-    let caller = Rc::new(Caller::new(peer, socket.stream.clone(), is_http2, task));
+    let caller = Rc::new(Caller::new(peer, socket.stream.clone(), seat, is_http2, task));
     match (transport, is_http2) {
         (Transport::Plain(io), false) => Box::pin(serve_http1(io, caller, timeouts)).await,
         (Transport::Tls(io), false) => Box::pin(serve_http1(io, caller, timeouts)).await,
@@ -77,24 +91,43 @@ pub(super) async fn serve(arrival: Arrival, worker: Rc<Worker>) {
 async fn greet(
     stream: std::net::TcpStream,
     mut address: IpAddr,
+    mut seat: Seat,
     entrance: &Entrance,
     worker: &Worker,
-) -> io::Result<(Transport, Peer, bool)> {
+) -> io::Result<(Transport, Peer, Seat, bool)> {
     let (mut stream, mut early) = (TcpStream::from_std(stream)?, BytesMut::new());
     // From anyone else, such a header is just a malformed request.
     if entrance.proxy_protocol
         && worker.site().gateway.policy.trust.proxies.contains(address.to_canonical())
     {
         address = preface::read_proxy_header(&mut stream, &mut early).await?.unwrap_or(address);
+        match screen(seat.shield(), &worker.site().gateway, address, entrance) {
+            Ok(source) => source.into_iter().for_each(|source| seat.assign(source)),
+            Err(rebuff) => {
+                turn_away(&stream.into_std()?, rebuff, seat.shield(), entrance);
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+        }
     }
     let Some(acceptor) = &entrance.tls else {
         let is_http2 = preface::is_http2(&mut stream, &mut early).await?;
         let transport = Transport::Plain(Socket::new(stream, early.freeze()));
-        return Ok((transport, Peer::new(address, Scheme::Http, entrance.port), is_http2));
+        return Ok((transport, Peer::new(address, Scheme::Http, entrance.port), seat, is_http2));
     };
+    let handshake = Handshake(&seat);
     let stream = Box::new(acceptor.accept(Socket::new(stream, early.freeze())).await?);
+    std::mem::forget(handshake);
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
-    Ok((Transport::Tls(stream), Peer::new(address, Scheme::Https, entrance.port), is_http2))
+    Ok((Transport::Tls(stream), Peer::new(address, Scheme::Https, entrance.port), seat, is_http2))
+}
+
+/// Counts as abandoned when dropped, whether it failed, timed out or gave way.
+struct Handshake<'a>(&'a Seat);
+
+impl Drop for Handshake<'_> {
+    fn drop(&mut self) {
+        self.0.note_abandoned_handshake();
+    }
 }
 
 async fn serve_http1(
@@ -117,6 +150,7 @@ async fn serve_http1(
         .writev(false)
         .serve_connection(TokioIo::new(io), service);
     let outcome = poll_fn(|context| {
+        std::task::ready!(timeouts.poll_rest(context, &caller));
         loop {
             if let Poll::Ready(outcome) = Pin::new(&mut connection).poll(context) {
                 return Poll::Ready(Some(outcome));
@@ -134,6 +168,7 @@ async fn serve_http1(
     let parts = connection.into_parts();
     let mut io = parts.io.into_inner();
     if let Some((tunnel, _lease)) = caller.tunnel.take().filter(|_| outcome.is_ok()) {
+        caller.seat.presence.set_spare_from(None);
         let settings = timeouts.worker.site().gateway.server.clone();
         return Box::pin(tunnel::carry(io, parts.read_buf, tunnel, &timeouts.traffic, &settings))
             .await;
@@ -188,6 +223,7 @@ async fn serve_http2(
     });
     let mut connection = builder.serve_connection(TokioIo::new(io), service);
     poll_fn(|context| {
+        std::task::ready!(timeouts.poll_rest(context, &caller));
         while Pin::new(&mut connection).poll(context).is_pending() {
             match std::task::ready!(timeouts.poll(context, &caller, false)) {
                 Verdict::Finish => Pin::new(&mut connection).graceful_shutdown(),

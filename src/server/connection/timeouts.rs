@@ -64,6 +64,15 @@ impl Timeouts {
         self.deadline.poll(context, draining.map_or(usual, |sooner| sooner.min(usual)))
     }
 
+    /// To be called before each poll of the connection, which must wait until this is ready.
+    pub(super) fn poll_rest(&mut self, context: &mut Context<'_>, caller: &Caller) -> Poll<()> {
+        if let Some(until) = caller.rests_until.get() {
+            ready!(self.deadline.poll(context, until));
+            caller.rests_until.set(None);
+        }
+        Poll::Ready(())
+    }
+
     /// To be called after each poll of the connection that left it pending.
     pub(super) fn poll(
         &mut self,
@@ -81,7 +90,10 @@ impl Timeouts {
         let site = self.worker.site();
         let settings = &site.gateway.server;
         if let Some(since) = self.blocked_since {
-            ready!(self.deadline.poll(context, since + settings.body_timeout));
+            ready!(
+                self.deadline
+                    .poll(context, caller.stall_deadline(since, since + settings.body_timeout))
+            );
             caller.abort_on_close();
             return Poll::Ready(Verdict::Cut);
         }
@@ -126,6 +138,7 @@ impl Timeouts {
             Some(since) if !has_written => Some(since),
             _ => Some(Instant::now()),
         };
+        caller.note_blocked(self.blocked_since);
         // On HTTP/2, answers to pings are writes too, and must not keep a connection for ever.
         if let Some(since) = self.finishing.as_mut().filter(|_| has_written && is_http1) {
             *since = Instant::now();

@@ -1,6 +1,6 @@
 //! Forwarding, upstreams, TLS, reload and drain.
 
-mod kit;
+pub mod kit;
 
 mod balancing;
 mod bodies;

@@ -187,18 +187,3 @@ async fn an_upstream_that_never_finishes_connecting_gets_504() {
     let gateway = front(&script.url_as("h2c"), "upstreams.api.connect_timeout = '200ms'").await;
     assert_eq!(gateway.get("/").await.status, 504);
 }
-
-#[tokio::test]
-async fn connections_beyond_the_cap_get_503_until_one_closes() {
-    let api = Api::start().await;
-    let gateway = front(&api.url, "server.max_connections = 2").await;
-    let mut held = vec![gateway.get("/").begin().await, gateway.get("/").begin().await];
-    for client in &mut held {
-        assert_eq!(client.answer().await.status, 200);
-    }
-    let answer = gateway.get("/").await;
-    assert_eq!((answer.status, answer.number("retry-after")), (503, 1));
-    assert_eq!(answer.json()["error"], "Service Unavailable");
-    held.pop();
-    eventually("there is room", async || gateway.get("/").await.status == 200).await;
-}

@@ -1,7 +1,9 @@
 //! Listening sockets, which outlive a reload for as long as their address stays.
 
-use std::io::{self, ErrorKind, Write};
-use std::net::{SocketAddr, TcpStream};
+pub(super) mod screening;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,9 +19,8 @@ use crate::config::{Listener, Report};
 /// The system lowers this to its own limit.
 const BACKLOG: i32 = 65535;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\n\
-cache-control: no-store\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 47\r\n\r\n\
-{\"error\":\"Service Unavailable\",\"retry_after\":1}";
+/// Connections that have given way and are yet to close, before accepting waits for them.
+const MOST_LEAVING: usize = 32;
 
 #[derive(Clone)]
 pub(super) struct Bound {
@@ -104,13 +105,12 @@ impl Bound {
         loop {
             let accepted = self.socket.accept().await;
             match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-                Ok((stream, _)) if workers.connections() >= limit => {
-                    workers.turned_away.update(|count| count + 1);
-                    turn_away(stream, &entrance).ok();
-                }
                 Ok((stream, peer)) => {
                     is_failing = false;
-                    workers.hand_over(stream, peer.ip(), &entrance);
+                    workers.receive(stream, peer.ip(), &entrance, limit);
+                    if workers.connections() > limit && workers.shield.leaving() > MOST_LEAVING {
+                        tokio::time::sleep(Duration::from_millis(1)).await;
+                    }
                 }
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -128,17 +128,8 @@ impl Bound {
         let waiting = std::iter::from_fn(|| SockRef::from(&*self.socket).accept().ok());
         for (stream, peer) in waiting.take(BACKLOG as usize) {
             if let (Ok(()), Some(peer)) = (stream.set_nonblocking(true), peer.as_socket()) {
-                workers.hand_over(stream.into(), peer.ip(), entrance);
+                workers.receive(stream.into(), peer.ip(), entrance, usize::MAX);
             }
         }
     }
-}
-
-/// Says why where that is cheap. A TLS handshake is not.
-fn turn_away(mut stream: TcpStream, entrance: &Entrance) -> io::Result<()> {
-    if entrance.tls.is_none() {
-        stream.write_all(OVERLOADED)?;
-        stream.shutdown(std::net::Shutdown::Write)?;
-    }
-    Ok(())
 }

@@ -1,0 +1,52 @@
+//! Decides on a new connection from its address alone, before any TLS.
+
+use std::io::{Read, Write};
+use std::net::{IpAddr, Shutdown, TcpStream};
+
+use super::Entrance;
+use crate::limit::Key;
+use crate::proxy::Gateway;
+use crate::shield::{Action, Rebuff, Shield};
+
+/// What the shield knows the client by, which is nothing for a trusted proxy.
+pub(in crate::server) fn screen(
+    shield: &Shield,
+    gateway: &Gateway,
+    address: IpAddr,
+    entrance: &Entrance,
+) -> Result<Option<Key>, Rebuff> {
+    let (address, is_tls) = (address.to_canonical(), entrance.tls.is_some());
+    if gateway.policy.trust.proxies.contains(address) {
+        return Ok(None);
+    }
+    if gateway.bars(address, is_tls) {
+        return Err(Action::Banned.into());
+    }
+    let source = shield.source(address, &gateway.server);
+    shield.screen(source, is_tls, &gateway.server).map(|()| Some(source))
+}
+
+/// Says why where that is cheap. A TLS handshake is not.
+pub(in crate::server) fn turn_away(
+    mut stream: &TcpStream,
+    Rebuff { cause, retry_after }: Rebuff,
+    shield: &Shield,
+    entrance: &Entrance,
+) {
+    shield.note(cause);
+    let (status, reason) = match cause {
+        _ if entrance.tls.is_some() => return,
+        Action::MaxConnections => (503, "Service Unavailable"),
+        Action::ConnectionsPerIp | Action::ConnectionRate => (429, "Too Many Requests"),
+        _ => return,
+    };
+    let body = format!(r#"{{"error":"{reason}","retry_after":{retry_after}}}"#);
+    let response = format!(
+        "HTTP/1.1 {status} {reason}\r\ncontent-type: application/json\r\ncache-control: no-store\r\n\
+         retry-after: {retry_after}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    stream.write_all(response.as_bytes()).and_then(|()| stream.shutdown(Shutdown::Write)).ok();
+    // Closing with the request unread would send a reset after the response.
+    stream.read(&mut [0; 4096]).ok();
+}

@@ -1,0 +1,132 @@
+//! Pacing of refusals and of abandoned handshakes.
+
+use std::time::{Duration, Instant};
+
+use rustls::version::TLS13;
+use tokio::io::AsyncWriteExt;
+
+use super::*;
+use crate::proxy::kit::http2::{self, Client, request};
+
+const NEARLY_A_SECOND: Duration = Duration::from_millis(990);
+
+/// Sends batches of requests until the address is paced.
+async fn flood(client: &Client) {
+    eventually("refusals wait", async || {
+        let began = Instant::now();
+        futures_util::future::join_all((0..150).map(|_| client.call(request("GET", "/")))).await;
+        began.elapsed() >= NEARLY_A_SECOND
+    })
+    .await;
+}
+
+/// Paced, they would take a quarter of an hour.
+async fn takes_a_thousand_refusals(mut wire: Wire) {
+    in_time(async {
+        for _ in 0..1000 {
+            wire.send(GET).await;
+            assert_eq!(wire.answer().await.status, 429);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_flooding_address_waits_for_its_refusals_and_for_nothing_else() {
+    let api = Api::start().await;
+    let open = "[[routes]]\npath = '/open'\nupstream = 'api'\ninherit_limits = false";
+    let gateway = Gateway::start(&(config(&[&api.url], ONCE) + open)).await;
+    let (spent_at, client) = (Instant::now(), Client::connect(gateway.address).await);
+    flood(&client).await;
+
+    let began = Instant::now();
+    let refusal = gateway.get("/").await;
+    assert!(refusal.status == 429 && began.elapsed() >= NEARLY_A_SECOND);
+    // Two waits have passed since the hour began.
+    let told = refusal.number("retry-after");
+    assert!((3599 - spent_at.elapsed().as_secs()..=3599).contains(&told), "{told}");
+    assert_eq!(refusal.json()["retry_after"], told);
+    in_time(async {
+        for _ in 0..100 {
+            let _keeps_it_paced = gateway.get("/").begin().await;
+            assert_eq!(gateway.get("/open").await.status, 200);
+        }
+    })
+    .await;
+    assert_eq!(status_from(2, &gateway, "").await, 200);
+}
+
+#[tokio::test]
+async fn a_load_balancer_is_never_paced_and_nobody_is_with_pacing_off() {
+    for setting in ["server.trusted_proxies = ['127.0.0.1']", "shield.pace_refusals = false"] {
+        let api = Api::start().await;
+        let gateway = front(&api.url, &format!("{ONCE}\n{setting}")).await;
+        assert_eq!(gateway.get("/").await.status, 200);
+        takes_a_thousand_refusals(Wire::connect(gateway.address).await).await;
+    }
+}
+
+#[tokio::test]
+async fn resetting_a_paced_stream_does_not_get_round_the_wait() {
+    let api = Api::start().await;
+    let open = "[[routes]]\npath = '/open'\nupstream = 'api'\ninherit_limits = false";
+    let gateway = Gateway::start(&(config(&[&api.url], ONCE) + open)).await;
+    let client = Client::connect(gateway.address).await;
+    eventually("the connection rests", async || {
+        flood(&client).await;
+        let began = Instant::now();
+        let paced = client.begin(request("GET", "/")).await;
+        client.call(request("GET", "/open")).await;
+        drop(paced);
+        for _ in 0..5 {
+            assert_eq!(client.call(request("GET", "/open")).await.status, 200);
+        }
+        began.elapsed() >= NEARLY_A_SECOND
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn streams_reset_in_bulk_reach_the_upstream_only_some_hundreds_a_second() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, "").await;
+    let (client, began) = (Client::connect(gateway.address).await, Instant::now());
+    for round in 1..=8 {
+        let mut open = Vec::new();
+        for _ in 0..100 {
+            open.push(client.begin(request("GET", "/").header("x-hold", "")).await);
+        }
+        api.wait_for(100 * round).await;
+    }
+    assert!(began.elapsed() >= NEARLY_A_SECOND);
+    assert_eq!(http2::answer(client.begin(request("GET", "/")).await).await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn an_address_that_abandons_handshakes_is_rationed_until_it_stops() {
+    let (ca, api) = (Ca::new(), Api::start().await);
+    let gateway = secure(&ca, &api, "").await;
+    let client = ca.client(&TLS13, "http/1.1");
+    let shakes_hands =
+        async |host| client.over(stream_from(host, gateway.address).await, "a.test").await.is_ok();
+    eventually("its handshakes are turned away", async || {
+        for _ in 0..200 {
+            stream_from(2, gateway.address).await.write_all(&[22, 3, 1]).await.ok();
+        }
+        !shakes_hands(2).await
+    })
+    .await;
+    assert!(shakes_hands(3).await);
+    eventually("it is forgiven", async || shakes_hands(2).await).await;
+}
+
+#[tokio::test]
+async fn handshakes_that_finish_are_not_rationed() {
+    let (ca, api) = (Ca::new(), Api::start().await);
+    let gateway = secure(&ca, &api, "").await;
+    let client = ca.client(&TLS13, "http/1.1");
+    let together = (0..300).map(|_| client.connect(gateway.address, "a.test"));
+    for mut stream in futures_util::future::join_all(together).await {
+        assert!(pki::get(&mut stream).await.starts_with("HTTP/1.1 200"));
+    }
+}
