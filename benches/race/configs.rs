@@ -5,14 +5,14 @@
 //! either out of reach or one request a minute, the lowest that nginx can express.
 //! Files are named relative to the folder in which the programs run.
 
+use crate::peers::{IDENTITY, nginx_around};
 use crate::workload::{Protocol, Workload};
 
 pub(crate) const REPLY: &str =
     r#"{"id":12345,"name":"example","status":"active","tags":["a","b","c"]}"#;
 const _: () = assert!(REPLY.len() == 68);
 
-/// Holds the certificate and then its key.
-pub(crate) const IDENTITY: &str = "identity.pem";
+const NGINX_CONNECTIONS: usize = 4096;
 
 pub(crate) struct Job {
     pub(crate) workload: Workload,
@@ -86,7 +86,7 @@ pub(crate) fn nginx(job: &Job) -> String {
         }}
     }}"#
     );
-    nginx_around("nginx", &http)
+    nginx_around("nginx", NGINX_CONNECTIONS, &http)
 }
 
 pub(crate) fn haproxy(job: &Job) -> String {
@@ -134,32 +134,5 @@ pub(crate) fn upstream(port: u16) -> String {
         return 200 '{REPLY}';
     }}"#
     );
-    nginx_around("upstream", &http)
-}
-
-/// Names every path that would otherwise be one that only root can write to.
-fn nginx_around(name: &str, http: &str) -> String {
-    format!(
-        r#"
-daemon off;
-worker_processes 1;
-worker_rlimit_nofile 4096;
-pid {name}.pid;
-error_log stderr error;
-events {{
-    worker_connections 4096;
-}}
-http {{
-    access_log off;
-    server_tokens off;
-    keepalive_requests 100000000;
-    client_body_temp_path {name}-temp;
-    proxy_temp_path {name}-temp;
-    fastcgi_temp_path {name}-temp;
-    scgi_temp_path {name}-temp;
-    uwsgi_temp_path {name}-temp;
-{http}
-}}
-"#
-    )
+    nginx_around("upstream", NGINX_CONNECTIONS, &http)
 }

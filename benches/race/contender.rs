@@ -1,12 +1,12 @@
 //! The proxies in the race, and how each is started.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::Result;
 use crate::configs::{self, Job};
+use crate::peers::{self, HAPROXY_ARGUMENTS, NGINX_ARGUMENTS, SLUICEGATE_ARGUMENTS};
 use crate::process::{self, Server, absolute};
-use crate::track::{NGINX_ARGUMENTS, Track};
+use crate::track::Track;
 use crate::workload::Workload;
 
 pub(crate) struct Contender {
@@ -37,9 +37,7 @@ impl Contender {
     }
 
     fn peer(name: &str, kind: Kind, program: PathBuf) -> Result<Self> {
-        let banner = process::output(Command::new(&program).arg("-v"))?;
-        let mut numbers = banner.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
-        let version = numbers.find(|number| number.contains('.')).unwrap_or_default();
+        let version = peers::version(&program)?;
         Ok(Self { name: format!("{name} {version}"), kind, program })
     }
 
@@ -49,11 +47,11 @@ impl Contender {
 
     pub(crate) fn start(&self, track: &Track, workload: Workload) -> Result<Server> {
         let job = Job { workload, port: process::free_port()?, upstream_port: track.upstream.port };
-        let (config, arguments): (_, &[_]) = match self.kind {
-            Kind::Nginx => (configs::nginx(&job), &NGINX_ARGUMENTS),
-            Kind::Haproxy => (configs::haproxy(&job), &["-db", "-f"]),
+        let (config, arguments) = match self.kind {
+            Kind::Nginx => (configs::nginx(&job), NGINX_ARGUMENTS),
+            Kind::Haproxy => (configs::haproxy(&job), HAPROXY_ARGUMENTS),
             Kind::Sluicegate { with_headers } => {
-                (configs::sluicegate(&job, with_headers), &["run", "-c"])
+                (configs::sluicegate(&job, with_headers), SLUICEGATE_ARGUMENTS)
             }
         };
         let mut command = process::pinned(track.proxy_core, &self.program);

@@ -6,22 +6,27 @@ use crate::Result;
 
 /// The first and last that this process may use, as neighbours are often halves of one core.
 pub(crate) fn two_cores() -> Result<(u32, u32)> {
-    let status = fs::read_to_string("/proc/self/status").map_err(|_| "the race needs Linux")?;
+    let status =
+        fs::read_to_string("/proc/self/status").map_err(|_| "this benchmark needs Linux")?;
     let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
     let mut cores = list.unwrap_or_default().trim().split([',', '-']);
     match (cores.next(), cores.next_back()) {
         (Some(first), Some(last)) => Ok((first.parse()?, last.parse()?)),
-        _ => Err("the race needs two cores".into()),
+        _ => Err("this benchmark needs two cores".into()),
     }
 }
 
 /// User and kernel time so far, in all threads of a process and of its children.
 pub(crate) fn nanoseconds_used(process: u32) -> Result<u64> {
+    let times = family(process)?.map(|id| scheduled_time(id).or_else(|| ticked_time(id)));
+    Ok(times.sum::<Option<u64>>().ok_or("one of its processes has ended")?)
+}
+
+/// A process and its children.
+pub(crate) fn family(process: u32) -> Result<impl Iterator<Item = u32>> {
     let ids = fs::read_dir("/proc")?.flatten();
     let ids = ids.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    let children = ids.filter(|id| stat_field(*id, PARENT) == Some(process.into()));
-    let times = children.chain([process]).map(|id| scheduled_time(id).or_else(|| ticked_time(id)));
-    Ok(times.sum::<Option<u64>>().ok_or("one of its processes has ended")?)
+    Ok(ids.filter(move |id| stat_field(*id, PARENT) == Some(process.into())).chain([process]))
 }
 
 /// Exact, but not every kernel keeps it.

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use crate::peers::IDENTITY;
 use crate::track::Track;
 use crate::workload::{Protocol, Workload};
 use crate::{Result, configs, process};
@@ -34,7 +35,7 @@ impl Load<'_> {
         let mut curl = process::pinned(self.track.load_core, "curl");
         curl.args(["--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "10"]);
         curl.arg(format!("--http{version}")).arg("--cacert");
-        curl.arg(self.track.file(configs::IDENTITY));
+        curl.arg(self.track.file(IDENTITY));
         curl.args(["--write-out", "\t%{http_code} %{http_version} %{num_connects}\t"]);
         let output = process::output(curl.args([self.url(), self.url(), self.url()]))?;
 

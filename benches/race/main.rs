@@ -8,6 +8,8 @@ mod configs;
 mod contender;
 mod cpu;
 mod load;
+#[path = "../support/peers.rs"]
+mod peers;
 mod process;
 mod report;
 mod shared;

@@ -1,15 +1,12 @@
 //! What all contenders share: two cores, a certificate and an upstream.
 
-use std::fs;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
 
+use crate::peers::{self, NGINX_ARGUMENTS};
 use crate::process::{self, Server};
 use crate::{Result, configs, cpu};
-
-/// The path of the configuration follows.
-pub(crate) const NGINX_ARGUMENTS: [&str; 5] = ["-e", "stderr", "-p", ".", "-c"];
 
 pub(crate) struct Track {
     pub(crate) proxy_core: u32,
@@ -23,9 +20,7 @@ impl Track {
     pub(crate) fn new() -> Result<Self> {
         let (load_core, proxy_core) = cpu::two_cores()?;
         let folder = TempDir::with_prefix_in("race-", env!("CARGO_TARGET_TMPDIR"))?;
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-        let identity = made.cert.pem() + &made.signing_key.serialize_pem();
-        fs::write(folder.path().join(configs::IDENTITY), identity)?;
+        peers::write_identity(folder.path())?;
 
         let port = process::free_port()?;
         let upstream = Server::start(

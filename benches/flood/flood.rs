@@ -1,0 +1,113 @@
+//! The floods. Each runs until its task is dropped, and has a cap on its connections.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, interval, sleep, sleep_until, timeout};
+
+use crate::row::{self, Row};
+use crate::wire::{self, Dialler, Source};
+
+const ONE_ADDRESS: Source = Source { group: 100, number: 1 };
+const CROWD_GROUP: u8 = 101;
+/// A flood with a set rate gives up on each attempt after this long.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MOST_OPEN: usize = 6500;
+/// The least time from one opening of a lasting connection to the next.
+const REOPEN_EVERY: Duration = Duration::from_secs(1);
+const DRIP_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Flood {
+    pub(crate) dialler: Dialler,
+    pub(crate) hello: Vec<u8>,
+    /// Requests, handshakes or slow connections begun.
+    pub(crate) attempts: AtomicU64,
+}
+
+impl Flood {
+    pub(crate) async fn run(self: Arc<Self>, row: Row) {
+        match row {
+            Row::Refusals => self.keep_open(row::KEPT_CONNECTIONS, Self::hammer).await,
+            Row::Handshakes => self.at_rate(row::HANDSHAKES_A_SECOND, Self::abandon).await,
+            Row::Crowd => self.at_rate(row::CROWD_A_SECOND, Self::ask_once).await,
+            Row::Slow => self.keep_open(row::SLOW_CONNECTIONS, Self::dawdle).await,
+        }
+    }
+
+    async fn keep_open<F>(self: Arc<Self>, count: u32, act: fn(Arc<Self>, u32) -> F)
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let started = Instant::now();
+        for number in 0..count {
+            let flood = self.clone();
+            tokio::spawn(async move {
+                let mut due = started + REOPEN_EVERY * number / count;
+                loop {
+                    sleep_until(due).await;
+                    due = Instant::now() + REOPEN_EVERY;
+                    act(flood.clone(), number).await.ok();
+                }
+            });
+        }
+    }
+
+    /// Keeps its pace whatever the gateway does. What it cannot send in time, it leaves out.
+    async fn at_rate<F>(self: Arc<Self>, rate: u32, act: fn(Arc<Self>, u32) -> F)
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let (started, mut open, mut next) = (Instant::now(), JoinSet::new(), 0);
+        let mut ticks = interval(Duration::from_millis(1));
+        loop {
+            ticks.tick().await;
+            while open.try_join_next().is_some() {}
+            let due = (started.elapsed().as_secs_f64() * f64::from(rate)) as u32;
+            for number in (next..due).take((MOST_OPEN - open.len()).min(rate as usize / 10)) {
+                self.attempts.fetch_add(1, Relaxed);
+                open.spawn(timeout(PATIENCE, act(self.clone(), number)));
+            }
+            next = due;
+        }
+    }
+
+    async fn hammer(self: Arc<Self>, _: u32) -> io::Result<()> {
+        let mut stream = self.dialler.connect(ONE_ADDRESS).await?;
+        loop {
+            self.attempts.fetch_add(1, Relaxed);
+            wire::exchange(&mut *stream).await?;
+        }
+    }
+
+    /// Leaves as soon as the gateway has done the costly part.
+    async fn abandon(self: Arc<Self>, _: u32) -> io::Result<()> {
+        let mut stream = self.dialler.connect_tcp(ONE_ADDRESS).await?;
+        stream.write_all(&self.hello).await?;
+        stream.read_u8().await.map(drop)
+    }
+
+    async fn ask_once(self: Arc<Self>, number: u32) -> io::Result<()> {
+        let source = Source { group: CROWD_GROUP, number: number % row::CROWD };
+        wire::exchange(&mut *self.dialler.connect(source).await?).await.map(drop)
+    }
+
+    /// Sends a head that never ends.
+    async fn dawdle(self: Arc<Self>, number: u32) -> io::Result<()> {
+        self.attempts.fetch_add(1, Relaxed);
+        let source = Source { group: CROWD_GROUP, number: number % row::SLOW_ADDRESSES };
+        let mut stream = self.dialler.connect(source).await?;
+        let mut next = &b"GET / HTTP/1.1\r\nHost: 127.0.0.1\r\nX-Slow: "[..];
+        loop {
+            stream.write_all(std::mem::replace(&mut next, b"z")).await?;
+            stream.flush().await?;
+            tokio::select! {
+                _ = stream.read_u8() => return Ok(()),
+                () = sleep(DRIP_EVERY) => {}
+            }
+        }
+    }
+}

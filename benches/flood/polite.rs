@@ -1,0 +1,115 @@
+//! Clients that keep to half of the limit, and what they saw.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::time::{sleep_until, timeout};
+
+use crate::Result;
+use crate::process::wait_until;
+use crate::row::{LIMIT_A_SECOND, Row};
+use crate::task::Task;
+use crate::wire::{self, Dialler, Source, Stream};
+
+pub(crate) const CLIENTS: u32 = 20;
+pub(crate) const EACH_A_SECOND: u32 = LIMIT_A_SECOND / 2;
+/// A request that has no answer by then is not served.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+const GROUP: u8 = 1;
+
+struct Sample {
+    sent_at: Instant,
+    has_ended: bool,
+    served_in: Option<Duration>,
+}
+
+type Samples = Arc<Mutex<Vec<Sample>>>;
+
+pub(crate) struct Polite {
+    samples: Samples,
+    _task: Task,
+}
+
+pub(crate) struct Service {
+    pub(crate) sent: usize,
+    /// Of the requests that were served, from the shortest.
+    pub(crate) waits: Vec<Duration>,
+}
+
+impl Service {
+    pub(crate) fn share(&self) -> f64 {
+        self.waits.len() as f64 / self.sent.max(1) as f64
+    }
+
+    pub(crate) fn milliseconds(&self, percentile: usize) -> Option<f64> {
+        Some(self.waits.get(self.waits.len() * percentile / 100)?.as_secs_f64() * 1000.0)
+    }
+}
+
+impl Polite {
+    pub(crate) fn start(dialler: Dialler, row: Row) -> io::Result<Self> {
+        let samples = Samples::default();
+        let shared = samples.clone();
+        let work = async move {
+            for number in 0..CLIENTS {
+                tokio::spawn(visit(dialler.clone(), row, number, shared.clone()));
+            }
+        };
+        Ok(Self { samples, _task: Task::start(0, work)? })
+    }
+
+    /// How the requests that were sent in this time fared, once all of them have ended.
+    pub(crate) fn service(&self, span: Range<Instant>) -> Result<Service> {
+        let is_within = |sample: &&Sample| span.contains(&sample.sent_at);
+        if !wait_until(|| self.samples.lock().iter().filter(is_within).all(|s| s.has_ended)) {
+            return Err("the polite clients are stuck".into());
+        }
+        let samples = self.samples.lock();
+        let within = || samples.iter().filter(is_within);
+        let mut waits: Vec<_> = within().filter_map(|sample| sample.served_in).collect();
+        waits.sort();
+        Ok(Service { sent: within().count(), waits })
+    }
+}
+
+async fn visit(dialler: Dialler, row: Row, client: u32, samples: Samples) {
+    let every = Duration::from_secs(1) / EACH_A_SECOND;
+    let (mut due, mut kept) = (Instant::now() + every * client / CLIENTS, None);
+    for round in 0.. {
+        sleep_until(due.into()).await;
+        let is_new = row == Row::Slow;
+        let source = Source { group: GROUP, number: client + CLIENTS * round * u32::from(is_new) };
+        let sent_at = Instant::now();
+        let position = {
+            let mut samples = samples.lock();
+            samples.push(Sample { sent_at, has_ended: false, served_in: None });
+            samples.len() - 1
+        };
+        let status = timeout(PATIENCE, ask(&dialler, source, &mut kept)).await;
+        let served_in = matches!(status, Ok(Ok(200))).then(|| sent_at.elapsed());
+        samples.lock()[position] = Sample { sent_at, has_ended: true, served_in };
+        kept.take_if(|_| is_new);
+        due = sent_at + every;
+    }
+}
+
+/// As any client does, it connects again if an idle connection turns out to be closed.
+async fn ask(
+    dialler: &Dialler,
+    from: Source,
+    kept: &mut Option<Box<dyn Stream>>,
+) -> io::Result<u16> {
+    if let Some(mut stream) = kept.take()
+        && let Ok(status) = wire::exchange(&mut *stream).await
+    {
+        *kept = Some(stream);
+        return Ok(status);
+    }
+    let mut stream = dialler.connect(from).await?;
+    let status = wire::exchange(&mut *stream).await?;
+    *kept = Some(stream);
+    Ok(status)
+}
