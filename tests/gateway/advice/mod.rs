@@ -1,6 +1,1 @@
-//! The commands that advise and serve nothing: `replay`, `explain`, `schema` and `completions`.
-
-mod explain;
-mod logs;
-mod reading;
-mod replay;
+//! The commands that say what a configuration would do.

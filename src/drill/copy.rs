@@ -1,0 +1,105 @@
+//! Turns the user's configuration into one that touches nothing of theirs.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+
+use ipnet::{IpNet, Ipv4Net};
+use rustls::pki_types::ServerName;
+use serde::{Deserialize, Serialize};
+
+use super::credentials::Credentials;
+use crate::config::{Address, Config, Endpoint, ListenerTls, Protocol};
+use crate::policy::{AddressSet, Condition, HeaderEdits, Policy, Scheme};
+
+/// An address that stands for the public at large.
+const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(44, 44, 44, 44));
+
+/// Which of the user's listeners is played, and what its clients are taken to have used.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Entrance {
+    pub(super) listener: usize,
+    pub(super) port: u16,
+    pub(super) has_tls: bool,
+    /// Also true where a load balancer ends TLS.
+    pub(super) is_https: bool,
+}
+
+impl Entrance {
+    pub(super) fn scheme(self) -> Scheme {
+        if self.is_https { Scheme::Https } else { Scheme::Http }
+    }
+}
+
+/// What the drill tells the child.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub(super) entrance: Entrance,
+    pub(super) stand_in_port: u16,
+    pub(super) proxy_protocol: bool,
+    pub(super) max_connections: Option<usize>,
+    pub(super) credentials: Credentials,
+}
+
+pub(super) fn adapt(config: &mut Config, orders: &Orders) {
+    // No `..`, so that a new section cannot reach the copy unseen.
+    let Config { server, listeners, upstreams, header_styles: _, jwks, redis, policy } = config;
+    (*jwks, *redis, server.state_file) = (None, None, None);
+    server.workers = Some(1);
+    server.max_connections = orders.max_connections.or(server.max_connections);
+    policy.limits.iter_mut().for_each(|policy| policy.limit.sharing = None);
+
+    *listeners = listeners.get(orders.entrance.listener).cloned().into_iter().collect();
+    for listener in listeners {
+        listener.address.value = (Ipv4Addr::LOCALHOST, 0).into();
+        listener.proxy_protocol = orders.proxy_protocol;
+        // So the drill also runs where the private keys are not, as in CI.
+        listener.tls.iter_mut().for_each(|tls| tls.value = ListenerTls::SelfSigned);
+    }
+
+    let (ip, port) = (Ipv4Addr::LOCALHOST, orders.stand_in_port);
+    let address = Address::Tcp { host: ServerName::from(ip), port };
+    let stand_in =
+        Endpoint { protocol: Protocol::Http, address, authority: format!("{ip}:{port}") };
+    upstreams.iter_mut().for_each(|upstream| upstream.servers = vec![(stand_in.clone(), 1)]);
+
+    let_clients_in(policy, &orders.credentials);
+    policy.trust.proxies = AddressSet::default();
+    if orders.proxy_protocol {
+        policy.trust.proxies.insert(IpAddr::from(Ipv4Addr::LOCALHOST).into());
+    }
+    conditions(policy).for_each(|condition| settle(condition, orders.entrance));
+    for route in &mut policy.routes {
+        // They may hold the upstream's secrets, or remove the header that marks the drill's traffic.
+        (route.request_headers, route.response_headers) = <(HeaderEdits, HeaderEdits)>::default();
+    }
+}
+
+/// Makes the drill's clients members of the public who may use every route. Taken for loopback,
+/// they would often be exempt from the very limits that are on trial.
+pub(super) fn let_clients_in(policy: &mut Policy, credentials: &Credentials) {
+    credentials.enrol(policy);
+    for route in &mut policy.routes {
+        (route.allow_ips, route.deny_ips) = (None, Vec::new());
+    }
+    for ips in conditions(policy).filter_map(|condition| condition.ips.as_mut()) {
+        let mut all_or_none = AddressSet::default();
+        if ips.contains(STRANGER) {
+            all_or_none.insert(IpNet::V4(Ipv4Net::default()));
+        }
+        *ips = Arc::new(all_or_none);
+    }
+}
+
+fn conditions(policy: &mut Policy) -> impl Iterator<Item = &mut Condition> {
+    let of_routes = policy.routes.iter_mut().map(|route| &mut route.filter);
+    let filters = of_routes.chain(policy.limits.iter_mut().map(|limit| &mut limit.filter));
+    filters.flat_map(|filter| filter.when.iter_mut().chain(&mut filter.unless))
+}
+
+/// Decides `port` and `scheme` as the user's listener would, since the copy's has another port.
+fn settle(condition: &mut Condition, entrance: Entrance) {
+    let holds = condition.scheme.take().is_none_or(|scheme| scheme == entrance.scheme())
+        && (condition.ports.is_empty() || condition.ports.contains(&entrance.port));
+    // No connection arrives on port 0.
+    condition.ports = if holds { Vec::new() } else { vec![0] };
+}

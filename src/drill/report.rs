@@ -1,0 +1,246 @@
+//! What the drill found, for people and as JSON.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::advice::Advice;
+use super::flood::SLOW_ADDRESSES;
+use super::plan::Plan;
+use super::tally::{Counts, Tally};
+use super::{Options, Scenario, Verdict};
+
+const WIDTH: usize = 96;
+const LABEL_WIDTH: usize = 12;
+
+#[derive(Serialize)]
+pub(crate) struct Outcome {
+    scenario: Scenario,
+    pub(crate) verdict: Verdict,
+    reason: String,
+    #[serde(flatten)]
+    figures: Option<Figures>,
+    advice: Vec<Advice>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Figures {
+    route: String,
+    request: String,
+    seconds: f64,
+    flood: Flood,
+    upstream: Upstream,
+    polite: Polite,
+}
+
+#[derive(Serialize)]
+struct Flood {
+    connections: usize,
+    #[serde(flatten)]
+    tally: Tally,
+}
+
+#[derive(Serialize)]
+struct Upstream {
+    capacity: usize,
+    peak: usize,
+    over_capacity: u64,
+    from_one_address: u64,
+    from_many_addresses: u64,
+}
+
+#[derive(Serialize)]
+struct Polite {
+    clients: u32,
+    #[serde(flatten)]
+    tally: Tally,
+    median_ms: Option<f64>,
+    quiet_median_ms: Option<f64>,
+}
+
+impl Outcome {
+    pub(super) fn unplayed(scenario: Scenario, verdict: Verdict, reason: String) -> Self {
+        Self { scenario, verdict, reason, figures: None, advice: Vec::new(), notes: Vec::new() }
+    }
+
+    pub(super) fn played(
+        plan: &Plan,
+        counts: Counts,
+        verdict: Verdict,
+        reason: String,
+        advice: Vec<Advice>,
+    ) -> Self {
+        let figures = Figures {
+            route: plan.route_name.clone(),
+            request: plan.request(),
+            seconds: counts.elapsed.as_millis() as f64 / 1000.0,
+            flood: Flood { connections: plan.connections, tally: counts.flood().tally },
+            upstream: Upstream {
+                capacity: plan.capacity,
+                peak: counts.peak,
+                over_capacity: counts.over_capacity,
+                from_one_address: counts.lone.reached,
+                from_many_addresses: counts.crowd.reached,
+            },
+            polite: Polite {
+                clients: plan.manners.clients,
+                tally: counts.polite.tally,
+                median_ms: median_ms(counts.waits),
+                quiet_median_ms: median_ms(counts.quiet_waits),
+            },
+        };
+        let (scenario, notes) = (plan.scenario, plan.notes.clone());
+        Self { scenario, verdict, reason, figures: Some(figures), advice, notes }
+    }
+}
+
+fn median_ms(mut waits: Vec<Duration>) -> Option<f64> {
+    waits.sort();
+    waits.get(waits.len() / 2).map(|wait| wait.as_micros() as f64 / 1000.0)
+}
+
+pub(crate) fn json(options: &Options, outcomes: &[Outcome], has_held: bool) -> String {
+    let report = json!({
+        "file": options.file.display().to_string(),
+        "held": has_held,
+        "proxy_protocol": options.proxy_protocol,
+        "scenarios": outcomes,
+    });
+    format!("{report:#}\n")
+}
+
+pub(crate) struct Printer {
+    pub(crate) has_colour: bool,
+}
+
+impl Printer {
+    pub(crate) fn opening(&self, options: &Options) -> String {
+        let naming = if options.proxy_protocol { ", named by the PROXY protocol" } else { "" };
+        format!(
+            "Drilling a private copy of {}.\n\
+             The upstream is a stand-in, and all clients are on loopback{naming}.\n",
+            self.paint("1", &options.file.display().to_string())
+        )
+    }
+
+    pub(crate) fn outcome(&self, outcome: &Outcome) -> String {
+        let (colour, mark, word) = match outcome.verdict {
+            Verdict::Held => ("1;32", '✓', "held"),
+            Verdict::Failed => ("1;31", '✗', "FAILED"),
+            Verdict::Unjudged => ("1;33", '?', "could not be judged"),
+            Verdict::Skipped => ("2", '-', "does not apply"),
+        };
+        let heading = format!("{mark} {}: {word}", outcome.scenario.name());
+        let mut text = format!("\n{}\n", self.paint(colour, &heading));
+        wrap(&outcome.reason, WIDTH - 2).iter().for_each(|line| text += &format!("  {line}\n"));
+        if let Some(figures) = &outcome.figures {
+            text +=
+                &self.row("Request", &format!("{} (route `{}`)", figures.request, figures.route));
+            text += &self.row("Flood", &figures.flood_in_words(outcome.scenario));
+            text += &self.row("Upstream", &figures.upstream_in_words(outcome.scenario));
+            text += &self.row("Polite", &figures.polite_in_words());
+        }
+        outcome.notes.iter().for_each(|note| text += &self.row("Note", note));
+        for advice in &outcome.advice {
+            text += &self.row("To fix", &advice.text);
+            for line in advice.toml.iter().flat_map(|toml| toml.lines()) {
+                text += &format!("{:LABEL_WIDTH$}  {}\n", "", self.paint("36", line));
+            }
+        }
+        text
+    }
+
+    pub(crate) fn closing(&self, outcomes: &[Outcome]) -> String {
+        let kinds = [
+            (Verdict::Held, "held"),
+            (Verdict::Failed, "failed"),
+            (Verdict::Unjudged, "could not be judged"),
+            (Verdict::Skipped, "did not apply"),
+        ];
+        let parts = kinds.into_iter().filter_map(|(verdict, word)| {
+            let count = outcomes.iter().filter(|outcome| outcome.verdict == verdict).count();
+            (count > 0).then(|| format!("{count} {word}"))
+        });
+        format!("\n{}\n", self.paint("1", &format!("{}.", parts.collect::<Vec<_>>().join(", "))))
+    }
+
+    fn row(&self, label: &str, text: &str) -> String {
+        let lines = wrap(text, WIDTH - LABEL_WIDTH).join(&format!("\n{:LABEL_WIDTH$}", ""));
+        format!("{}{lines}\n", self.paint("2", &format!("{:LABEL_WIDTH$}", format!("  {label}"))))
+    }
+
+    fn paint(&self, code: &str, text: &str) -> String {
+        if self.has_colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+    }
+}
+
+impl Figures {
+    fn flood_in_words(&self, scenario: Scenario) -> String {
+        let (tally, sent) = (&self.flood.tally, number(self.flood.tally.sent));
+        let what = match scenario {
+            Scenario::NoisyAddress => "requests from one address".into(),
+            Scenario::Botnet => "addresses with one request each".into(),
+            Scenario::RotatingKeys => "requests from one address, each with a new key".into(),
+            Scenario::LoginGuessing => "wrong passwords".into(),
+            Scenario::SlowConnections => format!("connections from {SLOW_ADDRESSES} addresses"),
+            Scenario::AbandonedHandshakes => "handshakes from one address".into(),
+        };
+        format!("{sent} {what} in {:.1} s: {}", self.seconds, breakdown(tally, "answered"))
+    }
+
+    fn upstream_in_words(&self, scenario: Scenario) -> String {
+        let Upstream { capacity, peak, from_one_address, from_many_addresses, .. } = self.upstream;
+        let got = match scenario {
+            Scenario::LoginGuessing => format!(
+                "{} guesses from one address at many accounts, and {} from many addresses at one",
+                number(from_one_address),
+                number(from_many_addresses)
+            ),
+            _ => format!("{} of the flood", number(from_one_address + from_many_addresses)),
+        };
+        format!("got {got}; had up to {peak} at once, and can take {capacity}")
+    }
+
+    fn polite_in_words(&self) -> String {
+        let Polite { tally, median_ms, quiet_median_ms, .. } = &self.polite;
+        let mut text = match tally.sent {
+            0 => "none sent".into(),
+            sent if sent == tally.served => format!("{sent} of {sent} requests served"),
+            sent => format!("{sent} requests: {}", breakdown(tally, "served")),
+        };
+        text.extend(median_ms.map(|median| format!("; median {median:.0} ms")));
+        let quiet = median_ms.and(*quiet_median_ms);
+        text.extend(quiet.map(|quiet| format!(", against {quiet:.0} ms when quiet")));
+        text
+    }
+}
+
+/// Such as "12 served, 1,300 got 429".
+pub(super) fn breakdown(tally: &Tally, served: &str) -> String {
+    let ended = tally.served + tally.turned_away() + tally.timed_out;
+    let refused = tally.refused.iter().map(|(status, count)| (*count, format!("got {status}")));
+    let parts = [(tally.served, served.to_owned())].into_iter().chain(refused).chain([
+        (tally.closed, "closed".into()),
+        (tally.timed_out, "timed out".into()),
+        (tally.sent.saturating_sub(ended), "left waiting".into()),
+    ]);
+    let parts = parts.filter(|(count, _)| *count > 0);
+    parts.map(|(count, what)| format!("{} {what}", number(count))).collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn number(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut().filter(|line| line.len() + word.len() < width) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.into()),
+        }
+    }
+    lines
+}
