@@ -19,13 +19,10 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let config = server::check(&Origin::File(arguments.config.clone()), &report);
     super::show(&report);
     let Some(config) = config.filter(|_| !report.has_mistakes()) else { return ExitCode::FAILURE };
-    // A reader that has closed the pipe, as `head` does, has what it wanted.
-    print(&arguments, &config).ok();
-    ExitCode::SUCCESS
+    super::print(|out| describe(out, &arguments, &config))
 }
 
-fn print(arguments: &Arguments, config: &Config) -> io::Result<()> {
-    let mut out = io::stdout().lock();
+fn describe(out: &mut dyn Write, arguments: &Arguments, config: &Config) -> io::Result<()> {
     writeln!(out, "{} is valid.\n", arguments.config.display())?;
     for listener in &config.listeners {
         let scheme = if listener.tls.is_some() { "https" } else { "http" };

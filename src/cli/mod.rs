@@ -1,20 +1,23 @@
 //! The command line.
 
 mod check;
+mod completions;
 mod demo;
 mod drill;
+mod explain;
 mod health;
 mod import;
 mod log;
+mod replay;
 mod run;
 mod sample_api;
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::config::Report;
+use crate::config::{Config, Origin, Report};
 use crate::server::{self, StartError};
 
 const DEFAULT_FILE: &str = "gateway.toml";
@@ -37,12 +40,18 @@ enum Command {
     Demo(demo::Arguments),
     /// Report every mistake in the file, then say what each route allows
     Check(check::Arguments),
+    /// Say which route, limits, keys and plan a request would get, and why
+    Explain(explain::Arguments),
+    /// Run access logs through the limits, and report who would have been refused
+    Replay(replay::Arguments),
     /// Rehearse floods against a private copy of the configuration, on loopback
     Drill(drill::Arguments),
     /// Ask a running gateway whether it is ready, as a container's health check
     Health(health::Arguments),
     /// Translate another proxy's configuration
     Import(import::Arguments),
+    /// Write a shell's completions for these commands
+    Completions(completions::Arguments),
 }
 
 /// Runs the command that the process was started with.
@@ -53,9 +62,12 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Check(arguments) => check::run(arguments),
+        Command::Explain(arguments) => explain::run(arguments),
+        Command::Replay(arguments) => replay::run(arguments),
         Command::Drill(arguments) => drill::run(arguments),
         Command::Health(arguments) => health::run(arguments),
         Command::Import(arguments) => import::run(arguments),
+        Command::Completions(arguments) => completions::run(&arguments),
     }
 }
 
@@ -67,6 +79,32 @@ fn serve(options: server::Options) -> ExitCode {
         Err(StartError::System(error)) => complain(&error),
     }
     ExitCode::FAILURE
+}
+
+/// The configuration, or else its mistakes are shown. Its warnings are left to `check`.
+fn load(origin: &Origin, report: &Report) -> Option<Config> {
+    let config = origin.load(report).filter(|_| !report.has_mistakes());
+    if config.is_none() {
+        show(report);
+    }
+    config
+}
+
+/// Writes a command's result to standard output.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> ExitCode {
+    let mut out = BufWriter::new(stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        // A reader that has closed the pipe, as `head` does, has what it wanted.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            complain(&format!("cannot write the output: {error}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn prints_in_colour() -> bool {
+    stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none()
 }
 
 fn wants_colour() -> bool {

@@ -4,7 +4,7 @@ use super::Config;
 use super::units::duration_in_words;
 use crate::limit::{BanScope, Kind, Period, Rule};
 use crate::policy::{
-    Action, KeyPart, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Source,
+    Action, KeyPart, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Rules, Source,
 };
 
 /// For each route, a line on what it does and a line for each of its rules.
@@ -15,6 +15,28 @@ pub(crate) fn describe(config: &Config) -> Vec<(String, Vec<String>)> {
         .iter()
         .map(|route| (heading(route, config), rules(route, config)))
         .collect()
+}
+
+impl LimitPolicy {
+    /// The limit as a route with no terms of its own has it.
+    pub(crate) fn in_words(&self) -> String {
+        terms(self, &self.rules, 1)
+    }
+
+    /// The limit as one request meets it: on one route, and on one plan.
+    pub(crate) fn rule_in_words(&self, rule: Rule, cost: u32) -> String {
+        terms(self, &Rules { own: rule, plans: Vec::new(), alone: None }, cost)
+    }
+}
+
+impl Route {
+    /// Its name, and what it matches if the name does not say.
+    pub(crate) fn title(&self) -> String {
+        match matching(self) {
+            matching if self.name.starts_with(&matching) => self.name.clone(),
+            matching => format!("{} ({matching})", self.name),
+        }
+    }
 }
 
 /// The methods, hosts and path. It is also the name of a route that was given none.
@@ -41,12 +63,7 @@ fn heading(route: &Route, config: &Config) -> String {
         Action::Usage => "reports the client's usage".into(),
     };
     let condition = if route.filter.is_empty() { "" } else { ", if its conditions hold," };
-    match matching(route) {
-        matching if route.name.starts_with(&matching) => {
-            format!("{}{condition} {action}", route.name)
-        }
-        matching => format!("{} ({matching}){condition} {action}", route.name),
-    }
+    format!("{}{condition} {action}", route.title())
 }
 
 fn rules(route: &Route, config: &Config) -> Vec<String> {
@@ -65,15 +82,18 @@ fn rules(route: &Route, config: &Config) -> Vec<String> {
 }
 
 fn limit(policy: &LimitPolicy, usage: &LimitUse) -> String {
+    format!("{}: {}", policy.limit.name, terms(policy, &usage.rules, usage.cost))
+}
+
+fn terms(policy: &LimitPolicy, rules: &Rules, cost: u32) -> String {
     let (limit, charging) = (&policy.limit, &policy.limit.charging);
-    let mut words =
-        vec![format!("{}, {}", allowance(limit.kind, &usage.rules.own), subject(policy))];
-    words.extend(usage.rules.plans.iter().map(|(plan, rule)| match rule {
+    let mut words = vec![format!("{}, {}", allowance(limit.kind, &rules.own), subject(policy))];
+    words.extend(rules.plans.iter().map(|(plan, rule)| match rule {
         Some(rule) => format!("on the plan {plan}, {}", allowance(limit.kind, rule)),
         None => format!("the plan {plan} is unlimited"),
     }));
-    if usage.cost != 1 {
-        words.push(format!("a request costs {}", usage.cost));
+    if cost != 1 {
+        words.push(format!("a request costs {cost}"));
     }
     words
         .extend(policy.cost_header.iter().map(|name| format!("the response's {name} is the cost")));
@@ -96,7 +116,7 @@ fn limit(policy: &LimitPolicy, usage: &LimitUse) -> String {
         lease => format!("shared through Redis, {lease} at a time"),
     }));
     words.extend(charging.dry_run.then(|| "a dry run, which only reports".into()));
-    format!("{}: {}", limit.name, words.join("; "))
+    words.join("; ")
 }
 
 fn allowance(kind: Kind, rule: &Rule) -> String {

@@ -13,6 +13,23 @@ use toml::de::{DeTable, DeValue};
 use super::report::{Located, Place, Report, suggest};
 use super::secrets;
 
+/// Settings under which nothing decides a request's route or limits, though it may name a client.
+const FOR_SERVING: [&str; 11] = [
+    "listeners",
+    "upstreams",
+    "redis",
+    "admin",
+    "log",
+    "jwt",
+    "keys",
+    "file",
+    "state_file",
+    "request_headers",
+    "response_headers",
+];
+
+const SECRET_FILES: [&str; 5] = ["ca", "cert", "key", "public_key", "file"];
+
 pub(super) struct Document<'a> {
     report: &'a Report,
     start: Place,
@@ -42,7 +59,7 @@ impl Document<'_> {
             return None;
         }
         let document = Document { report, start, folder: path.parent().unwrap_or(Path::new("")) };
-        Some(read(&Table::new(&document, root.get_ref(), start)))
+        Some(read(&Table::new(&document, root.get_ref(), start, false)))
     }
 }
 
@@ -52,11 +69,17 @@ pub(super) struct Table<'a> {
     entries: &'a DeTable<'a>,
     pub(super) place: Place,
     known: RefCell<Vec<&'static str>>,
+    for_serving: bool,
 }
 
 impl<'a> Table<'a> {
-    fn new(document: &'a Document<'a>, entries: &'a DeTable<'a>, place: Place) -> Self {
-        Self { document, entries, place, known: RefCell::default() }
+    fn new(
+        document: &'a Document<'a>,
+        entries: &'a DeTable<'a>,
+        place: Place,
+        for_serving: bool,
+    ) -> Self {
+        Self { document, entries, place, known: RefCell::default(), for_serving }
     }
 
     pub(super) fn report(&self) -> &'a Report {
@@ -68,7 +91,13 @@ impl<'a> Table<'a> {
         if !known.contains(&name) {
             known.push(name);
         }
-        self.entries.get(name).map(|item| Value { document: self.document, item, name })
+        let for_serving = self.for_serving || FOR_SERVING.contains(&name);
+        self.entries.get(name).map(|item| Value {
+            document: self.document,
+            item,
+            name,
+            for_serving,
+        })
     }
 
     /// A setting that must be there. `example` shows what to add.
@@ -91,7 +120,7 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn flag(&self, name: &'static str) -> Option<bool> {
-        self.get(name)?.flag()
+        Some(self.get(name)?.flag()? && self.report().switched_off != Some(name))
     }
 
     /// The items of a list that may be absent, each read by `read`.
@@ -125,6 +154,7 @@ pub(super) struct Value<'a> {
     item: &'a Spanned<DeValue<'a>>,
     /// The key that it stands under.
     pub(super) name: &'a str,
+    for_serving: bool,
 }
 
 impl<'a> Value<'a> {
@@ -164,7 +194,9 @@ impl<'a> Value<'a> {
 
     pub(super) fn table(self) -> Option<Table<'a>> {
         match self.item.get_ref() {
-            DeValue::Table(entries) => Some(Table::new(self.document, entries, self.place())),
+            DeValue::Table(entries) => {
+                Some(Table::new(self.document, entries, self.place(), self.for_serving))
+            }
             _ => self.expected("a table", "write `[name]` with single brackets, or `{ ... }`"),
         }
     }
@@ -233,6 +265,9 @@ impl<'a> Value<'a> {
             let name = name.unwrap_or(reference);
             let set = std::env::var(name).ok().filter(|set| !set.is_empty() || default.is_none());
             let Some(value) = set.as_deref().or(default) else {
+                if self.for_serving && self.report().does_without(format!("${name}")) {
+                    return None;
+                }
                 let cure = format!("set it, or give a default with `${{{name}:-default}}`");
                 return self.reject(format!("the environment variable `{name}` is not set"), cure);
             };
@@ -274,7 +309,13 @@ impl<'a> Value<'a> {
 
     /// A path, which starts from the folder of the file that gives it.
     pub(super) fn path(self) -> Option<Located<PathBuf>> {
-        Some(self.located(self.beside(&self.text()?)))
+        let path = self.beside(&self.text()?);
+        let is_spared = self.for_serving
+            && SECRET_FILES.contains(&self.name)
+            && self.report().is_for_advice()
+            && std::fs::File::open(&path).is_err()
+            && self.report().does_without(path.display().to_string());
+        (!is_spared).then(|| self.located(path))
     }
 
     pub(super) fn beside(self, path: &str) -> PathBuf {

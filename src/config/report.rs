@@ -41,9 +41,36 @@ pub(crate) struct Report {
     sources: RefCell<Vec<(String, String)>>,
     findings: RefCell<Vec<Finding>>,
     files_read: RefCell<Vec<PathBuf>>,
+    /// With this, what only serving needs may be absent, and is listed here.
+    absent: Option<RefCell<Vec<String>>>,
+    /// A flag that reads as false, whatever the file says.
+    pub(super) switched_off: Option<&'static str>,
 }
 
 impl Report {
+    /// For a command that serves nothing, and may run far from the server's secrets.
+    pub(crate) fn for_advice() -> Self {
+        Self { absent: Some(RefCell::default()), ..Self::default() }
+    }
+
+    pub(crate) fn switching_off(self, flag: &'static str) -> Self {
+        Self { switched_off: Some(flag), ..self }
+    }
+
+    pub(super) fn is_for_advice(&self) -> bool {
+        self.absent.is_some()
+    }
+
+    /// Whether reading may go on without `what`.
+    pub(super) fn does_without(&self, what: String) -> bool {
+        self.absent.as_ref().map(|absent| absent.borrow_mut().push(what)).is_some()
+    }
+
+    /// The variables and files that reading went on without.
+    pub(crate) fn absent(&self) -> Vec<String> {
+        self.absent.iter().flat_map(|absent| absent.borrow().clone()).collect()
+    }
+
     /// Adds a file that findings may point into, and returns the place of its start.
     pub(super) fn add_source(&self, path: &Path, text: String) -> Place {
         let mut sources = self.sources.borrow_mut();

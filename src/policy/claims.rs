@@ -1,5 +1,7 @@
 //! Works out what a request needs from each limit that applies to it.
 
+mod reasons;
+
 use super::key::Tag;
 use super::path::Reading;
 use super::{Action, KeyPart, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target};
@@ -24,10 +26,19 @@ impl<'p> Target<'p, '_> {
 
     /// What the request is charged.
     pub(crate) fn claims(&self, body: &[u8]) -> Result<Claims<'p>, Rejection> {
+        self.claims_among(body, |_| true)
+    }
+
+    /// What the request is charged by the limits whose ids are `wanted`.
+    pub(crate) fn claims_among(
+        &self,
+        body: &[u8],
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<Claims<'p>, Rejection> {
         let policy = self.request.policy;
         let mut claims = Claims::new();
         for route in self.routes().filter(|route| !matches!(route.action, Action::Usage)) {
-            for usage in &route.limits {
+            for usage in route.limits.iter().filter(|usage| wanted(usage.id)) {
                 if self.is_subject_to(&policy.limits[usage.id])
                     && let Some(claim) = self.claim(route, usage, body)?
                 {

@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use super::path::Path;
 use super::{
-    ANONYMOUS_PLAN, Consumer, DEFAULT_PLAN, Peer, Policy, Rejection, Scheme, client, host,
+    ANONYMOUS_PLAN, Consumer, DEFAULT_PLAN, KeyPart, Peer, Policy, Rejection, Scheme, Source,
+    client, host,
 };
 
 const LONGEST_REQUEST_ID: usize = 128;
@@ -41,7 +42,24 @@ pub(super) struct Identity<'p> {
     token_plan: Option<Box<str>>,
 }
 
+/// A consumer and plan that are known without a key. No client can set a head's extensions.
+#[derive(Clone)]
+struct Attribution {
+    consumer: Option<Box<str>>,
+    plan: Option<Box<str>>,
+}
+
 impl<'p, 'h> Request<'p, 'h> {
+    /// Says whose request `head` is, for a log that has the name but not the key.
+    pub(crate) fn attribute(head: &mut Parts, consumer: Option<&str>, plan: Option<&str>) {
+        if consumer.or(plan).is_some() {
+            let (consumer, plan) = (consumer.map(Box::from), plan.map(Box::from));
+            head.extensions.insert(Attribution { consumer, plan });
+        } else {
+            head.extensions.remove::<Attribution>();
+        }
+    }
+
     pub(super) fn read(
         policy: &'p Policy,
         head: &'h Parts,
@@ -77,6 +95,14 @@ impl<'p, 'h> Request<'p, 'h> {
     }
 
     fn identify(&self) -> Result<Identity<'p>, Rejection> {
+        if let Some(Attribution { consumer, plan }) = self.head.extensions.get().cloned() {
+            return Ok(Identity {
+                consumer: None,
+                claims: None,
+                token_owner: consumer,
+                token_plan: plan,
+            });
+        }
         let consumers = self.policy.consumers.as_ref();
         let consumer = consumers.map(|known| known.owner(self.head)).transpose()?.flatten();
         let mut identity = Identity { consumer, claims: None, token_owner: None, token_plan: None };
@@ -105,6 +131,33 @@ impl<'p, 'h> Request<'p, 'h> {
             Ok(Identity { token_owner: Some(_), .. }) => DEFAULT_PLAN,
             _ => ANONYMOUS_PLAN,
         }
+    }
+
+    /// What came of each way of telling who the client is, in words.
+    pub(crate) fn credentials_in_words(&self) -> Vec<String> {
+        let Ok(identity) = self.identity() else {
+            return vec!["given twice, with different values".into()];
+        };
+        let key = self.policy.consumers.as_ref().map(|known| {
+            (&known.from, "API key", identity.consumer.is_some(), "is known", "is nobody's")
+        });
+        let token = self.policy.jwt.as_ref().map(|jwt| {
+            let failure = match jwt.jwks_url {
+                Some(_) => "cannot be verified here, as `jwks_url` is not fetched",
+                None => "is not valid",
+            };
+            (&jwt.from, "token", identity.claims.is_some(), "is valid", failure)
+        });
+        let words = |(from, what, is_good, good, bad): (&Source, _, _, _, _)| {
+            let place = KeyPart::Sent(from.clone());
+            match from.value(self.head) {
+                Ok(Some(_)) => {
+                    format!("the {what} in `{place}` {}", if is_good { good } else { bad })
+                }
+                _ => format!("no {what} in `{place}`"),
+            }
+        };
+        key.into_iter().chain(token).map(words).collect()
     }
 
     /// The id that a trusted proxy gave the request, or else a random one.

@@ -1,5 +1,7 @@
 //! Finds the most specific route, at a cost that does not grow with the number of routes.
 
+mod reasons;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -114,8 +116,19 @@ impl Router {
     }
 }
 
-/// Greater is more specific. The sort is stable, so that the order in the file settles ties.
-fn specificity(route: &Route, host: Option<&HostPattern>) -> impl Ord + use<> {
+/// Greater is more specific, and earlier fields weigh more.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Specificity {
+    priority: i64,
+    host: usize,
+    kind: u8,
+    length: usize,
+    segments: Vec<usize>,
+    is_narrowed: bool,
+}
+
+/// The sort is stable, so that the order in the file settles ties.
+fn specificity(route: &Route, host: Option<&HostPattern>) -> Specificity {
     let host = match host {
         Some(HostPattern::Exact(_)) => usize::MAX,
         Some(HostPattern::Below(domain)) => domain.len(),
@@ -134,7 +147,14 @@ fn specificity(route: &Route, host: Option<&HostPattern>) -> impl Ord + use<> {
     });
     let segments: Vec<_> = segments.collect();
     let is_narrowed = may_narrow && !(route.methods.is_empty() && route.filter.is_empty());
-    (route.priority, host, kind, segments.len(), segments, is_narrowed)
+    Specificity {
+        priority: route.priority,
+        host,
+        kind,
+        length: segments.len(),
+        segments,
+        is_narrowed,
+    }
 }
 
 impl Paths {

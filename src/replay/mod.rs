@@ -1,1 +1,55 @@
-//! Runs an access log through the limits.
+//! Runs access logs through the real policy and limits, on the logs' own clock.
+
+mod demand;
+mod gaps;
+mod judge;
+mod ledger;
+mod merge;
+mod queues;
+mod source;
+mod stage;
+mod summary;
+mod text;
+mod timeline;
+mod warnings;
+mod words;
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::limit::{Memory, Nanos};
+use judge::Judge;
+use merge::Merge;
+use stage::Stage;
+
+pub(crate) use source::{LogError, Source};
+pub(crate) use stage::{Assumed, port_for};
+pub(crate) use summary::Summary;
+pub(crate) use words::printable;
+
+pub(crate) struct Options {
+    /// How far out of order a line may be.
+    pub(crate) window: Nanos,
+    pub(crate) assumed: Assumed,
+    /// The limits that the file only has as dry runs, and that the configuration here enforces.
+    pub(crate) dry_runs: Vec<usize>,
+}
+
+pub(crate) fn run(
+    mut config: Config,
+    sources: Vec<Source>,
+    options: &Options,
+) -> Result<Summary, LogError> {
+    for policy in &mut config.policy.limits {
+        let limit = &mut policy.limit;
+        limit.sharing = None;
+        // With one seed, the same log always gives the same report.
+        limit.memory = Arc::new(Memory::new(limit.kind, policy.rules.own.max_keys, [0; 16]));
+    }
+    let mut merge = Merge::new(sources, options.window, gaps::reads_headers(&config.policy));
+    let mut judge = Judge::new(&config, Stage::new(&config, &options.assumed));
+    while let Some(entry) = merge.next()? {
+        judge.hear(entry);
+    }
+    Ok(Summary::new(&config.policy, judge.finish(), merge.finish()?, options))
+}

@@ -1,4 +1,4 @@
-//! `run`, `demo` and `check`, as typed.
+//! `run`, `demo`, `check` and `completions`, as typed.
 
 use crate::support::*;
 
@@ -123,4 +123,30 @@ async fn refusals_are_summed_up_in_the_log() {
         counts.map(|(_, rest)| rest.split(' ').next().unwrap().parse().unwrap()).collect();
     assert_eq!(counts.iter().sum::<u32>(), 100);
     assert!(counts.len() < 5, "{log}");
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let Finished { code, stdout, .. } = Folder::new().run(&["completions", shell]);
+        assert!(code == 0 && stdout.contains("replay") && stdout.contains("window"), "{shell}");
+    }
+    assert_eq!(Folder::new().run(&["completions", "dos"]).code, 2);
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let folder = Folder::with_config("routes = [{ respond = {} }]");
+    folder.write("log", "::1 - - [25/Dec/2026:18:00:00 +0000] \"GET / HTTP/1.1\" 200 1");
+    for arguments in [
+        &["completions", "bash"][..],
+        &["check"],
+        &["explain", "/"],
+        &["replay", "log"],
+        &["replay", "--json", "log"],
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = folder.command(arguments).stdout(closed).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{arguments:?}");
+    }
 }

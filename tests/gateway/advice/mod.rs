@@ -1,1 +1,6 @@
-//! The commands that say what a configuration would do.
+//! The commands that advise and serve nothing: `replay`, `explain`, `schema` and `completions`.
+
+mod explain;
+mod logs;
+mod reading;
+mod replay;

@@ -1,0 +1,50 @@
+//! Splits a log, plain or gzipped, into lines of a bounded length.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use flate2::read::MultiGzDecoder;
+
+/// The rest of a longer line is dropped. All that matters comes before the headers.
+const LONGEST_LINE: usize = 65_535;
+const BUFFER: usize = 64 * 1024;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+pub(crate) struct Lines {
+    reader: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+}
+
+impl Lines {
+    pub(crate) fn new(mut source: impl Read + 'static) -> io::Result<Self> {
+        let mut start = Vec::new();
+        source.by_ref().take(GZIP.len() as u64).read_to_end(&mut start)?;
+        let is_gzip = start == GZIP;
+        let whole = Cursor::new(start).chain(source);
+        let text: Box<dyn Read> =
+            if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+        Ok(Self { reader: BufReader::with_capacity(BUFFER, text), line: Vec::new() })
+    }
+
+    /// The next line, without the space at its end.
+    pub(crate) fn next(&mut self) -> io::Result<Option<&[u8]>> {
+        self.line.clear();
+        loop {
+            let buffer = self.reader.fill_buf()?;
+            if buffer.is_empty() {
+                return Ok((!self.line.is_empty()).then(|| self.line.trim_ascii_end()));
+            }
+            let end = memchr::memchr(b'\n', buffer);
+            let mut part = &buffer[..end.unwrap_or(buffer.len())];
+            let used = part.len() + usize::from(end.is_some());
+            if self.line.is_empty() {
+                // Truncating a log under its writer leaves a hole of NULs before the next line.
+                part = &part[part.iter().take_while(|byte| **byte == 0).count()..];
+            }
+            self.line.extend_from_slice(&part[..part.len().min(LONGEST_LINE - self.line.len())]);
+            self.reader.consume(used);
+            if end.is_some() {
+                return Ok(Some(self.line.trim_ascii_end()));
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! `sluicegate explain`.
+
+mod account;
+mod outcome;
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::builder::styling::Style;
+use http::header::HOST;
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Method, Uri};
+
+use crate::config::{Origin, Report};
+use crate::policy::{Peer, Scheme};
+use crate::replay::{port_for, printable};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    config: PathBuf,
+    /// The request's method [default: GET, or POST with a body]
+    #[arg(short = 'X', long = "request", visible_alias = "method", value_parser = parse_method)]
+    method: Option<Method>,
+    /// A header, such as 'X-Api-Key: abc'. May be repeated
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    /// The request's body, for `json:` and `form:` keys
+    #[arg(short, long, value_name = "BODY")]
+    data: Option<String>,
+    /// The address that the connection comes from
+    #[arg(long, value_name = "ADDR", default_value = "203.0.113.1")]
+    ip: IpAddr,
+    /// Such as https://api.example.com/v1/items, or only a path. Nothing is sent to it
+    url: String,
+}
+
+fn parse_method(text: &str) -> Result<Method, &'static str> {
+    text.to_uppercase().parse().map_err(|_| "write one method, such as POST")
+}
+
+pub(super) fn run(arguments: Arguments) -> ExitCode {
+    // clap would quote a value that it refuses, and these may hold secrets.
+    let (head, scheme) = match request(&arguments) {
+        Ok(request) => request,
+        Err(cure) => {
+            super::complain(&cure);
+            return ExitCode::from(2);
+        }
+    };
+    let report = Report::for_advice();
+    let Some(config) = super::load(&Origin::File(arguments.config), &report) else {
+        return ExitCode::FAILURE;
+    };
+    let authority = arguments.url.split_once("://").map_or(&*arguments.url, |(_, rest)| rest);
+    let authority = authority.split(['/', '?', '#']).next().unwrap_or_default();
+    let peer = Peer::new(arguments.ip, scheme, port_for(&config, scheme, authority.as_bytes()));
+    let body = arguments.data.unwrap_or_default();
+
+    let mut sections = account::of(&config, &head, &peer, body.as_bytes());
+    let absent = report.absent();
+    if !absent.is_empty() {
+        sections.push(("Note", vec![format!("absent here, and left out: {}", absent.join(", "))]));
+    }
+    super::print(|out| write(out, &sections))
+}
+
+fn request(arguments: &Arguments) -> Result<(Parts, Scheme), String> {
+    const URL_CURE: &str =
+        "write a URL such as https://api.example.com/v1/items, with its spaces percent-encoded";
+    let url: Uri = match arguments.url.trim() {
+        path if path.starts_with('/') => format!("http://localhost{path}").parse(),
+        url if url.split('?').next().is_some_and(|start| start.contains("://")) => url.parse(),
+        bare => format!("http://{bare}").parse(),
+    }
+    .map_err(|_| URL_CURE)?;
+    let is_named = |it: &Scheme| url.scheme_str().is_some_and(|named| named == it.name());
+    let scheme = [Scheme::Http, Scheme::Https].into_iter().find(is_named).ok_or(URL_CURE)?;
+
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    let usual = if arguments.data.is_some() { Method::POST } else { Method::GET };
+    head.method = arguments.method.clone().unwrap_or(usual);
+    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+    head.uri = format!("{}{query}", url.path()).parse().map_err(|_| URL_CURE)?;
+    for (index, line) in arguments.headers.iter().enumerate() {
+        let added =
+            parse_header(line).and_then(|(name, value)| head.headers.try_append(name, value).ok());
+        added.ok_or(format!("header number {} is not of the form 'Name: value'", index + 1))?;
+    }
+    if !head.headers.contains_key(HOST) {
+        let host = url.authority().and_then(|it| it.as_str().rsplit('@').next()?.parse().ok());
+        head.headers
+            .try_insert(HOST, host.ok_or(URL_CURE)?)
+            .map_err(|_| "there are too many headers")?;
+    }
+    Ok((head, scheme))
+}
+
+fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once(':')?;
+    Some((name.trim().parse().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
+}
+
+fn write(out: &mut dyn Write, sections: &[account::Section]) -> std::io::Result<()> {
+    let bold = if super::prints_in_colour() { Style::new().bold() } else { Style::new() };
+    for (index, (label, lines)) in sections.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        let labels = std::iter::once(*label).chain(std::iter::repeat(""));
+        for (label, line) in labels.zip(lines) {
+            writeln!(out, "{bold}{label:<10}{bold:#}{}", printable(line, 400))?;
+        }
+    }
+    Ok(())
+}
