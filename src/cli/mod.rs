@@ -11,6 +11,7 @@ mod log;
 mod replay;
 mod run;
 mod sample_api;
+mod schema;
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
@@ -50,6 +51,8 @@ enum Command {
     Health(health::Arguments),
     /// Translate another proxy's configuration
     Import(import::Arguments),
+    /// Write the JSON Schema of the configuration file, for editors
+    Schema,
     /// Write a shell's completions for these commands
     Completions(completions::Arguments),
 }
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
         Command::Drill(arguments) => drill::run(arguments),
         Command::Health(arguments) => health::run(arguments),
         Command::Import(arguments) => import::run(arguments),
+        Command::Schema => schema::run(),
         Command::Completions(arguments) => completions::run(&arguments),
     }
 }

@@ -140,6 +140,8 @@ impl<'a> Table<'a> {
 impl Drop for Table<'_> {
     fn drop(&mut self) {
         let known = self.known.borrow();
+        #[cfg(test)]
+        super::schema::tests::note(self.entries, &known);
         for key in self.entries.keys().filter(|key| !known.contains(&&**key.get_ref())) {
             let cause = format!("unknown setting `{}`", key.get_ref());
             let cure = suggest(key.get_ref(), known.iter().copied());

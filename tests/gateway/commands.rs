@@ -140,6 +140,7 @@ fn a_closed_pipe_is_no_failure() {
     folder.write("log", "::1 - - [25/Dec/2026:18:00:00 +0000] \"GET / HTTP/1.1\" 200 1");
     for arguments in [
         &["completions", "bash"][..],
+        &["schema"],
         &["check"],
         &["explain", "/"],
         &["replay", "log"],

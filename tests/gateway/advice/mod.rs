@@ -4,3 +4,4 @@ mod explain;
 mod logs;
 mod reading;
 mod replay;
+mod schema;
