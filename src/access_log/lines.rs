@@ -12,6 +12,8 @@ const GZIP: [u8; 2] = [0x1f, 0x8b];
 pub(crate) struct Lines {
     reader: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
+    /// The last line ended in CR, so an LF now is part of that ending.
+    after_return: bool,
 }
 
 impl Lines {
@@ -22,7 +24,11 @@ impl Lines {
         let whole = Cursor::new(start).chain(source);
         let text: Box<dyn Read> =
             if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
-        Ok(Self { reader: BufReader::with_capacity(BUFFER, text), line: Vec::new() })
+        Ok(Self {
+            reader: BufReader::with_capacity(BUFFER, text),
+            line: Vec::new(),
+            after_return: false,
+        })
     }
 
     /// The next line, without the space at its end.
@@ -33,7 +39,12 @@ impl Lines {
             if buffer.is_empty() {
                 return Ok((!self.line.is_empty()).then(|| self.line.trim_ascii_end()));
             }
-            let end = memchr::memchr(b'\n', buffer);
+            if std::mem::take(&mut self.after_return) && buffer.starts_with(b"\n") {
+                self.reader.consume(1);
+                continue;
+            }
+            let end = memchr::memchr2(b'\n', b'\r', buffer);
+            self.after_return = end.is_some_and(|end| buffer[end] == b'\r');
             let mut part = &buffer[..end.unwrap_or(buffer.len())];
             let used = part.len() + usize::from(end.is_some());
             if self.line.is_empty() {

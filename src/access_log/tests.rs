@@ -83,7 +83,7 @@ fn an_unreadable_line_says_what_it_lacks() {
 
 #[test]
 fn lines_are_capped_and_lose_their_holes_and_endings() {
-    let text = format!("a\r\n{}b\n\n{}\nc", "\0".repeat(200_000), "x".repeat(200_000));
+    let text = format!("a\r\n{}b\n\n{}\rc", "\0".repeat(200_000), "x".repeat(200_000));
     let mut lines = Lines::new(std::io::Cursor::new(text)).unwrap();
     let lengths = std::iter::from_fn(|| lines.next().unwrap().map(<[u8]>::len));
     assert_eq!(lengths.collect::<Vec<_>>(), [1, 1, 0, 65_535, 1]);
