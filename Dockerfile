@@ -27,5 +27,7 @@ USER 10001:10001
 WORKDIR /var/lib/sluicegate
 ENV LISTEN_IP=0.0.0.0
 EXPOSE 8080 8443
+HEALTHCHECK --interval=10s --timeout=8s --start-period=10s \
+    CMD ["sluicegate", "health", "-c", "/etc/sluicegate/gateway.toml"]
 ENTRYPOINT ["sluicegate"]
 CMD ["run", "-c", "/etc/sluicegate/gateway.toml"]

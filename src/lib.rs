@@ -12,6 +12,7 @@ pub mod bench;
 mod cli;
 mod clock;
 mod config;
+mod counters;
 mod drill;
 mod limit;
 mod nginx;

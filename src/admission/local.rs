@@ -12,12 +12,13 @@ pub(super) struct LocalPass<'p> {
     pub(super) ticket: Ticket<'p>,
     /// When the ticket was last looked at.
     pub(super) now: Nanos,
+    pub(super) waited: Nanos,
 }
 
 impl<'p> LocalPass<'p> {
     pub(super) fn new(claims: Claims<'p>) -> Self {
         let now = clock::now();
-        Self { ticket: Ticket::new(claims, now), now }
+        Self { ticket: Ticket::new(claims, now), now, waited: 0 }
     }
 
     pub(super) async fn admit<F: Future<Output = ()>>(
@@ -38,9 +39,11 @@ impl<'p> LocalPass<'p> {
     ) -> Result<(), Declined> {
         let _seat = door.room.enter(door.seats).ok_or(Declined::TooManyWaiting)?;
         let (mut departure, mut timer) = (pin!(departure), Deadline::default());
+        let began = self.now;
         poll_fn(|context| {
             loop {
                 self.now = clock::now();
+                self.waited = (self.now - began).max(1);
                 if departure.as_mut().poll(context).is_ready() {
                     return Poll::Ready(Err(Declined::ClientLeft));
                 }

@@ -79,6 +79,19 @@ impl<'p> Pass<'p> {
         self.local.ticket.claims().iter().chain(shared).chain(fallback)
     }
 
+    /// One for each key, whether its store or the fallback decided it.
+    pub(crate) fn own_claims(&self) -> impl Iterator<Item = &Claim<'p>> {
+        let shared = self.shared.as_ref().map_or(&[][..], |shared| &shared.claims);
+        self.local.ticket.claims().iter().chain(shared)
+    }
+
+    /// How long the request has stood in queues.
+    pub(crate) fn waited(&self) -> Nanos {
+        let Some(shared) = &self.shared else { return self.local.waited };
+        let in_fallback = self.fallback.as_ref().map_or(0, |fallback| fallback.waited);
+        self.local.waited + shared.waited + in_fallback
+    }
+
     /// Waits for the request's turn. A `departure` ends when the client has left.
     pub(crate) async fn admit<F: Future<Output = ()>>(
         &mut self,
@@ -117,14 +130,16 @@ impl<'p> Pass<'p> {
             claim.is_spent_on_admission()
                 && quota.interval.saturating_mul(quota.capacity) <= who.max_wait
         };
-        let LocalPass { ticket, now } = &mut self.local;
+        let (LocalPass { ticket, now, .. }, mut waits_since) = (&mut self.local, None);
         let on_waiting = || {
+            waits_since = Some(*now);
             if ticket.claims().iter().any(refills) {
                 ticket.spend(*now);
             }
         };
         let slot = turn::take_slot(gate, who, &door, departure, on_waiting).await;
         self.local.now = clock::now();
+        self.local.waited += waits_since.map_or(0, |since| (self.local.now - since).max(1));
         match slot {
             Ok(_) => self.local.ticket.spend(self.local.now),
             Err(_) => self.local.abandon(),
@@ -146,7 +161,11 @@ impl<'p> Pass<'p> {
         taken?;
         let alone = shared.fall_back()?;
         if !alone.is_empty() {
-            self.fallback.insert(Box::new(LocalPass::new(alone))).admit(door, &departure).await?;
+            let fallback = self.fallback.insert(Box::new(LocalPass::new(alone)));
+            let outcome = fallback.admit(door, &departure).await;
+            self.local.now = fallback.now;
+            shared.take_note_of(fallback.ticket.claims());
+            outcome?;
         }
         shared.commit();
         self.local.ticket.spend(self.local.now);

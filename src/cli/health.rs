@@ -1,11 +1,90 @@
 //! `sluicegate health`.
 
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::config::{Origin, Report};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_ANSWER: u64 = 4096;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    /// The configuration file that the gateway runs with
+    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    config: PathBuf,
+}
 
-pub(super) fn run(_: Arguments) -> ExitCode {
-    super::complain(&"this command is not built yet");
-    ExitCode::FAILURE
+pub(super) fn run(arguments: Arguments) -> ExitCode {
+    // A mistake elsewhere in the file does not stop a gateway that is running already.
+    let report = Report::default();
+    let config = Origin::File(arguments.config).load(&report);
+    let admin = config.iter().flat_map(|config| &config.admin).map(|a| (a.address.value, true));
+    let listeners = config.iter().flat_map(|config| &config.listeners);
+    let mut addresses = admin.chain(listeners.map(|listener| (listener.address.value, false)));
+    let Some((address, is_admin)) = addresses.find(|(address, _)| address.port() != 0) else {
+        super::show(&report);
+        super::complain(&"the file gives no address with a fixed port to ask at");
+        return ExitCode::FAILURE;
+    };
+    let address = reachable(address);
+    match ask_in_time(address, is_admin) {
+        Ok(()) => {
+            writeln!(io::stdout(), "ready at {address}").ok();
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            super::complain(&format!("not ready at {address}: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn reachable(address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => address,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+    }
+}
+
+fn ask_in_time(address: SocketAddr, is_admin: bool) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome =
+        runtime.block_on(async { tokio::time::timeout(PATIENCE, ask(address, is_admin)).await });
+    outcome.map_err(|_| io::Error::other(format!("no answer within {PATIENCE:?}")))?
+}
+
+async fn ask(address: SocketAddr, is_admin: bool) -> io::Result<()> {
+    let mut stream = match TcpStream::connect(address).await {
+        // `[::]` takes IPv4 too, and a container may have no IPv6 loopback.
+        Err(error)
+            if error.kind() == io::ErrorKind::AddrNotAvailable && address.ip().is_loopback() =>
+        {
+            TcpStream::connect((Ipv4Addr::LOCALHOST, address.port())).await?
+        }
+        stream => stream?,
+    };
+    let mut answer = Vec::new();
+    if !is_admin {
+        // A request would be charged and forwarded. The system accepts connections even for a
+        // process that hangs, but only one that works closes them.
+        stream.shutdown().await?;
+        stream.take(LONGEST_ANSWER).read_to_end(&mut answer).await.ok();
+        return Ok(());
+    }
+    stream
+        .write_all(b"GET /readyz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
+        .await?;
+    stream.take(LONGEST_ANSWER).read_to_end(&mut answer).await?;
+    match String::from_utf8_lossy(&answer).lines().next() {
+        Some(line) if line.starts_with("HTTP/1.1 200") => Ok(()),
+        line => Err(io::Error::other(format!("it answers {:?}", line.unwrap_or_default()))),
+    }
 }

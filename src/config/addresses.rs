@@ -46,7 +46,7 @@ fn read_file(item: Value, path: &str, set: &mut AddressSet) {
     }
 }
 
-fn parse(text: &str) -> Option<IpNet> {
+pub(crate) fn parse(text: &str) -> Option<IpNet> {
     let network = text.parse().or_else(|_| text.parse().map(|one: IpAddr| one.into())).ok()?;
     // Clients' addresses are compared in their IPv4 form, where they have one.
     let IpNet::V6(v6) = network else { return Some(network) };

@@ -4,6 +4,7 @@
 //! value, and so finds them all in one go. A configuration whose report has mistakes is not used.
 
 mod addresses;
+mod admin;
 mod conditions;
 mod consumers;
 mod cors;
@@ -14,6 +15,7 @@ mod keys;
 mod limits;
 mod lints;
 mod listeners;
+mod log;
 mod reader;
 mod redis;
 mod report;
@@ -34,12 +36,15 @@ use crate::policy::Policy;
 use reader::{Document, Table};
 
 pub(crate) use self::redis::{Redis, RedisLayout};
+pub(crate) use addresses::parse as parse_network;
+pub(crate) use admin::Admin;
 pub(crate) use describe::describe;
 pub(crate) use jwt::Jwks;
 pub(crate) use listeners::{CertificateFiles, Listener, ListenerTls, parse_address};
+pub(crate) use log::{AccessFormat, Destination, Log};
 pub(crate) use report::{Located, Report};
 pub(crate) use server::{HeaderStyles, Server};
-pub(crate) use units::parse_rate;
+pub(crate) use units::{parse_duration, parse_rate};
 pub(crate) use upstreams::{Address, Balance, Endpoint, HealthCheck, Protocol, Upstream};
 
 pub(crate) struct Config {
@@ -49,6 +54,8 @@ pub(crate) struct Config {
     pub(crate) header_styles: HeaderStyles,
     pub(crate) jwks: Option<Jwks>,
     pub(crate) redis: Option<Redis>,
+    pub(crate) admin: Option<Admin>,
+    pub(crate) log: Log,
     pub(crate) policy: Policy,
 }
 
@@ -86,6 +93,8 @@ impl Origin {
 fn read(root: &Table) -> Config {
     let (server, trust) = server::read(root);
     let listeners = listeners::read(root, &trust);
+    let admin = admin::read(root, &listeners);
+    let log = log::read(root);
     let mut upstreams = upstreams::read(root);
     let consumers = root.get("consumers").and_then(consumers::read);
     let (jwt, jwks) = root.get("jwt").and_then(jwt::read).unzip();
@@ -100,5 +109,6 @@ fn read(root: &Table) -> Config {
     let routes = routes.into_iter().map(|route| route.route).collect();
     let policy = Policy::new(trust, consumers, jwt, limits, routes);
     notes.warn(&policy, &upstreams, root.report());
-    Config { server, listeners, upstreams, header_styles, jwks: jwks.flatten(), redis, policy }
+    let jwks = jwks.flatten();
+    Config { server, listeners, upstreams, header_styles, jwks, redis, admin, log, policy }
 }

@@ -47,6 +47,11 @@ impl Redis {
         self.password.iter().fold(settings, RedisConnectionInfo::set_password)
     }
 
+    /// Whether a reader of Redis is not to learn who the clients are.
+    pub(crate) fn hides_clients(&self) -> bool {
+        !self.key_secret.is_empty()
+    }
+
     /// Whether connections made under one are good under the other.
     pub(crate) fn connects_like(&self, other: &Self) -> bool {
         let essence = |redis: &Self| {

@@ -124,6 +124,17 @@ impl Report {
 
     /// Mistakes and then warnings, each in the order of the file.
     pub(crate) fn render(&self, in_colour: bool) -> String {
+        self.rendered(in_colour).into_iter().map(|(_, text)| text + "\n\n").collect()
+    }
+
+    /// The warnings, or else the mistakes.
+    pub(crate) fn each_rendered(&self, warnings: bool) -> Vec<String> {
+        let wanted = self.rendered(false).into_iter().filter(|(kind, _)| *kind == warnings);
+        wanted.map(|(_, text)| text).collect()
+    }
+
+    /// With each text, whether it is a warning.
+    fn rendered(&self, in_colour: bool) -> Vec<(bool, String)> {
         let renderer = if in_colour { Renderer::styled() } else { Renderer::plain() };
         let (sources, mut findings) = (self.sources.borrow(), self.findings.borrow_mut());
         findings.sort();
@@ -140,7 +151,7 @@ impl Report {
                 }
                 None => group.element(Level::HELP.message(&finding.cure)),
             };
-            renderer.render(&[group]) + "\n\n"
+            (finding.is_warning, renderer.render(&[group]))
         });
         rendered.collect()
     }

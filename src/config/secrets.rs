@@ -3,8 +3,9 @@
 use toml::de::{DeTable, DeValue};
 
 /// In these tables every string is taken for a secret, so that a misspelt name hides one too.
-const SECRET_TABLES: &[&str] = &["jwt", "consumers", "list", "request_headers", "redis"];
+const SECRET_TABLES: &[&str] = &["jwt", "consumers", "list", "request_headers", "redis", "admin"];
 const PUBLIC_SETTINGS: &[&str] = &[
+    "address",
     "cert",
     "master",
     "nodes",
@@ -47,7 +48,17 @@ fn blank_broken_line(bytes: &mut [u8], offset: usize) {
     let end_of = |word: &&str| {
         words.windows(word.len()).position(|at| at == word.as_bytes()).map(|at| at + word.len())
     };
-    let hints = ["secret", "password", "authorization", "keys", "-key", "redis://", "rediss://"];
+    let hints = [
+        "secret",
+        "token ",
+        "token=",
+        "password",
+        "authorization",
+        "keys",
+        "-key",
+        "redis://",
+        "rediss://",
+    ];
     if let Some(from) = hints.iter().filter_map(end_of).min() {
         blank(&mut line[from..], b"=[]{} ");
     }

@@ -37,7 +37,7 @@ pub(crate) fn parse_rate(text: &str) -> Result<Rate, &'static str> {
     Ok(Rate { count, period: Period::Seconds((length / SECOND) as u32) })
 }
 
-fn parse_duration(text: &str) -> Option<Nanos> {
+pub(crate) fn parse_duration(text: &str) -> Option<Nanos> {
     let span: Span = text.to_lowercase().parse().ok()?;
     let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
     length.as_nanos().try_into().ok().filter(|length| *length <= LONGEST)

@@ -92,6 +92,19 @@ impl Bans {
         true
     }
 
+    /// Ends the key's ban, and forgets its strikes and its earlier bans.
+    pub(super) fn pardon(&self, key: Key) {
+        self.records.lock(key).remove(key);
+    }
+
+    /// Calls `visit` with each banned key and the end of its ban.
+    pub(super) fn each_live(&self, now: Nanos, mut visit: impl FnMut(Key, Nanos)) {
+        for table in self.records.each().take_while(|_| now < self.quiet_from.load(Relaxed)) {
+            let live = table.iter().filter(|entry| entry.state.banned_until > now);
+            live.for_each(|entry| visit(entry.key, entry.state.banned_until));
+        }
+    }
+
     pub(super) fn save(&self, now: Nanos) -> Vec<(Key, Record)> {
         let mut saved = Vec::new();
         for table in self.records.each() {

@@ -20,6 +20,11 @@ pub(crate) struct Claim<'a> {
     pub(crate) ban_key: Option<Key>,
     /// Many clients have this key.
     pub(crate) shared: bool,
+    /// What became of it, for the counters: a dry run had no room; how long it stood in line;
+    /// and the end of the ban that its refusal began. Zero is for neither.
+    pub(crate) would_refuse: bool,
+    pub(crate) waited: Nanos,
+    pub(crate) bans_until: Nanos,
     pub(super) stage: Stage,
     pub(super) standing: Option<Standing>,
 }
@@ -47,6 +52,9 @@ impl<'a> Claim<'a> {
             cost,
             ban_key,
             shared: false,
+            would_refuse: false,
+            waited: 0,
+            bans_until: 0,
             stage,
             standing,
         }
@@ -89,7 +97,20 @@ impl<'a> Claim<'a> {
         self.limit.kind != Kind::Concurrency && !self.limit.settles_on_response()
     }
 
-    pub(super) fn banned_until(&self, now: Nanos) -> Option<Nanos> {
+    /// The key's standing, bans aside. It changes nothing.
+    pub(crate) fn look(&self, now: Nanos) -> Standing {
+        self.limit.memory.counts.look(self.ask(), now)
+    }
+
+    pub(crate) fn set_used(&self, now: Nanos, units: u64) {
+        self.limit.memory.counts.set_used(self.ask(), now, units);
+    }
+
+    pub(crate) fn pardon(&self) {
+        self.ban_key.inspect(|key| self.limit.memory.bans.pardon(*key));
+    }
+
+    pub(crate) fn banned_until(&self, now: Nanos) -> Option<Nanos> {
         self.limit.memory.bans.banned_until(self.ban_key?, now)
     }
 

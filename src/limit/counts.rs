@@ -7,7 +7,7 @@ use super::algorithm::{
 };
 use super::line::Place;
 use super::shard::{Ask, Moment, Outcome, Shard, Standing};
-use super::table::Sharded;
+use super::table::{Sharded, Totals};
 use super::{Key, Nanos, Rule};
 
 /// Each method is the [`Shard`] method of the same name, under that shard's lock.
@@ -18,6 +18,12 @@ pub(super) trait Counts: Send + Sync {
     fn release(&self, key: Key, cost: u32);
     fn spend_refused(&self, ask: Ask<'_>, now: Nanos);
     fn survey(&self, ask: Ask<'_>, now: Nanos, holds_count: bool) -> (Standing, Nanos);
+    fn set_used(&self, ask: Ask<'_>, now: Nanos, units: u64);
+    fn look(&self, ask: Ask<'_>, now: Nanos) -> Standing;
+
+    /// These two are of all shards together.
+    fn waiting(&self) -> usize;
+    fn totals(&self) -> &Totals;
 
     /// The keys that are not at rest, encoded one after another.
     fn save(&self, now: Nanos) -> postcard::Result<Vec<u8>>;
@@ -71,6 +77,22 @@ impl<A: Algorithm> Counts for Sharded<Shard<A>> {
 
     fn survey(&self, ask: Ask<'_>, now: Nanos, holds_count: bool) -> (Standing, Nanos) {
         self.lock(ask.key).survey(ask, now, holds_count)
+    }
+
+    fn set_used(&self, ask: Ask<'_>, now: Nanos, units: u64) {
+        self.lock(ask.key).set_used(ask, now, units);
+    }
+
+    fn look(&self, ask: Ask<'_>, now: Nanos) -> Standing {
+        self.lock(ask.key).look(ask, now)
+    }
+
+    fn waiting(&self) -> usize {
+        self.each().map(|shard| shard.waiting()).sum()
+    }
+
+    fn totals(&self) -> &Totals {
+        &self.totals
     }
 
     fn save(&self, now: Nanos) -> postcard::Result<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! Keys as the tables know them.
 
+use std::fmt;
 use std::hash::Hasher;
 
 use serde::{Deserialize, Serialize};
@@ -22,8 +23,20 @@ impl Key {
         self.0
     }
 
+    pub(crate) fn from_hex(digits: &str) -> Option<Self> {
+        let mut bytes = [0; 8];
+        hex::decode_to_slice(digits, &mut bytes).ok()?;
+        Some(Self::from_bits(u64::from_be_bytes(bytes)))
+    }
+
     pub(crate) fn to_hex(self) -> [u8; 16] {
         std::array::from_fn(|digit| b"0123456789abcdef"[(self.0 >> (60 - 4 * digit)) as usize & 15])
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! All that a limit remembers. It outlives a reload, and through the state file a restart.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,8 @@ pub(crate) struct Memory {
     pub(super) counts: Box<dyn Counts>,
     pub(super) bans: Bans,
     pub(crate) tally: Tally,
+    /// Requests in line for a count that is kept elsewhere.
+    pub(crate) waiting_elsewhere: AtomicUsize,
 }
 
 /// What has happened since the log last summed it up.
@@ -35,11 +37,30 @@ impl Memory {
     /// `seed` keys the hash of the limit's keys, and must be one that clients cannot guess.
     pub(crate) fn new(kind: Kind, max_keys: usize, seed: [u8; 16]) -> Self {
         let (counts, bans) = (counts::new(kind, max_keys), Bans::new(max_keys));
-        Self { seed, counts, bans, tally: Tally::default() }
+        Self { seed, counts, bans, tally: Tally::default(), waiting_elsewhere: AtomicUsize::new(0) }
     }
 
     pub(crate) fn hasher(&self) -> KeyHasher {
         KeyHasher::new(&self.seed)
+    }
+
+    /// The keys in its table, idle ones too until their room is needed.
+    pub(crate) fn keys(&self) -> usize {
+        self.counts.totals().keys.load(Relaxed)
+    }
+
+    /// How many keys a full table has dropped while they still counted for something.
+    pub(crate) fn evictions(&self) -> u64 {
+        self.counts.totals().evicted.load(Relaxed)
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.counts.waiting() + self.waiting_elsewhere.load(Relaxed)
+    }
+
+    /// Calls `visit` with each banned key and the end of its ban, under a lock.
+    pub(crate) fn each_ban(&self, now: Nanos, visit: impl FnMut(Key, Nanos)) {
+        self.bans.each_live(now, visit);
     }
 
     pub(crate) fn save(&self, now: Nanos) -> postcard::Result<Saved> {

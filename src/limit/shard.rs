@@ -203,6 +203,37 @@ impl<A: Algorithm> Shard<A> {
         entry.state.spend_refused(&ask.rule.quota, now, ask.cost.into());
     }
 
+    /// Replaces what the key has used. What requests under way hold stays theirs.
+    pub(super) fn set_used(&mut self, ask: Ask<'_>, now: Nanos, units: u64) {
+        let now = self.catch_clock(now);
+        if units > 0 {
+            let entry = self.entry(ask.key, ask.rule, now);
+            entry.state = A::default();
+            entry.state.spend(&ask.rule.quota, now, units);
+        } else if let Some(entry) = self.table.get(ask.key) {
+            entry.state = A::default();
+        }
+        self.release(ask.key, 0);
+    }
+
+    /// Works on a copy, as the rule may be another plan's than the key's own.
+    pub(super) fn look(&mut self, ask: Ask<'_>, now: Nanos) -> Standing {
+        let (now, quota) = (self.catch_clock(now), &ask.rule.quota);
+        let found = self.table.get(ask.key).map(|entry| (entry.state.clone(), entry.held));
+        let (mut state, held) = found.unwrap_or_default();
+        state.advance(quota, now);
+        standing(
+            &state,
+            u64::from(held) + self.lines.get(&ask.key).map_or(0, Line::units),
+            quota,
+            now,
+        )
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.lines.values().map(Line::len).sum()
+    }
+
     /// The key's standing, and the first time at which this request would not be refused.
     /// `holds_count` says whether to expect the present holds to be spent.
     pub(super) fn survey(

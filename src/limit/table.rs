@@ -4,7 +4,7 @@
 //! and because eviction has to walk the slots a few at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -36,12 +36,19 @@ pub(super) enum Worth {
     Pinned,
 }
 
+/// Of all shards together.
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) keys: AtomicUsize,
+    /// Keys that were dropped while they still counted for something.
+    pub(super) evicted: AtomicU64,
+}
+
 /// Open addressing with linear probing, between 64% and 80% full once it has grown.
 pub(super) struct Table<S> {
     slots: Slots<Entry<S>>,
     len: usize,
-    /// The number of keys in all shards together.
-    total: Arc<AtomicUsize>,
+    totals: Arc<Totals>,
     /// Counts lookups, to tell which key was seen longest ago.
     tick: u32,
     /// Where the next eviction starts to look.
@@ -94,9 +101,12 @@ impl<S: Default> Table<S> {
     fn insert(&mut self, key: Key, max_keys: usize, worth: &impl Fn(&Entry<S>) -> Worth) -> usize {
         // Two for one, so that a table over a lowered cap comes down to it.
         for _ in 0..2 {
-            if self.total.load(Relaxed) >= max_keys
-                && let Some(victim) = self.victim(worth)
+            if self.totals.keys.load(Relaxed) >= max_keys
+                && let Some((lost, victim)) = self.victim(worth)
             {
+                if lost != Worth::Idle {
+                    self.totals.evicted.fetch_add(1, Relaxed);
+                }
                 self.vacate(victim);
             }
         }
@@ -106,12 +116,12 @@ impl<S: Default> Table<S> {
         let (Ok(slot) | Err(slot)) = self.probe(key);
         self.slots[slot].key = key;
         self.len += 1;
-        self.total.fetch_add(1, Relaxed);
+        self.totals.keys.fetch_add(1, Relaxed);
         slot
     }
 
     /// The least used of a sample of keys, and among equals the one longest unseen.
-    fn victim(&mut self, worth: &impl Fn(&Entry<S>) -> Worth) -> Option<usize> {
+    fn victim(&mut self, worth: &impl Fn(&Entry<S>) -> Worth) -> Option<(Worth, usize)> {
         let mut best = None;
         let mut sampled = 0;
         for _ in 0..self.slots.len() {
@@ -133,7 +143,7 @@ impl<S: Default> Table<S> {
                 break;
             }
         }
-        best.filter(|(worth, ..)| *worth != Worth::Pinned).map(|(.., slot)| slot)
+        best.filter(|(worth, ..)| *worth != Worth::Pinned).map(|(worth, _, slot)| (worth, slot))
     }
 
     /// Drops the idle keys and sizes the table for the rest, which may be smaller than it was.
@@ -141,7 +151,7 @@ impl<S: Default> Table<S> {
         let mut kept = Vec::with_capacity(self.len.next_power_of_two());
         let entries = self.slots.take_all().filter(|entry| entry.key != Key::NONE);
         kept.extend(entries.filter(|entry| worth(entry) != Worth::Idle));
-        self.total.fetch_sub(self.len - kept.len(), Relaxed);
+        self.totals.keys.fetch_sub(self.len - kept.len(), Relaxed);
         self.len = kept.len();
         self.hand = 0;
         self.slots.resize(1 + self.len * 25 / 16);
@@ -161,7 +171,7 @@ impl<S: Default> Table<S> {
     fn vacate(&mut self, mut hole: usize) {
         self.slots[hole] = Entry::default();
         self.len -= 1;
-        self.total.fetch_sub(1, Relaxed);
+        self.totals.keys.fetch_sub(1, Relaxed);
         let size = self.slots.len();
         let distance =
             |from: usize, to: usize| if to >= from { to - from } else { to + size - from };
@@ -183,20 +193,21 @@ impl<S: Default> Table<S> {
 /// Tables behind a lock each, which share one count of keys.
 pub(super) struct Sharded<T> {
     shards: Box<[Mutex<T>]>,
+    pub(super) totals: Arc<Totals>,
 }
 
 impl<T> Sharded<T> {
     pub(super) fn new<S: Default>(max_keys: usize, wrap: impl Fn(Table<S>) -> T) -> Self {
-        let total = Arc::new(AtomicUsize::new(0));
+        let totals = Arc::new(Totals::default());
         let table = || Table {
             slots: Slots::default(),
             len: 0,
-            total: Arc::clone(&total),
+            totals: Arc::clone(&totals),
             tick: 0,
             hand: 0,
         };
         let count = (max_keys / KEYS_PER_SHARD).next_power_of_two();
-        Self { shards: (0..count).map(|_| Mutex::new(wrap(table()))).collect() }
+        Self { shards: (0..count).map(|_| Mutex::new(wrap(table()))).collect(), totals }
     }
 
     /// The low bits of a key pick its shard, and the high bits its slot.

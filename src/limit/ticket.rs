@@ -75,6 +75,9 @@ impl<'a> Ticket<'a> {
                 }
                 _ => (None, now),
             };
+            if place.is_some() {
+                claim.waited = now.saturating_sub(joined).max(1);
+            }
             let moment = Moment { now, due: self.due.max(paused_until.min(now)) };
             let spend = last && claim.is_spent_on_admission();
             match claim.limit.memory.counts.take(claim.ask(), moment, spend, place, waker) {
@@ -92,7 +95,7 @@ impl<'a> Ticket<'a> {
                 }
                 Outcome::Refused if claim.limit.charging.dry_run => {
                     claim.limit.memory.tally.would_refuse.fetch_add(1, Relaxed);
-                    claim.stage = Stage::Closed;
+                    (claim.stage, claim.would_refuse) = (Stage::Closed, true);
                     if claim.limit.charging.refused_too {
                         claim.limit.memory.counts.spend_refused(claim.ask(), now);
                     }
@@ -139,6 +142,8 @@ impl<'a> Ticket<'a> {
             && limit.memory.bans.strike(key, ban, rule.max_keys, now)
         {
             limit.memory.tally.bans.fetch_add(1, Relaxed);
+            self.claims[self.next].bans_until =
+                limit.memory.bans.banned_until(key, now).unwrap_or(now);
         }
         self.deny(self.next, now)
     }

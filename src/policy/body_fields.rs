@@ -37,7 +37,7 @@ fn form_values(head: &Parts, body: &[u8], field: &str) -> impl Iterator<Item = C
     pairs.filter(move |(name, _)| name.eq_ignore_ascii_case(field)).map(|(_, value)| fold(&value))
 }
 
-fn fold(value: &str) -> Cow<'static, [u8]> {
+pub(super) fn fold(value: &str) -> Cow<'static, [u8]> {
     // By way of capitals, so that `ß`, `ſ` and the final sigma meet their other forms.
     value.trim().to_uppercase().to_lowercase().into_bytes().into()
 }

@@ -83,7 +83,7 @@ impl Source {
     }
 }
 
-fn without_bearer(line: &[u8]) -> &[u8] {
+pub(super) fn without_bearer(line: &[u8]) -> &[u8] {
     match line.split_at_checked("bearer".len()) {
         Some((scheme, rest))
             if scheme.eq_ignore_ascii_case(b"bearer")
@@ -140,7 +140,7 @@ impl KeyPart {
     }
 
     /// The value of any part but the address.
-    fn value<'t>(&self, target: &'t Target, route: &'t Route, body: &[u8]) -> Found<'t> {
+    pub(super) fn value<'t>(&self, target: &'t Target, route: &'t Route, body: &[u8]) -> Found<'t> {
         let request = &target.request;
         let text: Option<Cow<'t, str>> = match self {
             Self::Sent(source) => return source.value(request.head),

@@ -10,6 +10,8 @@ mod cors;
 mod host;
 mod jwt;
 mod key;
+mod key_label;
+mod key_lookup;
 mod limits;
 mod path;
 mod pattern;
@@ -17,6 +19,7 @@ mod request;
 mod route;
 mod router;
 mod template;
+mod witness;
 
 use http::request::Parts;
 
@@ -30,6 +33,7 @@ pub(crate) use cors::Cors;
 pub(crate) use host::HostPattern;
 pub(crate) use jwt::{Jwt, VerifyingKey};
 pub(crate) use key::{KeyPart, KeyRule, OnMissing, Source};
+pub(crate) use key_lookup::{KeyForm, Subject};
 pub(crate) use limits::{LimitPolicy, LimitUse, Rules};
 pub(crate) use pattern::{PathPattern, PathRegex};
 pub(crate) use request::Request;

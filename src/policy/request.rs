@@ -94,6 +94,10 @@ impl<'p, 'h> Request<'p, 'h> {
         self.identity.get_or_init(|| self.identify()).as_ref().map_err(|rejection| *rejection)
     }
 
+    pub(super) fn is_identified(&self) -> bool {
+        self.identity.get().is_some()
+    }
+
     fn identify(&self) -> Result<Identity<'p>, Rejection> {
         if let Some(Attribution { consumer, plan }) = self.head.extensions.get().cloned() {
             return Ok(Identity {

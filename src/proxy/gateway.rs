@@ -9,7 +9,9 @@ use crate::clock;
 use crate::config::{self, HeaderStyles};
 use crate::limit::Claim;
 use crate::policy::{Action, Policy, Route};
+use crate::store::bans::Bans;
 use crate::store::redis::{Fleet, Link};
+use crate::telemetry::Meters;
 use crate::upstream::{Client, Upstream};
 
 /// What all workers share. A reload makes a new one; requests under way keep the old.
@@ -21,6 +23,8 @@ pub(crate) struct Gateway {
     pub(crate) waiting_room: Arc<WaitingRoom>,
     pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) beside_redis: Arc<Common>,
+    pub(crate) bans: Arc<Bans>,
+    pub(crate) meters: Meters,
 }
 
 impl Gateway {
@@ -31,7 +35,7 @@ impl Gateway {
             let now = clock::now();
             claim.survey(now).1 > now
         };
-        is_tls && self.policy.address_claims(address).any(is_banned)
+        self.bans.covers(address) || (is_tls && self.policy.address_claims(address).any(is_banned))
     }
 
     pub(super) fn upstream_of(&self, route: &Route) -> Option<&Upstream> {

@@ -10,6 +10,7 @@ mod pacing;
 mod rate_headers;
 mod refusal;
 mod reply;
+mod watch;
 
 use std::borrow::Cow;
 use std::convert::Infallible;
@@ -22,6 +23,7 @@ use crate::admission::Pass;
 use crate::clock;
 use crate::limit::{Claim, Lease};
 use crate::policy::{Action, Escape, Target};
+use crate::telemetry::Visit;
 use crate::upstream::{Client, Download, Slot, Upload};
 use refusal::Refusal;
 
@@ -42,14 +44,26 @@ pub(crate) async fn serve(
     caller.note_request(!upload.is_empty());
 
     let mut lease = Lease::default();
-    let mut response = match gateway.policy.resolve(&head, &caller.peer) {
-        Ok(target) => {
-            let outcome = respond(&target, &mut upload, &mut lease, &busy, &site).await;
-            let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(&target));
-            edit_response(&target, &mut response);
-            response
-        }
-        Err(rejection) => Refusal::from(rejection).response(&head, &gateway.policy),
+    let (mut response, line) = {
+        let (policy, peer) = (&gateway.policy, &caller.peer);
+        let resolved = policy.resolve(&head, peer);
+        let visit = &mut Visit::begin(&gateway.meters, policy, &head, peer, resolved.as_ref().ok());
+        let response = match &resolved {
+            Ok(target) => {
+                let outcome = respond(target, &mut upload, &mut lease, &busy, &site, visit).await;
+                let mut response =
+                    outcome.unwrap_or_else(|why| why.noted_in(visit).on_route(target));
+                edit_response(target, &mut response);
+                response
+            }
+            Err(rejection) => {
+                let is_banned = gateway.bans.covers(policy.client_of(&head, peer));
+                let refusal = if is_banned { Refusal::Banned } else { Refusal::from(*rejection) };
+                refusal.noted_in(visit).response(&head, policy)
+            }
+        };
+        let line = visit.line(response.status());
+        (response, line)
     };
 
     // Saying so lets the client stop sending, and keeps it from using the connection again.
@@ -60,7 +74,7 @@ pub(crate) async fn serve(
             .insert(header::CONNECTION, header::HeaderValue::from_static("close"));
     }
     response.body_mut().set_timeout(gateway.server.body_timeout);
-    Ok(response.map(|download| Reply::new(download, lease, busy)))
+    Ok(response.map(|download| Reply::new(download, lease, line, busy)))
 }
 
 async fn respond<'p>(
@@ -69,10 +83,15 @@ async fn respond<'p>(
     lease: &mut Lease,
     busy: &Busy,
     site: &'p Site,
+    visit: &mut Visit<'_, '_>,
 ) -> Result<Response<Download>, Refusal> {
     let (gateway, route, caller) = (&*site.gateway, target.route, busy.caller());
+    if gateway.bans.covers(target.request.client) {
+        return Err(Refusal::Banned);
+    }
     target.check_address()?;
     if target.is_preflight {
+        visit.allow();
         return Ok(answers::empty(StatusCode::NO_CONTENT));
     }
     if !upload.is_empty() {
@@ -96,6 +115,7 @@ async fn respond<'p>(
             granted.map(|granted| slot = Some(caller.hold(granted)))
         }
     };
+    watch::note_admission(visit, admission, &pass, (target, body), gateway);
     let mut now = pass.now();
     let outcome = match (admission, &route.action) {
         (Err(declined), _) => {
@@ -107,6 +127,7 @@ async fn respond<'p>(
             Err(refusal)
         }
         (Ok(()), Action::Forward(upstream)) => {
+            visit.note_forwarding(*upstream, now);
             // Boxed, or every refusal would pay for copying the larger state of a forwarding.
             Box::pin(forward(target, path, upload, &site.clients[*upstream])).await
         }
@@ -117,6 +138,11 @@ async fn respond<'p>(
         (Ok(()), Action::Usage) => Box::pin(answers::usage(target, site)).await,
     };
 
+    match &outcome {
+        Ok(_) => visit.allow(),
+        Err(refusal) => _ = refusal.noted_in(visit),
+    }
+    visit.note_forwarded(outcome.as_ref().ok().map(Response::status));
     let status =
         outcome.as_ref().map_or_else(|refusal| refusal.status(&gateway.policy), Response::status);
     let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(target));
@@ -125,6 +151,7 @@ async fn respond<'p>(
     if pass.has_more_to_settle() {
         let is_whole = matches!(response.body(), Download::Whole(_));
         let reported = |claim: &Claim| reported_cost(claim, target, &response);
+        visit.note_charges(pass.own_claims(), |claim| claim.charge(status.as_u16(), reported));
         *lease = Box::pin(pass.settle(status.as_u16(), reported, is_whole)).await;
     }
     slot.into_iter().for_each(|slot| lease.attach(slot));

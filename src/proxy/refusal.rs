@@ -15,7 +15,9 @@ use crate::upstream::{Download, Failure, UploadError};
 #[derive(Clone, Copy)]
 pub(super) enum Refusal {
     Malformed(&'static str),
+    ClientLeft,
     MissingKey(usize),
+    Banned,
     Forbidden,
     NoRoute,
     BodyStalled,
@@ -33,9 +35,9 @@ pub(super) enum Refusal {
 impl Refusal {
     pub(super) fn status(self, policy: &Policy) -> StatusCode {
         match self {
-            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
-            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::Banned | Self::Forbidden => StatusCode::FORBIDDEN,
             Self::NoRoute => StatusCode::NOT_FOUND,
             Self::BodyStalled => StatusCode::REQUEST_TIMEOUT,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -53,9 +55,9 @@ impl Refusal {
 
     fn grpc_status(self) -> u16 {
         match self {
-            Self::Malformed(_) => 3,
+            Self::Malformed(_) | Self::ClientLeft => 3,
             Self::BodyStalled | Self::UpstreamSlow => 4,
-            Self::Forbidden => 7,
+            Self::Banned | Self::Forbidden => 7,
             Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
             Self::NoRoute => 12,
             Self::TooManyWaiting
@@ -127,7 +129,12 @@ impl Refusal {
         if let Self::OverLimit(Denial { id, .. }) | Self::MissingKey(id) = self {
             body.extend([",\"limit\":\"", &policy.limits[id].limit.name, "\""]);
         }
-        if let Self::Malformed(detail) = self {
+        let detail = match self {
+            Self::Malformed(detail) => Some(detail),
+            Self::ClientLeft => Some("the client closed its side while it waited"),
+            _ => None,
+        };
+        if let Some(detail) = detail {
             body.extend([",\"detail\":\"", detail, "\""]);
         }
         body + "}"
@@ -173,7 +180,7 @@ impl From<Declined> for Refusal {
             Declined::TooManyWaiting => Self::TooManyWaiting,
             Declined::Overloaded { retry_after } => Self::Overloaded { retry_after },
             Declined::StoreUnavailable => Self::StoreUnavailable,
-            Declined::ClientLeft => Self::Malformed("the client closed its side while it waited"),
+            Declined::ClientLeft => Self::ClientLeft,
         }
     }
 }

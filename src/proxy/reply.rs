@@ -8,23 +8,31 @@ use http_body::{Body, Frame, SizeHint};
 
 use super::{Busy, Flow};
 use crate::limit::Lease;
+use crate::telemetry::access::Line;
 use crate::upstream::{Download, Failure};
 
 pub(crate) struct Reply {
     download: Download,
     _lease: Lease,
+    /// It is logged when it is dropped.
+    line: Option<Box<Line>>,
     busy: Busy,
 }
 
 impl Reply {
-    pub(super) fn new(download: Download, lease: Lease, busy: Busy) -> Self {
+    pub(super) fn new(
+        download: Download,
+        lease: Lease,
+        line: Option<Box<Line>>,
+        busy: Busy,
+    ) -> Self {
         busy.note_answered();
         busy.caller().flow.set(Flow::Client);
         let Download::Tunnel(tunnel) = download else {
-            return Self { download, _lease: lease, busy };
+            return Self { download, _lease: lease, line, busy };
         };
         busy.caller().tunnel.set(Some((tunnel, lease)));
-        Self { download: Download::default(), _lease: Lease::default(), busy }
+        Self { download: Download::default(), _lease: Lease::default(), line, busy }
     }
 }
 
@@ -38,6 +46,9 @@ impl Body for Reply {
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let frame = Pin::new(&mut self.download).poll_frame(context);
         self.busy.caller().flow.set(if frame.is_ready() { Flow::Client } else { Flow::Upstream });
+        if let (Some(line), Poll::Ready(Some(Ok(frame)))) = (&mut self.line, &frame) {
+            line.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
+        }
         frame
     }
 

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use tokio_rustls::TlsAcceptor;
 
+use crate::admin::View;
 use crate::admission::WaitingRoom;
 use crate::config::{self, Config, Jwks, Origin, Report};
 use crate::proxy::Gateway;
+use crate::store::bans::Bans;
 use crate::store::redis::Fleet;
+use crate::telemetry::Meters;
 use crate::tls::{Acceptors, Certificates};
 use crate::upstream::Upstream;
 
@@ -18,7 +21,7 @@ pub(super) struct Draft {
     acceptors: Vec<Option<TlsAcceptor>>,
     certificates: Vec<Arc<Certificates>>,
     key_server: Option<Upstream>,
-    fleet: Option<Arc<Fleet>>,
+    fleet: Option<Fleet>,
 }
 
 /// What one load of the file amounts to.
@@ -27,6 +30,16 @@ pub(super) struct Generation {
     pub(super) listeners: Vec<(config::Listener, Option<TlsAcceptor>)>,
     pub(super) certificates: Vec<Arc<Certificates>>,
     pub(super) jwks: Option<(Jwks, Arc<Upstream>)>,
+    pub(super) admin: Option<config::Admin>,
+    /// From Redis. A fleet that is kept over a reload may have an older answer.
+    pub(super) hides_clients: bool,
+}
+
+impl Generation {
+    pub(super) fn view(&self) -> View {
+        let (gateway, certificates) = (self.gateway.clone(), self.certificates.clone());
+        View { settings: self.admin.clone(), gateway, certificates }
+    }
 }
 
 /// Reads the configuration and every file that it names, as a start would.
@@ -51,20 +64,16 @@ impl Draft {
         let presented =
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
         let certificates = served.into_iter().flatten().chain(presented).collect();
-        let fleet = config.redis.clone().map(|settings| Arc::new(Fleet::new(settings, report)));
+        let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
         Some(Self { config, upstreams, acceptors, certificates, key_server, fleet })
     }
 
     /// `old` hands on its counts and queues, and what it has learnt of the upstreams.
-    pub(super) fn finish(mut self, old: Option<&Gateway>) -> Generation {
-        let Config { server, listeners, header_styles, jwks, mut policy, .. } = self.config;
+    pub(super) fn finish(mut self, old: Option<&Gateway>, bans: Arc<Bans>) -> Generation {
+        let Config { server, listeners, header_styles, jwks, admin, log, mut policy, .. } =
+            self.config;
         if let Some(old) = old {
             policy.inherit(&old.policy);
-            if let (Some(fleet), Some(old)) = (&mut self.fleet, &old.fleet)
-                && fleet.settings.connects_like(&old.settings)
-            {
-                *fleet = old.clone();
-            }
             for upstream in &mut self.upstreams {
                 let name = &upstream.settings.name;
                 if let Some(same) = old.upstreams.iter().find(|old| old.settings.name == *name) {
@@ -72,6 +81,20 @@ impl Draft {
                 }
             }
         }
+        let hides_clients = self.fleet.as_ref().is_some_and(|new| new.settings.hides_clients());
+        let fleet = self.fleet.map(|mut fleet| match old.and_then(|old| old.fleet.as_ref()) {
+            Some(old) if fleet.settings.connects_like(&old.settings) => old.clone(),
+            old => {
+                old.inspect(|old| fleet.inherit(old));
+                Arc::new(fleet)
+            }
+        });
+        let meters = Meters::new(
+            &policy,
+            self.upstreams.iter().map(|upstream| &upstream.settings.name),
+            log.access.map(|_| log.format),
+            old.map(|old| (&old.meters, &old.policy)),
+        );
         let upstreams = self.upstreams.into_iter().map(Arc::new).collect();
         let waiting_room: Arc<WaitingRoom> =
             old.map(|old| old.waiting_room.clone()).unwrap_or_default();
@@ -82,11 +105,15 @@ impl Draft {
                 upstreams,
                 header_styles,
                 waiting_room,
-                fleet: self.fleet,
+                fleet,
+                bans,
+                meters,
                 beside_redis: old.map(|old| old.beside_redis.clone()).unwrap_or_default(),
             }),
             listeners: listeners.into_iter().zip(self.acceptors).collect(),
             certificates: self.certificates,
+            admin,
+            hides_clients,
             jwks: jwks.zip(self.key_server.map(Arc::new)),
         }
     }

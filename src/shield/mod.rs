@@ -159,6 +159,11 @@ impl Shield {
         Ok(Seat { shield: self.clone(), slot, source, presence })
     }
 
+    pub(crate) fn connections(&self) -> usize {
+        let census = self.census.lock();
+        census.staying() + census.leaving()
+    }
+
     /// The connections that were told to give way and are still open.
     pub(crate) fn leaving(&self) -> usize {
         self.census.lock().leaving()

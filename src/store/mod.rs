@@ -1,5 +1,6 @@
 //! Where limits are kept beyond the process's own memory.
 
+pub(crate) mod bans;
 pub(crate) mod redis;
 mod state_file;
 

@@ -1,1 +1,13 @@
-//! Metrics and logs.
+//! What the gateway tells of itself: counters, heaviest keys, the access log and the main log.
+
+pub(crate) mod access;
+mod heaviest;
+pub(crate) mod main_log;
+mod meters;
+mod outcome;
+mod visit;
+
+pub(crate) use heaviest::Heavy;
+pub(crate) use meters::{LimitTotals, Meters, UpstreamTotals};
+pub(crate) use outcome::Outcome;
+pub(crate) use visit::Visit;

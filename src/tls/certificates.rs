@@ -3,12 +3,13 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use rustls::client::ResolvesClientCert;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{Error, SignatureScheme};
@@ -60,6 +61,14 @@ impl Certificates {
                 info!("using the renewed certificate in {path}");
             }
         }
+    }
+
+    /// Each file, with the Unix time at which the first certificate in it ends.
+    pub(crate) fn expiries(&self) -> impl Iterator<Item = (String, u64)> {
+        self.0.iter().filter_map(|slot| {
+            let file = slot.files.as_ref()?.cert.value.display().to_string();
+            Some((file, expiry(slot.current.load().key.cert.first()?)?))
+        })
     }
 
     fn find(&self, wanted: impl Fn(&Certificate) -> bool) -> Option<Arc<CertifiedKey>> {
@@ -135,6 +144,16 @@ fn load(files: &CertificateFiles, report: &Report) -> Option<Certificate> {
     let leaf = webpki::EndEntityCert::try_from(key.cert.first()?).ok()?;
     let names = leaf.valid_dns_names().map(str::to_lowercase).collect();
     Some(Certificate { key: Arc::new(key), names })
+}
+
+/// webpki tells a certificate's end only when it has passed, so it is asked at the end of time.
+fn expiry(certificate: &CertificateDer) -> Option<u64> {
+    let leaf = webpki::EndEntityCert::try_from(certificate).ok()?;
+    let never = UnixTime::since_unix_epoch(Duration::from_secs(u64::MAX));
+    match leaf.verify_for_usage(&[], &[], &[], never, webpki::KeyUsage::server_auth(), None, None) {
+        Err(webpki::Error::CertExpired { not_after, .. }) => Some(not_after.as_secs()),
+        _ => None,
+    }
 }
 
 pub(super) fn read_chain(

@@ -33,6 +33,7 @@ pub(crate) use gate::{Gate, Slot};
 pub(crate) use http1::{Tunnel, is_hop_by_hop, tokens};
 pub(crate) use outbound::Outbound;
 pub(crate) use pause::Pause;
+pub(crate) use server::{ServerHealth, ServerState};
 pub(crate) use upload::{Sender, Upload, UploadError};
 
 /// The largest head, in either direction and on either protocol.
@@ -76,6 +77,13 @@ impl Upstream {
     /// What holds requests back after the upstream's own 429, if it is respected.
     pub(crate) fn pause(&self) -> Option<&Pause> {
         self.settings.respect_retry_after.then_some(&*self.pause)
+    }
+
+    /// A server that is listed twice is reported once.
+    pub(crate) fn health(&self) -> Vec<ServerHealth> {
+        let mut seen = std::collections::HashSet::new();
+        let all = self.servers.iter().map(|server| server.health());
+        all.filter(|server| seen.insert(server.url.clone())).collect()
     }
 
     /// Keeps the servers' addresses and health up to date, until the tasks are dropped.

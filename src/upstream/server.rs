@@ -23,9 +23,37 @@ pub(super) struct Server {
     pub(super) generation: AtomicU64,
     pub(super) in_flight: AtomicUsize,
     pub(super) fails_checks: AtomicBool,
+    failures: AtomicU64,
     failures_in_a_row: AtomicU32,
     ejected_until: AtomicU64,
     quiet_until: AtomicU64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ServerState {
+    Up,
+    FailsChecks,
+    Ejected,
+    /// Its last attempts failed, but it is still in use.
+    Failing,
+}
+
+impl ServerState {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Up => "up",
+            Self::FailsChecks => "down",
+            Self::Ejected => "ejected",
+            Self::Failing => "failing",
+        }
+    }
+}
+
+pub(crate) struct ServerHealth {
+    pub(crate) url: String,
+    pub(crate) state: ServerState,
+    /// Attempts that have failed since the start.
+    pub(crate) failures: u64,
 }
 
 impl Server {
@@ -36,9 +64,27 @@ impl Server {
             generation: AtomicU64::new(0),
             in_flight: AtomicUsize::new(0),
             fails_checks: AtomicBool::new(false),
+            failures: AtomicU64::new(0),
             failures_in_a_row: AtomicU32::new(0),
             ejected_until: AtomicU64::new(0),
             quiet_until: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn health(&self) -> ServerHealth {
+        let state = if self.fails_checks.load(Relaxed) {
+            ServerState::FailsChecks
+        } else if self.is_ejected() {
+            ServerState::Ejected
+        } else if self.failures_in_a_row.load(Relaxed) > 0 {
+            ServerState::Failing
+        } else {
+            ServerState::Up
+        };
+        ServerHealth {
+            url: self.endpoint.to_string(),
+            state,
+            failures: self.failures.load(Relaxed),
         }
     }
 
@@ -57,6 +103,7 @@ impl Server {
 
     pub(super) fn note_failure(&self, failure: &Failure, settings: &config::Upstream) {
         let (now, name) = (clock::now(), &settings.name);
+        self.failures.fetch_add(1, Relaxed);
         if self.quiet_until.load(Relaxed) <= now {
             self.quiet_until.store(now + QUIET_TIME, Relaxed);
             warn!("upstream {name}: {} failed: {failure}", self.endpoint);

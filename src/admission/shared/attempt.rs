@@ -188,6 +188,7 @@ impl<'p> SharedPass<'p> {
                 hold => hold.into_iter().for_each(Hold::forget),
             }
             if answer.refuses() && claim.limit.charging.dry_run {
+                claim.would_refuse = true;
                 claim
                     .limit
                     .memory

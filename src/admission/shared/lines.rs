@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
@@ -25,6 +25,7 @@ struct Line {
 /// A place in a line. Dropping it leaves.
 pub(super) struct Place<'a> {
     lines: &'a Lines,
+    in_all_lines: &'a AtomicUsize,
     key: Key,
     line: Arc<Line>,
     front: Option<OwnedMutexGuard<()>>,
@@ -36,12 +37,12 @@ impl Lines {
     }
 
     /// `ready_at` is what Redis has just said, if it was asked. The error is when to come back.
-    pub(super) fn join(
-        &self,
-        claim: &Claim,
+    pub(super) fn join<'a>(
+        &'a self,
+        claim: &Claim<'a>,
         ready_at: Option<Nanos>,
         now: Nanos,
-    ) -> Result<Place<'_>, Nanos> {
+    ) -> Result<Place<'a>, Nanos> {
         let (mut lines, queue) = (self.0.lock(), claim.rule.queue);
         let (waiting, known) =
             lines.get(&claim.key).map_or((0, now), |(n, line)| (*n, line.ready_at.load(Relaxed)));
@@ -56,7 +57,9 @@ impl Lines {
         let (waiting, line) = lines.entry(claim.key).or_default();
         *waiting += 1;
         line.ready_at.store(first_at, Relaxed);
-        Ok(Place { lines: self, key: claim.key, line: line.clone(), front: None })
+        let in_all_lines = &claim.limit.memory.waiting_elsewhere;
+        in_all_lines.fetch_add(1, Relaxed);
+        Ok(Place { lines: self, in_all_lines, key: claim.key, line: line.clone(), front: None })
     }
 }
 
@@ -88,6 +91,7 @@ impl Place<'_> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
+        self.in_all_lines.fetch_sub(1, Relaxed);
         let mut lines = self.lines.0.lock();
         match lines.get_mut(&self.key) {
             Some((waiting @ 2.., _)) => *waiting -= 1,

@@ -25,6 +25,13 @@ pub(crate) struct Common {
     lines: Lines,
 }
 
+impl Common {
+    /// Drops the lease and the refusals that would decide a claim like this without Redis.
+    pub(crate) fn forget(&self, claim: &Claim, now: Nanos) {
+        self.notes.forget(claim, now);
+    }
+}
+
 pub(super) struct SharedPass<'p> {
     link: &'p Rc<Link>,
     common: &'p Common,
@@ -35,13 +42,15 @@ pub(super) struct SharedPass<'p> {
     drawn: SmallVec<[(usize, Receipt); 1]>,
     failed: Vec<usize>,
     is_decided: bool,
+    pub(super) waited: Nanos,
 }
 
 impl<'p> SharedPass<'p> {
     pub(super) fn new(mut claims: Claims<'p>, link: &'p Rc<Link>, common: &'p Common) -> Self {
         claims.sort_by_key(|claim| claim.shared);
         let (holds, drawn, failed) = (Vec::new(), SmallVec::new(), Vec::new());
-        Self { link, common, claims, settling: Vec::new(), holds, drawn, failed, is_decided: false }
+        let (settling, is_decided) = (Vec::new(), false);
+        Self { link, common, claims, settling, holds, drawn, failed, is_decided, waited: 0 }
     }
 
     /// Takes from every limit whose server answers, waiting in line where the limit has a queue.
@@ -87,6 +96,7 @@ impl<'p> SharedPass<'p> {
                 let (claim, now) = (&mut self.claims[index], clock::now());
                 if answer.status == Status::NewlyBanned {
                     claim.limit.memory.tally.bans.fetch_add(1, Relaxed);
+                    claim.bans_until = asked_at + answer.ban_lasts().unwrap_or(0);
                     self.common.notes.hear(claim, key, &answer, asked_at, now);
                 }
                 let delays = claim.rule.queue.places > 0 && answer.status != Status::NewlyBanned;
@@ -119,6 +129,18 @@ impl<'p> SharedPass<'p> {
             }
         }
         Ok(local)
+    }
+
+    /// Copies what became of the claims that memory decided.
+    pub(super) fn take_note_of(&mut self, decided: &[Claim]) {
+        for alone in decided {
+            let is_same =
+                |claim: &&mut Claim| claim.id == alone.id && claim.alone().key == alone.key;
+            if let Some(claim) = self.claims.iter_mut().find(is_same) {
+                (claim.would_refuse, claim.bans_until) = (alone.would_refuse, alone.bans_until);
+                claim.waited += alone.waited;
+            }
+        }
     }
 
     /// The request goes on: what was held only to pass the other limits is spent.

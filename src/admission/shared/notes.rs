@@ -106,6 +106,14 @@ impl Notes {
         }
     }
 
+    pub(super) fn forget(&self, claim: &Claim, now: Nanos) {
+        let ban = claim.ban_key.map(|key| refusal_key(claim, key, 0));
+        for noted in ban.into_iter().chain([refusal_key(claim, claim.key, claim.cost.into())]) {
+            self.refusals.with(noted, now, |note| *note = Refusal::default());
+        }
+        self.stocks.with(refusal_key(claim, claim.key, 0), now, |stock| *stock = Stock::default());
+    }
+
     pub(super) fn take_from_stock(&self, claim: &Claim, now: Nanos) -> Option<(Standing, Receipt)> {
         let take = |stock: &mut Stock| {
             stock.units =

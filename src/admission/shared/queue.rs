@@ -67,11 +67,18 @@ impl SharedPass<'_> {
             if seat.is_none() {
                 seat = Some(door.room.enter(door.seats).ok_or(Declined::TooManyWaiting)?);
             }
-            tokio::select! {
+            let since = clock::now();
+            let has_turn = tokio::select! {
                 biased;
                 () = departure.as_mut() => return Err(Declined::ClientLeft),
-                () = until(|| claim.rule.queue.deadline(began, door.paused_until())) => return Ok(refused(began)),
-                () = turn(place, claim, ready_at, door) => {}
+                () = until(|| claim.rule.queue.deadline(began, door.paused_until())) => false,
+                () = turn(place, claim, ready_at, door) => true,
+            };
+            let waited = (clock::now() - since).max(1);
+            self.claims[index].waited += waited;
+            self.waited += waited;
+            if !has_turn {
+                return Ok(refused(began));
             }
         }
     }

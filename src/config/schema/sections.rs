@@ -27,6 +27,8 @@ pub(super) const ROOT: Section = Section { name: "root", groups: &[&[
     setting("redis", Table(&REDIS), "Shares limits between gateways."),
     setting("rate_limit_headers", Table(&HEADERS), "What clients are told of their limits."),
     setting("shield", Table(&SHIELD), "Keeps floods cheap. It skips connections from `trusted_proxies`."),
+    setting("admin", Table(&ADMIN), "The listener for health checks, metrics, the API and the dashboard."),
+    setting("log", Table(&LOG), "The access log and the main log."),
 ]] };
 
 #[rustfmt::skip]
@@ -155,4 +157,18 @@ const SHIELD: Section = Section { name: "shield", groups: &[&[
     setting("connections_per_ip", Number(1, 100_000_000), "The most that one address may have open."),
     setting("connection_rate", RATE, "New connections for each address, counted before TLS."),
     setting("ipv6_prefix", Number(1, 128), "How much of an IPv6 address is one client.").or("64"),
+]] };
+
+#[rustfmt::skip]
+const ADMIN: Section = Section { name: "admin", groups: &[&[
+    setting("address", Text(&["127.0.0.1:9090"]), "An IP address and a port.").required(),
+    setting("token", TEXT, "A bearer token. It is required unless the address is loopback."),
+]] };
+
+#[rustfmt::skip]
+const LOG: Section = Section { name: "log", groups: &[&[
+    setting("access", Text(&["off", "stdout", "access.log"]), "Where the access log goes: `off`, `stdout` or a path.").or("off"),
+    setting("format", Choice(&["json", "combined"]), "Of the access log.").or("json"),
+    setting("main_format", Choice(&["text", "json"]), "Of the main log, on standard error.").or("text"),
+    setting("level", Choice(&["info", "warn", "error"]), "The least that the main log reports.").or("info"),
 ]] };

@@ -9,6 +9,7 @@
 ---@field refuse fun(r: Record, op: Op, units: number)
 ---@field rests_at fun(r: Record, op: Op): number
 ---@field lease_end fun(r: Record, op: Op): number
+---@field drop_fields fun(r: Record)? For one that keeps more than the four numbers.
 
 local SECOND, DAY = 1e6, 86400e6
 local CATCH_UP_NANOS = 20e6
@@ -204,6 +205,10 @@ end
 
 function log.advance(r)
   forget(r, 0)
+end
+
+function log.drop_fields(r)
+  forget(r, r.a)
 end
 
 function log.used(r)

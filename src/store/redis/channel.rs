@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::health::CallCounts;
 use super::node::{self, Node};
 use super::{Answer, Fleet, Op, Verb};
 
@@ -32,8 +33,8 @@ pub(super) struct Job {
 
 pub(super) fn open(node: Arc<Node>, fleet: &Fleet) -> mpsc::Sender<Job> {
     let (jobs, queue) = mpsc::channel(MOST_QUEUED);
-    let socket =
-        Socket { node, epoch: 0, connecting: None, connection: None, used_at: Instant::now() };
+    let (calls, used_at) = (fleet.calls.clone(), Instant::now());
+    let socket = Socket { node, calls, epoch: 0, connecting: None, connection: None, used_at };
     spawn_local(run(queue, socket, fleet.is_cluster(), fleet.settings.timeout));
     jobs
 }
@@ -94,6 +95,10 @@ async fn send(
         return if is_excused { Ok(()) } else { Err(node::timed_out()) };
     };
 
+    if let (Ok(_), Some(sent_at)) = (&replies, sent_at) {
+        socket.calls.mine().lock().latency.record(sent_at.elapsed().as_nanos() as u64);
+    }
+
     let mut outcome = Ok(());
     for (jobs, reply) in batch.chunk_by_mut(same_slot).zip(replies?) {
         match reply {
@@ -119,6 +124,7 @@ async fn release_the_late(batch: &mut [Job]) -> Infallible {
 
 struct Socket {
     node: Arc<Node>,
+    calls: CallCounts,
     epoch: u64,
     /// A handshake may take longer than one request can wait, so it goes on by itself.
     connecting: Option<JoinHandle<RedisResult<MultiplexedConnection>>>,

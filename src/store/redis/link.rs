@@ -30,12 +30,16 @@ pub(crate) struct Link {
 pub(crate) struct Pending {
     answers: oneshot::Receiver<Answers>,
     count: usize,
+    link: Rc<Link>,
 }
 
 impl Pending {
     /// One for each operation, within the timeout. Those that got none have failed.
     pub(crate) async fn answers(self) -> Answers {
-        self.answers.await.unwrap_or_else(|_| Answers::from_elem(Answer::default(), self.count))
+        self.answers.await.unwrap_or_else(|_| {
+            self.link.fleet.calls.mine().lock().failures += self.count as u64;
+            Answers::from_elem(Answer::default(), self.count)
+        })
     }
 }
 
@@ -53,11 +57,11 @@ impl Link {
     }
 
     /// Sends a group, which takes from all of its keys or from none. On Cluster it has one key.
-    pub(crate) fn ask(&self, ops: Vec<Op>) -> Pending {
+    pub(crate) fn ask(self: &Rc<Self>, ops: Vec<Op>) -> Pending {
         self.empty_outbox();
         let ((reply, answers), count) = (oneshot::channel(), ops.len());
         self.send(ops, Some(reply));
-        Pending { answers, count }
+        Pending { answers, count, link: self.clone() }
     }
 
     fn send(&self, ops: Vec<Op>, reply: Option<oneshot::Sender<Answers>>) {

@@ -1,6 +1,8 @@
 //! Limits that many gateways share through Redis.
 
+mod bans;
 mod channel;
+mod health;
 mod link;
 mod node;
 mod op;
@@ -32,6 +34,7 @@ pub(crate) struct Fleet {
     /// The servers or sentinels that the file names.
     seeds: Vec<Client>,
     map: ArcSwap<topology::Map>,
+    calls: health::CallCounts,
 }
 
 impl Fleet {
@@ -56,7 +59,8 @@ impl Fleet {
         let seeds: Vec<_> = settings.servers.iter().filter_map(open).collect();
         let only = seeds.first().filter(|_| settings.layout == RedisLayout::Single);
         let map = only.map(|client| (0..=SLOTS - 1, Arc::new(Node::new(client.clone()))));
-        Self { map: ArcSwap::from_pointee(map.into_iter().collect()), seeds, settings }
+        let map = ArcSwap::from_pointee(map.into_iter().collect());
+        Self { map, seeds, settings, calls: Arc::default() }
     }
 
     pub(crate) fn is_cluster(&self) -> bool {
@@ -69,7 +73,10 @@ impl Fleet {
     }
 
     fn node_in<'m>(&self, map: &'m topology::Map, op: &Op) -> Option<&'m Arc<Node>> {
-        let slot = if self.is_cluster() { op.slot() } else { 0 };
+        self.node_at(map, if self.is_cluster() { op.slot() } else { 0 })
+    }
+
+    fn node_at<'m>(&self, map: &'m topology::Map, slot: u16) -> Option<&'m Arc<Node>> {
         let (slots, node) = map.get(map.partition_point(|(slots, _)| *slots.end() < slot))?;
         slots.contains(&slot).then_some(node)
     }

@@ -31,12 +31,20 @@ pub(super) struct Node {
     is_reported_down: AtomicBool,
     /// Counts its returns, so that connections from before one are not used after it.
     pub(super) epoch: AtomicU64,
+    /// The bytes that it last said it uses, or zero.
+    pub(super) memory: AtomicU64,
 }
 
 impl Node {
     pub(super) fn new(client: Client) -> Self {
         let (is_up, is_reported_down) = (AtomicBool::new(false), AtomicBool::new(false));
-        Self { client, is_up, is_reported_down, epoch: AtomicU64::new(0) }
+        Self {
+            client,
+            is_up,
+            is_reported_down,
+            epoch: AtomicU64::new(0),
+            memory: AtomicU64::new(0),
+        }
     }
 
     /// The host and port alone, which hold no password.

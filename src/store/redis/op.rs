@@ -19,6 +19,12 @@ pub(crate) enum Verb {
     /// Charges a refused request.
     Refuse = 5,
     Strike = 6,
+    /// Like a peek, but under a rule that may not be the key's own, so it stores nothing.
+    Look = 7,
+    /// Replaces what the key has used with the cost.
+    Set = 8,
+    /// Ends the ban, and forgets the strikes.
+    Pardon = 9,
 }
 
 #[derive(Clone)]
@@ -149,6 +155,7 @@ pub(crate) struct Answer {
     next_in: Nanos,
     reset_in: Nanos,
     pub(crate) retry_in: Nanos,
+    /// Or the ban, since no limit has both.
     pub(crate) lease_lasts: Nanos,
 }
 
@@ -168,6 +175,10 @@ impl Answer {
             [(); 4].map(|()| (reply.get_f64_le() as u64).min(u64::MAX / 4 / MICRO) * MICRO);
         let status = status.copied().unwrap_or_default();
         Self { status, granted, remaining, next_in, reset_in, retry_in, lease_lasts }
+    }
+
+    pub(crate) fn ban_lasts(&self) -> Option<Nanos> {
+        matches!(self.status, Status::Banned | Status::NewlyBanned).then_some(self.lease_lasts)
     }
 
     pub(crate) fn refuses(&self) -> bool {

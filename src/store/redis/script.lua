@@ -42,6 +42,7 @@ local now, digits, pair = algorithms.now, algorithms.digits, algorithms.pair
 local ceil, min, max = math.ceil, math.min, math.max
 
 local SPEND, HOLD, SETTLE, RENEW, REFUSE, STRIKE = 1, 2, 3, 4, 5, 6
+local LOOK, SET, PARDON = 7, 8, 9
 local FITS, FULL, BUSY, BANNED, FAILED, NEWLY_BANNED = 0, 1, 2, 3, 4, 5
 local SECOND, DAY = 1e6, 86400e6
 local HOLD_LIFE = 10 * SECOND
@@ -173,6 +174,22 @@ local function judge(op)
   return op.cost <= room and BUSY or FULL
 end
 
+-- Replaces what the key has used. What requests under way hold stays theirs.
+---@param r Record
+---@param op Op
+local function set_used(r, op)
+  if r.held == 0 then
+    redis.call('DEL', r.key)
+  elseif op.algorithm.drop_fields then
+    op.algorithm.drop_fields(r)
+  end
+  r.a, r.b, r.c, r.d = 0, 0, 0, 0
+  op.algorithm.advance(r, op)
+  if op.cost > 0 then
+    op.algorithm.spend(r, op, op.cost)
+  end
+end
+
 ---@param op Op
 ---@param may_take boolean
 local function apply(op, may_take)
@@ -193,6 +210,11 @@ local function apply(op, may_take)
     algorithm.refuse(r, op, op.cost)
   elseif verb == STRIKE then
     op.status = strike(r, op) and NEWLY_BANNED or judge(op)
+  elseif verb == SET then
+    set_used(r, op)
+  elseif verb == PARDON then
+    r.ban = nil
+    redis.call('HDEL', r.key, 'b')
   else
     return
   end
@@ -217,7 +239,7 @@ local function answer(op)
     retry_at, reset_at = max(retry_at, banned), max(reset_at, banned)
     remaining, next_at = 0, retry_at
   end
-  local lease_end = op.lease > 0 and algorithm.lease_end(r, op) or now
+  local lease_end = op.lease > 0 and algorithm.lease_end(r, op) or max(banned, now)
   return struct.pack('<Bdddddd', op.status, op.granted, remaining,
     next_at - now, reset_at - now, retry_at - now, lease_end - now)
 end
@@ -246,6 +268,10 @@ for _, key in ipairs(KEYS) do
   local op
   op, position = read_op(position)
   op.record = records[key] or load(key, op)
+  if op.verb == LOOK and not op.algorithm.drop_fields then
+    -- Only a copy is brought to this rule. A log is the same under any, and must store what it drops.
+    op.record = setmetatable({}, { __index = op.record })
+  end
   op.algorithm.advance(op.record, op)
   op.status = judge(op)
   all_fit = all_fit and (op.status == FITS or op.status == FAILED or op.is_dry)

@@ -1,6 +1,6 @@
 //! Keeps counts and bans over a restart.
 //!
-//! The file is a first line with the format's version, the limits in postcard encoding, and the
+//! The file is a first line with the format's version, the contents in postcard encoding, and the
 //! SHA-256 of all that. Times in it are Unix times, so downtime counts as elapsed.
 
 #[cfg(test)]
@@ -14,26 +14,35 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tracing::{error, info};
 
+use super::bans::{Ban, Bans};
 use crate::limit::{Memory, Nanos, SECOND, Saved};
 use crate::policy::Policy;
 
-const FIRST_LINE: &[u8] = b"sluicegate state 1\n";
+const FIRST_LINE: &[u8] = b"sluicegate state 2\n";
+/// It has the limits alone.
+const VERSION_1: &[u8] = b"sluicegate state 1\n";
 const ANY_VERSION: &[u8] = b"sluicegate state ";
 
-/// Each limit under its identity.
-type Contents = Vec<(String, Saved)>;
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    /// Each under its identity.
+    limits: Vec<(String, Saved)>,
+    banned_networks: Vec<(String, Ban)>,
+}
 
 pub(crate) struct StateFile {
     path: PathBuf,
+    bans: Arc<Bans>,
     /// A periodic save may still be running when the last one starts.
     writing: Mutex<()>,
 }
 
 impl StateFile {
-    pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, writing: Mutex::new(()) }
+    pub(crate) fn new(path: PathBuf, bans: Arc<Bans>) -> Self {
+        Self { path, bans, writing: Mutex::new(()) }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -46,7 +55,7 @@ impl StateFile {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             bytes => bytes?,
         };
-        match decode(&bytes).and_then(|contents| adopt(&contents, policy, now)) {
+        match decode(&bytes).and_then(|contents| adopt(contents, policy, &self.bans, now)) {
             Ok(count) => info!("restored {count} limits from {}", self.path.display()),
             Err(cause) => {
                 let names =
@@ -65,7 +74,7 @@ impl StateFile {
     /// Replaces the file atomically.
     pub(crate) fn save(&self, policy: &Policy, now: Nanos) -> io::Result<()> {
         let _writing = self.writing.lock();
-        let bytes = encode(policy, now).map_err(io::Error::other)?;
+        let bytes = encode(policy, &self.bans, now).map_err(io::Error::other)?;
         let draft = self.sibling("new");
         // The seeds in it would let a reader test guesses at keys.
         let mut file =
@@ -80,9 +89,10 @@ impl StateFile {
     }
 }
 
-fn encode(policy: &Policy, now: Nanos) -> postcard::Result<Vec<u8>> {
+fn encode(policy: &Policy, bans: &Bans, now: Nanos) -> postcard::Result<Vec<u8>> {
     let saved = policy.limits.iter().map(|l| Ok((l.identity.clone(), l.limit.memory.save(now)?)));
-    let contents: Contents = saved.collect::<postcard::Result<_>>()?;
+    let limits = saved.collect::<postcard::Result<_>>()?;
+    let contents = Contents { limits, banned_networks: bans.networks.on_record(now) };
     let mut bytes = postcard::to_extend(&contents, FIRST_LINE.to_vec())?;
     bytes.extend_from_slice(digest(&SHA256, &bytes).as_ref());
     Ok(bytes)
@@ -93,6 +103,10 @@ const DAMAGED: &str = "is damaged";
 fn decode(bytes: &[u8]) -> Result<Contents, &'static str> {
     let (covered, sum) = bytes.split_last_chunk::<SHA256_OUTPUT_LEN>().ok_or(DAMAGED)?;
     let is_whole = digest(&SHA256, covered).as_ref() == sum;
+    if let Some(body) = covered.strip_prefix(VERSION_1) {
+        let limits = postcard::from_bytes(body).ok().filter(|_| is_whole).ok_or(DAMAGED)?;
+        return Ok(Contents { limits, banned_networks: Vec::new() });
+    }
     match covered.strip_prefix(FIRST_LINE) {
         Some(body) if is_whole => postcard::from_bytes(body).map_err(|_| DAMAGED),
         None if covered.starts_with(ANY_VERSION) => Err("is damaged, or from a later version"),
@@ -100,10 +114,16 @@ fn decode(bytes: &[u8]) -> Result<Contents, &'static str> {
     }
 }
 
-fn adopt(contents: &Contents, policy: &mut Policy, now: Nanos) -> Result<usize, &'static str> {
+fn adopt(
+    contents: Contents,
+    policy: &mut Policy,
+    bans: &Bans,
+    now: Nanos,
+) -> Result<usize, &'static str> {
     let mut restored = Vec::new();
     for limit in &mut policy.limits {
-        if let Some((_, saved)) = contents.iter().find(|(identity, _)| *identity == limit.identity)
+        if let Some((_, saved)) =
+            contents.limits.iter().find(|(identity, _)| *identity == limit.identity)
         {
             let memory = Memory::restore(saved, limit.limit.kind, &limit.rules.own, now);
             restored.push((limit, memory.map_err(|_| DAMAGED)?));
@@ -111,5 +131,7 @@ fn adopt(contents: &Contents, policy: &mut Policy, now: Nanos) -> Result<usize, 
     }
     let count = restored.len();
     restored.into_iter().for_each(|(limit, memory)| limit.limit.memory = Arc::new(memory));
+    bans.networks.merge(contents.banned_networks, now);
+    bans.enforce(now);
     Ok(count)
 }

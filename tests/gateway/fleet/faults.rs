@@ -229,8 +229,8 @@ async fn a_connection_that_redis_closed_for_idleness_is_no_outage() {
     let text = config(&api, &redis.setting(), "rate = '9/day'", "");
     let [gateway] = gateways(&text.replace("workers = 2", "workers = 1")).await;
     gateway.get("/").await;
-    eventually("it is closed", async || redis.ask::<String>("CLIENT LIST").lines().count() == 1)
-        .await;
+    let has_worker = || redis.ask::<String>("CLIENT LIST").contains("cmd=evalsha");
+    eventually("it is closed", async || !has_worker()).await;
     assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 7);
     assert!(!gateway.log().contains("is down"));
 }

@@ -3,7 +3,7 @@
 mod access;
 mod faults;
 mod features;
-mod servers;
+pub mod servers;
 mod sharing;
 
 use crate::support::*;

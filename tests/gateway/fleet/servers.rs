@@ -9,7 +9,7 @@ use rustix::process::{Pid, kill_process};
 use crate::support::*;
 
 /// Below the range that the system hands out for port 0, so no other test takes one in between.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let start = 12_000 + (std::process::id() % 100) as u16 * 200;
     let mut ports = std::iter::repeat_with(|| start + TAKEN.fetch_add(1, Relaxed));

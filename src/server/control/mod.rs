@@ -1,24 +1,31 @@
 //! Start, reload and drain.
 
+mod reload;
+mod signals;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::{JoinSet, spawn_blocking};
-use tracing::{error, info, warn};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
 
 use super::generation::{Draft, Generation};
 use super::listeners::{self, Bound};
 use super::watch::Watch;
 use super::workers::Workers;
 use super::{Options, StartError, chores, jwks};
+use crate::admin::{Admin, Phase, ReloadRequest};
 use crate::clock;
 use crate::config::{self, Config, Report};
 use crate::store::StateFile;
+use crate::store::bans::Bans;
+use crate::telemetry::{access, main_log};
 use crate::tls::Acceptors;
+use signals::Signals;
 
 struct Control {
     options: Options,
@@ -30,24 +37,11 @@ struct Control {
     generation: Generation,
     sockets: Vec<Bound>,
     watch: Watch,
+    admin: Admin,
+    reload_requests: mpsc::Receiver<ReloadRequest>,
     /// These two last as long as the generation.
     accepting: JoinSet<()>,
     tending: JoinSet<()>,
-}
-
-struct Signals {
-    hang_up: Signal,
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    async fn stop(terminate: &mut Signal, interrupt: &mut Signal) {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
 }
 
 /// Serves until a signal says to stop.
@@ -55,11 +49,7 @@ pub(crate) fn run(options: Options) -> Result<(), StartError> {
     let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
     let outcome = runtime.block_on(async {
         // Before anything else, since process 1 gets no signal that it has not asked for.
-        let mut signals = Signals {
-            hang_up: signal(SignalKind::hangup())?,
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        };
+        let mut signals = Signals::ask_for()?;
         let mut control = Control::start(options).await?;
         control.serve(&mut signals).await;
         control.drain(&mut signals).await
@@ -76,9 +66,14 @@ impl Control {
         let Some(mut draft) = Draft::load(&options.origin, &acceptors, &report) else {
             return Err(StartError::Mistakes(report));
         };
+        main_log::follow(&draft.config.log);
         let sockets = listeners::bind(&draft.config.listeners, &[], options.address_flags, &report);
+        let admin_socket = Admin::bind(None, draft.config.admin.as_ref(), &report);
+        let bans = Arc::new(Bans::default());
         // A second gateway, started by mistake, fails to bind and must not touch the first's file.
-        let state_file = (!report.has_mistakes()).then(|| open_state(&mut draft.config, &report));
+        let state_file =
+            (!report.has_mistakes()).then(|| open_state(&mut draft.config, &bans, &report));
+        let access_log = open_access_log(&draft.config, &report);
         if report.has_mistakes() {
             return Err(StartError::Mistakes(report));
         }
@@ -90,14 +85,19 @@ impl Control {
             info!("and {more} more routes, which `sluicegate check` lists");
         }
 
-        let generation = draft.finish(None);
+        access::switch_to(access_log);
+        let generation = draft.finish(None, bans);
+        let workers = Rc::new(Workers::start(&generation.gateway)?);
+        let (reloader, reload_requests) = mpsc::channel(1);
         let mut control = Self {
             at_start: generation.gateway.server.clone(),
             state_file: state_file.flatten(),
-            workers: Rc::new(Workers::start(&generation.gateway)?),
+            admin: Admin::start(generation.view(), admin_socket, workers.shield.clone(), reloader)?,
             watch: Watch::new(report.files_read()),
             accepting: JoinSet::new(),
             tending: JoinSet::new(),
+            workers,
+            reload_requests,
             options,
             acceptors,
             generation,
@@ -105,6 +105,7 @@ impl Control {
         };
         control.tend().await;
         control.accept(&[]);
+        control.admin.enter(Phase::Ready);
         info!("ready");
         (control.options.on_ready)(&control.sockets.iter().map(|s| s.local).collect::<Vec<_>>());
         notify(NotifyState::Ready);
@@ -113,12 +114,16 @@ impl Control {
 
     /// Starts the generation's background work in place of the last one's.
     async fn tend(&mut self) {
-        let Generation { gateway, certificates, jwks, .. } = &self.generation;
+        let Generation { gateway, certificates, jwks, admin, hides_clients, .. } = &self.generation;
         let mut tasks = JoinSet::new();
         gateway.upstreams.iter().for_each(|upstream| upstream.watch(&mut tasks));
         tasks.spawn_local(chores::renew_certificates(certificates.clone()));
         if let Some(fleet) = &gateway.fleet {
             fleet.watch(&mut tasks).await;
+            tasks.spawn_local(fleet.clone().share_bans(gateway.bans.clone(), *hides_clients));
+            if admin.is_some() {
+                tasks.spawn_local(fleet.clone().keep_measured());
+            }
         }
         if let Some((source, server)) = jwks {
             server.watch(&mut tasks);
@@ -154,7 +159,9 @@ impl Control {
         loop {
             tokio::select! {
                 () = Signals::stop(&mut signals.terminate, &mut signals.interrupt) => return,
-                _ = signals.hang_up.recv() => self.reload().await,
+                _ = signals.hang_up.recv() => drop(self.reload().await),
+                _ = signals.reopen.recv() => access::reopen(),
+                Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload().await)),
                 _ = ticks.tick() => {
                     chores.tick(&self.generation.gateway, &self.workers);
                     if self.options.watch && self.watch.has_settled_on_a_change() {
@@ -165,54 +172,9 @@ impl Control {
         }
     }
 
-    async fn reload(&mut self) {
-        self.watch.catch_up();
-        let (origin, acceptors) = (self.options.origin.clone(), self.acceptors.clone());
-        // Off this thread, which must go on accepting connections.
-        let loading = spawn_blocking(move || {
-            let report = Report::default();
-            (Draft::load(&origin, &acceptors, &report), report)
-        });
-        let Ok((draft, report)) = loading.await else { return error!("the reload failed") };
-        self.watch.follow(report.files_read());
-        let wanted = draft.as_ref().map_or(&[][..], |draft| &draft.config.listeners);
-        let sockets = listeners::bind(wanted, &self.sockets, self.options.address_flags, &report);
-        let Some(draft) = draft.filter(|_| !report.has_mistakes()) else {
-            return error!(
-                "not reloaded, and nothing has changed:\n{}",
-                report.render(false).trim_end()
-            );
-        };
-        log_warnings(&report);
-        self.name_restart_settings(&draft.config.server);
-
-        self.generation = draft.finish(Some(&self.generation.gateway));
-        self.tend().await;
-        self.workers.adopt(&self.generation.gateway).await;
-        let earlier = std::mem::replace(&mut self.sockets, sockets);
-        self.accept(&earlier);
-        for closed in
-            earlier.iter().filter(|old| self.sockets.iter().all(|new| new.local != old.local))
-        {
-            info!("no longer listening on {}", closed.local);
-        }
-        let policy = &self.generation.gateway.policy;
-        info!("reloaded: {} routes, {} limits", policy.routes.len(), policy.limits.len());
-    }
-
-    fn name_restart_settings(&self, wanted: &config::Server) {
-        let path = |server: &config::Server| server.state_file.clone().map(|file| file.value);
-        for (name, has_changed) in [
-            ("workers", wanted.workers != self.at_start.workers),
-            ("state_file", path(wanted) != path(&self.at_start)),
-        ] {
-            if has_changed {
-                warn!("`{name}` has changed, and needs a restart to take effect");
-            }
-        }
-    }
-
     async fn drain(mut self, signals: &mut Signals) -> Result<(), StartError> {
+        self.admin.enter(Phase::Draining);
+        drop(self.reload_requests);
         notify(NotifyState::Stopping);
         let gateway = &self.generation.gateway;
         self.accepting.shutdown().await;
@@ -240,11 +202,13 @@ impl Control {
         }
         self.workers.stop();
         chores::sum_up(gateway, &self.workers);
+        let mut saved = Ok(());
         if let Some(file) = &self.state_file {
             let failed = |error| format!("cannot save {}: {error}", file.path().display());
-            file.save(&gateway.policy, clock::now())
-                .map_err(|e| StartError::System(failed(e).into()))?;
+            saved = file.save(&gateway.policy, clock::now()).map_err(failed);
         }
+        access::flush();
+        saved.map_err(|why| StartError::System(why.into()))?;
         info!("stopped");
         Ok(())
     }
@@ -253,9 +217,9 @@ impl Control {
 const MOST_ROUTES_LOGGED: usize = 50;
 
 /// Restores the counts, and saves at once to learn now if that works.
-fn open_state(config: &mut Config, report: &Report) -> Option<Arc<StateFile>> {
+fn open_state(config: &mut Config, bans: &Arc<Bans>, report: &Report) -> Option<Arc<StateFile>> {
     let named = config.server.state_file.as_ref()?;
-    let (file, now) = (StateFile::new(named.value.clone()), clock::now());
+    let (file, now) = (StateFile::new(named.value.clone(), bans.clone()), clock::now());
     if let Err(error) =
         file.restore(&mut config.policy, now).and_then(|()| file.save(&config.policy, now))
     {
@@ -263,6 +227,11 @@ fn open_state(config: &mut Config, report: &Report) -> Option<Arc<StateFile>> {
         report.mistake(named.place, cause, "name a file in a folder that the gateway can write to");
     }
     Some(Arc::new(file))
+}
+
+/// A configuration that is not going to be used leaves no file behind.
+fn open_access_log(config: &Config, report: &Report) -> Option<access::Output> {
+    access::Output::open(config.log.access.as_ref().filter(|_| !report.has_mistakes())?, report)
 }
 
 fn log_warnings(report: &Report) {

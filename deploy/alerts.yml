@@ -1,0 +1,44 @@
+# Prometheus alert rules. Name this file under `rule_files`, and scrape the admin listener.
+groups:
+  - name: sluicegate
+    rules:
+      # A steady flood is the limits at work, so this compares with the hour before.
+      - alert: SluicegateRefusalSpike
+        expr: |
+          sum by (job, limit) (rate(sluicegate_limit_refused_total[5m])) > 1
+          unless
+          sum by (job, limit) (rate(sluicegate_limit_refused_total[5m]))
+            <= 5 * sum by (job, limit) (rate(sluicegate_limit_refused_total[1h] offset 15m))
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The limit {{ $labels.limit }} refuses five times as much as usual"
+          description: "Its heaviest keys, at /api/v1/limits, tell a flood from a limit that is too low."
+
+      - alert: SluicegateRedisAway
+        expr: sluicegate_redis_up == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot use Redis"
+          description: "Limits are not shared, and `on_failure` decides. The gateway's log has the cause."
+
+      - alert: SluicegateEvictingLiveKeys
+        expr: rate(sluicegate_limit_evictions_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The table of the limit {{ $labels.limit }} is full on {{ $labels.instance }}"
+          description: "Each key that it drops gets a fresh allowance. Raise `max_keys`."
+
+      - alert: SluicegateCertificateExpiring
+        expr: sluicegate_certificate_expiry_timestamp_seconds - time() < 14 * 24 * 3600
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The certificate in {{ $labels.file }} on {{ $labels.instance }} ends within 14 days"
+          description: "Replace the file. The gateway takes it up within seconds, without a reload."

@@ -1,0 +1,81 @@
+//! `/api/v1/limits`.
+
+use serde_json::{Value, json};
+
+use super::answer::{self, Outcome};
+use super::input::Fields;
+use super::{bans, keys, status};
+use crate::clock;
+use crate::limit::{Key, Kind, Period};
+use crate::proxy::Gateway;
+use crate::telemetry::Heavy;
+
+const USUAL_TOP: usize = 10;
+const LARGEST_TOP: usize = 100;
+
+pub(super) fn list(query: &Fields, gateway: &Gateway) -> Outcome {
+    query.allow(&["top"])?;
+    let top = query.optional("top", "a whole number from 0 to 100", |top| {
+        top.as_str()?.parse().ok().filter(|top| *top <= LARGEST_TOP)
+    })?;
+    let each = |id| describe(gateway, id, top.unwrap_or(USUAL_TOP));
+    answer::ok(&json!({ "limits": (0..gateway.policy.limits.len()).map(each).collect::<Value>() }))
+}
+
+/// What has been seen of a key, while it is among the limit's heaviest.
+pub(super) fn heavy(gateway: &Gateway, id: usize, key: Key) -> Option<Heavy> {
+    gateway.meters.heaviest(id, clock::now()).into_iter().find(|heavy| heavy.key == key)
+}
+
+fn describe(gateway: &Gateway, id: usize, top: usize) -> Value {
+    let (policy, totals) = (&gateway.policy.limits[id], gateway.meters.limit(id));
+    let (limit, rule) = (&policy.limit, &policy.rules.own);
+    let rate = match (rule.quota.rate.count, rule.quota.rate.period) {
+        (count, Period::Month) => format!("{count}/month"),
+        (count, Period::Seconds(seconds)) => format!("{count}/{}", period_in_short(seconds)),
+    };
+    let heaviest = gateway.meters.heaviest(id, clock::now()).into_iter().take(top).map(|heavy| {
+        json!({
+            "key": heavy.label.text,
+            "id": keys::id(heavy.key),
+            "plan": heavy.label.plan,
+            "requests": heavy.requests,
+            "refused": heavy.refused,
+        })
+    });
+    json!({
+        "name": limit.name,
+        "algorithm": limit.kind.name(),
+        "rate": (limit.kind != Kind::Concurrency).then_some(rate),
+        "limit": rule.quota.capacity,
+        "queue": rule.queue.places,
+        "key": policy.key.parts.iter().map(ToString::to_string).collect::<Value>(),
+        "plans": policy.rules.plans.iter().map(|(plan, _)| &**plan).collect::<Value>(),
+        "store": if limit.sharing.is_some() { "redis" } else { "memory" },
+        "dry_run": limit.charging.dry_run,
+        "totals": {
+            "allowed": totals.allowed,
+            "refused": totals.refused,
+            "would_refuse": totals.would_refuse,
+            "queued": totals.waits.count(),
+            "units": totals.units,
+            "bans": totals.bans,
+            "evictions": limit.memory.evictions(),
+        },
+        "keys": limit.sharing.is_none().then(|| limit.memory.keys()),
+        "max_keys": rule.max_keys,
+        "banned": bans::count_of_limit(gateway, policy),
+        "waiting": limit.memory.waiting(),
+        "wait": status::times(&totals.waits),
+        "heaviest": heaviest.collect::<Value>(),
+    })
+}
+
+/// As a rate is written in the file.
+fn period_in_short(seconds: u32) -> String {
+    let mut units = [(86_400, "day"), (3600, "h"), (60, "min")].into_iter();
+    match units.find(|(unit, _)| seconds.is_multiple_of(*unit)).unwrap_or((1, "s")) {
+        (unit, name) if unit == seconds => name.into(),
+        (unit, name) => format!("{}{name}", seconds / unit),
+    }
+}

@@ -1,0 +1,95 @@
+//! `/api/v1/status`: all that a dashboard needs in one poll. Totals count from the start.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde_json::{Map, Value, json};
+
+use super::answer::{self, Outcome};
+use super::{Shared, View, bans};
+use crate::clock;
+use crate::counters::Histogram;
+use crate::limit::{MILLISECOND, SECOND};
+use crate::proxy::Gateway;
+use crate::shield::Action;
+use crate::store::redis::Fleet;
+use crate::telemetry;
+
+pub(super) fn answer(shared: &Shared, view: &View) -> Outcome {
+    let (gateway, now, reloads) = (&*view.gateway, clock::now(), *shared.reloads.lock());
+    let shield =
+        Action::ALL.map(|action| (action.name().into(), shared.shield.count(action).into()));
+    let of_limits = gateway.policy.limits.iter().map(|limit| bans::count_of_limit(gateway, limit));
+    answer::ok(&json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "status": shared.phase.lock().name(),
+        "time_ms": now / MILLISECOND,
+        "started": shared.started_at / SECOND,
+        "uptime_seconds": now.saturating_sub(shared.started_at) / SECOND,
+        "requests": requests(gateway),
+        "waiting": gateway.waiting_room.occupied(),
+        "connections": shared.shield.connections(),
+        "upstreams": (0..gateway.upstreams.len()).map(|at| upstream(gateway, at)).collect::<Value>(),
+        "redis": gateway.fleet.as_deref().map(redis),
+        "shield": Map::from_iter(shield),
+        "bans": { "operator": gateway.bans.networks.count_live(now), "limits": of_limits.sum::<u64>() },
+        "reloads": { "taken": reloads.taken, "failed": reloads.failed, "last_failed": reloads.has_last_failed },
+    }))
+}
+
+fn requests(gateway: &Gateway) -> Value {
+    let totals = gateway.meters.requests();
+    let sum = |counts: fn(telemetry::Outcome) -> bool| -> u64 {
+        totals.outcomes.iter().filter(|(outcome, _)| counts(*outcome)).map(|(_, count)| count).sum()
+    };
+    let outcomes = totals.outcomes.map(|(outcome, count)| (outcome.name().into(), count.into()));
+    json!({
+        "total": sum(|_| true),
+        "allowed": sum(|outcome| outcome == telemetry::Outcome::Allowed),
+        "refused": sum(telemetry::Outcome::is_refusal),
+        "queued": totals.queued,
+        "outcomes": Map::from_iter(outcomes),
+    })
+}
+
+fn upstream(gateway: &Gateway, position: usize) -> Value {
+    let (upstream, totals) = (&gateway.upstreams[position], gateway.meters.upstream(position));
+    let servers = upstream.health().into_iter().map(|server| {
+        json!({ "url": server.url, "state": server.state.name(), "failures": server.failures })
+    });
+    let gate = upstream.gate.as_deref();
+    json!({
+        "name": upstream.settings.name,
+        "servers": servers.collect::<Value>(),
+        "in_flight": totals.in_flight,
+        "max_in_flight": upstream.settings.max_in_flight,
+        "slots_in_use": gate.map(|gate| gate.queue.lock().in_flight()),
+        "waiting": gate.map_or(0, |gate| gate.queue.lock().waiting()),
+        "shed": gate.map_or(0, |gate| gate.shed.load(Relaxed)),
+        "errors": totals.errors,
+        "responses_5xx": totals.responses[4],
+        "latency": times(&totals.latency),
+    })
+}
+
+fn redis(fleet: &Fleet) -> Value {
+    let servers = fleet.servers().into_iter().map(|server| {
+        json!({ "address": server.name, "up": server.is_up, "memory_bytes": server.memory })
+    });
+    let calls = fleet.calls();
+    json!({
+        "up": fleet.is_up(),
+        "servers": servers.collect::<Value>(),
+        "failures": calls.failures,
+        "latency": times(&calls.latency),
+    })
+}
+
+/// Two polls of it give the mean and the percentiles of the time between them.
+pub(super) fn times(histogram: &Histogram) -> Value {
+    json!({
+        "count": histogram.count(),
+        "sum_ms": histogram.seconds * 1e3,
+        "bounds_ms": Histogram::BOUNDS.map(|bound| bound as f64 / MILLISECOND as f64),
+        "counts": histogram.counts,
+    })
+}

@@ -1,0 +1,40 @@
+//! `[admin]`.
+
+use std::net::SocketAddr;
+
+use super::reader::{Table, Value};
+use super::{Listener, Located, parse_address};
+use crate::policy::key_digest;
+
+#[derive(Clone)]
+pub(crate) struct Admin {
+    pub(crate) address: Located<SocketAddr>,
+    /// The token's SHA-256, so that comparing takes the same time whatever is sent.
+    pub(crate) token: Option<[u8; 32]>,
+}
+
+pub(super) fn read(root: &Table, listeners: &[Listener]) -> Option<Admin> {
+    let table = root.get("admin")?.table()?;
+    let token = table.get("token");
+    let digest = token.and_then(read_token);
+    let given = table.require("address", "`address = \"127.0.0.1:9090\"`")?;
+    let cure = "write an IP address and a port, such as `127.0.0.1:9090`";
+    let address = given.parsed("an address to listen on", cure, parse_address)?;
+    if token.is_none() && !address.ip().to_canonical().is_loopback() {
+        let cause = "other machines can reach this address, and no `token` guards it";
+        given.mistake(cause, "add `token = \"${ADMIN_TOKEN}\"`, or listen on `127.0.0.1`");
+    }
+    if address.port() != 0 && listeners.iter().any(|other| other.address.value == address) {
+        given.mistake(format!("a listener has the address {address} too"), "use another port");
+    }
+    Some(Admin { address: given.located(address), token: digest })
+}
+
+fn read_token(value: Value) -> Option<[u8; 32]> {
+    let token = value.text()?;
+    if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let cure = "use ASCII without spaces, such as the output of `openssl rand -hex 32`";
+        return value.reject("this token cannot be sent in a header", cure);
+    }
+    Some(key_digest(token.as_bytes()))
+}

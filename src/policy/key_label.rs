@@ -1,0 +1,58 @@
+//! A request's key as an operator may see it.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{KeyPart, KeyRule, Target};
+use crate::limit::{BanScope, Claim};
+
+const LONGEST_PART: usize = 80;
+const MOST_OF_A_SECRET: usize = 6;
+
+impl Target<'_, '_> {
+    /// The request's plan, if that matters to the limit `id`.
+    pub(crate) fn plan_in(&self, id: usize) -> Option<&str> {
+        (!self.request.policy.limits[id].rules.plans.is_empty()).then(|| self.request.plan())
+    }
+
+    /// The claim's key, its parts joined by spaces, with secrets and long texts cut short.
+    pub(crate) fn key_label(&self, claim: &Claim, body: &[u8]) -> String {
+        let (id, rule) = (claim.id, &self.request.policy.limits[claim.id].key);
+        let bans_addresses = claim.limit.ban.is_some_and(|ban| ban.scope == BanScope::Address);
+        if bans_addresses && claim.ban_key == Some(claim.key) {
+            return rule.network_label(self.request.client);
+        }
+        let route = self.routes().find(|route| route.limits.iter().any(|usage| usage.id == id));
+        let label =
+            |part: &KeyPart| match (part, part.value(self, route.unwrap_or(self.route), body)) {
+                (KeyPart::Global, _) => "global".into(),
+                (KeyPart::Ip, _) | (_, Ok(None) | Err(_)) => {
+                    rule.network_label(self.request.client)
+                }
+                (KeyPart::Sent(_), Ok(Some(secret))) => {
+                    start_of(&secret, MOST_OF_A_SECRET.min(secret.len() / 3))
+                }
+                (_, Ok(Some(text))) => start_of(&text, LONGEST_PART),
+            };
+        rule.parts.iter().map(label).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn start_of(text: &[u8], most: usize) -> String {
+    match text.get(..most).filter(|start| start.len() < text.len()) {
+        Some(start) => String::from_utf8_lossy(start).trim_end_matches('\u{fffd}').to_owned() + "…",
+        None => String::from_utf8_lossy(text).into(),
+    }
+}
+
+impl KeyRule {
+    /// The address, or the network that it is counted with.
+    pub(crate) fn network_label(&self, address: IpAddr) -> String {
+        let prefix = if address.is_ipv4() { self.ipv4_prefix } else { self.ipv6_prefix };
+        match IpNet::new(address, prefix) {
+            Ok(network) if prefix < network.max_prefix_len() => network.trunc().to_string(),
+            _ => address.to_string(),
+        }
+    }
+}

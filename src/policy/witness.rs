@@ -1,0 +1,45 @@
+//! What can be told of a request, for the logs and the bans, without deciding anything about it.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use http::request::Parts;
+
+use super::{Peer, Policy, Request, Scheme, client, host};
+
+/// These hold for a request that has no route, or is malformed, too.
+impl Policy {
+    pub(crate) fn client_of(&self, head: &Parts, peer: &Peer) -> IpAddr {
+        match self.trust.proxies.contains(peer.address) {
+            true => self.trust.client_behind(peer.address, &head.headers),
+            false => peer.address,
+        }
+    }
+
+    /// The host is empty if there is no valid one.
+    pub(crate) fn scheme_and_host_of<'h>(
+        &self,
+        head: &'h Parts,
+        peer: &Peer,
+    ) -> (Scheme, Cow<'h, str>) {
+        let is_trusted = self.trust.proxies.contains(peer.address);
+        let scheme = client::forwarded_scheme(&head.headers).filter(|_| is_trusted);
+        let name = host::authority(head).ok().and_then(host::name_in);
+        (scheme.unwrap_or(peer.scheme), name.unwrap_or_default())
+    }
+}
+
+impl Request<'_, '_> {
+    pub(crate) fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// The consumer and its plan. No token's signature is checked just to tell.
+    pub(crate) fn known_consumer(&self) -> Option<(&str, &str)> {
+        if self.is_identified() {
+            return Some((self.consumer()?, self.plan()));
+        }
+        let owner = self.policy.consumers.as_ref()?.owner(self.head).ok()??;
+        Some((&owner.name, &owner.plan))
+    }
+}

@@ -1,0 +1,72 @@
+//! Numbers, times and clients' text, written without the cost of `fmt`.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use crate::limit::{Nanos, SECOND};
+
+/// A longer path is cut off here, and any other text of a client's sooner.
+pub(super) const LONGEST_PATH: usize = 2048;
+pub(super) const LONGEST_TEXT: usize = 512;
+
+pub(super) fn cut(text: &[u8], most: usize) -> &[u8] {
+    &text[..text.len().min(most)]
+}
+
+/// Whether the text can stand in double quotes as it is. With no early exit, it is vectorised.
+pub(super) fn is_plain(text: &[u8]) -> bool {
+    text.iter().fold(true, |all, byte| all & is_plain_byte(*byte))
+}
+
+pub(super) fn is_plain_byte(byte: u8) -> bool {
+    (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\')
+}
+
+pub(super) fn number(out: &mut Vec<u8>, number: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+pub(super) fn thousandths(out: &mut Vec<u8>, count: u64) {
+    let digit = |unit: u64| b'0' + (count / unit % 10) as u8;
+    out.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
+}
+
+pub(super) fn milliseconds(out: &mut Vec<u8>, length: Nanos) {
+    if length == 0 {
+        return out.push(b'0');
+    }
+    number(out, length / 1_000_000);
+    thousandths(out, length / 1000);
+}
+
+pub(super) fn address(out: &mut Vec<u8>, address: IpAddr) {
+    let IpAddr::V4(address) = address else { return drop(write!(out, "{address}")) };
+    for octet in address.octets() {
+        number(out, octet.into());
+        out.push(b'.');
+    }
+    out.pop();
+}
+
+/// The text of one second, which is worked out once.
+pub(super) struct Second<const N: usize>(Cell<(u64, [u8; N])>);
+
+impl<const N: usize> Second<N> {
+    pub(super) const fn new() -> Self {
+        Self(Cell::new((u64::MAX, [0; N])))
+    }
+
+    /// `pattern` must give `N` bytes.
+    pub(super) fn text(&self, time: Nanos, pattern: &str) -> [u8; N] {
+        let (second, (known, mut text)) = (time / SECOND, self.0.get());
+        if second != known {
+            let time = Timestamp::from_second(second as i64).unwrap_or_default();
+            write!(&mut text[..], "{}", time.strftime(pattern)).ok();
+            self.0.set((second, text));
+        }
+        text
+    }
+}

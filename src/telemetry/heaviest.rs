@@ -1,0 +1,168 @@
+//! The keys that have sent the most of late, in a table of fixed size.
+//!
+//! A key has a place in one small set. A newcomer takes the lightest place in a full set only after
+//! as many misses as that place weighs, and starts from that weight. So a heavy key soon gets in
+//! and stays, while a flood of distinct keys gets in ever more rarely, and makes few labels.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::limit::{Key, Nanos, SECOND};
+
+const SETS: usize = 32;
+const PLACES: usize = 4;
+/// Counts are of this period and the last.
+const PERIOD: Nanos = 30 * SECOND;
+
+#[derive(Default)]
+pub(super) struct Sketch {
+    sets: [Set; SETS],
+    period_ends: Nanos,
+}
+
+#[derive(Default)]
+struct Set {
+    keys: [Key; PLACES],
+    misses: u64,
+    places: [Place; PLACES],
+}
+
+#[derive(Default)]
+struct Place {
+    weight: u64,
+    /// Since the key got in: this period's, and the last's.
+    requests: [u64; 2],
+    refused: [u64; 2],
+    label: Option<Arc<Label>>,
+}
+
+pub(crate) struct Label {
+    pub(crate) text: String,
+    /// Where the limit has plans.
+    pub(crate) plan: Option<String>,
+}
+
+pub(crate) struct Heavy {
+    pub(crate) key: Key,
+    pub(crate) label: Arc<Label>,
+    /// The key sent at least these.
+    pub(crate) requests: u64,
+    pub(crate) refused: u64,
+}
+
+impl Sketch {
+    pub(super) fn count(
+        &mut self,
+        key: Key,
+        is_refused: bool,
+        now: Nanos,
+        label: impl FnOnce() -> Label,
+    ) {
+        self.age(now);
+        let set = &mut self.sets[(key.to_bits() >> 32) as usize % SETS];
+        let known = set.keys.iter().position(|known| *known == key);
+        if let Some(at) = known.or_else(|| set.admit(key, label)) {
+            let place = &mut set.places[at];
+            place.weight += 1;
+            place.requests[0] += 1;
+            place.refused[0] += u64::from(is_refused);
+        }
+    }
+
+    #[inline]
+    fn age(&mut self, now: Nanos) {
+        if now >= self.period_ends {
+            self.begin_period(now);
+        }
+    }
+
+    #[cold]
+    fn begin_period(&mut self, now: Nanos) {
+        let is_next = now < self.period_ends + PERIOD;
+        self.period_ends = (now / PERIOD + 1) * PERIOD;
+        for set in &mut self.sets {
+            set.misses = 0;
+            for (key, place) in set.keys.iter_mut().zip(&mut set.places) {
+                if is_next && place.requests[0] > 0 {
+                    place.weight = place.requests[0];
+                    (place.requests, place.refused) = ([0, place.weight], [0, place.refused[0]]);
+                } else {
+                    (*key, *place) = Default::default();
+                }
+            }
+        }
+    }
+
+    pub(super) fn add_to(&mut self, all: &mut HashMap<Key, Heavy>, now: Nanos) {
+        self.age(now);
+        for (&key, place) in self.sets.iter().flat_map(|set| set.keys.iter().zip(&set.places)) {
+            let Some(label) = place.label.clone() else { continue };
+            let heavy = all.entry(key).or_insert(Heavy { key, label, requests: 0, refused: 0 });
+            heavy.requests += place.requests.iter().sum::<u64>();
+            heavy.refused += place.refused.iter().sum::<u64>();
+        }
+    }
+}
+
+impl Set {
+    fn admit(&mut self, key: Key, label: impl FnOnce() -> Label) -> Option<usize> {
+        let weights = self.places.iter().map(|place| place.weight);
+        let (weight, lightest) = weights.zip(0..).min()?;
+        self.misses += 1;
+        if self.misses <= weight {
+            return None;
+        }
+        (self.misses, self.keys[lightest]) = (0, key);
+        self.places[lightest] =
+            Place { weight, label: Some(Arc::new(label())), ..Place::default() };
+        Some(lightest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn label() -> Label {
+        Label { text: String::new(), plan: None }
+    }
+
+    fn read(sketch: &mut Sketch, now: Nanos) -> HashMap<Key, Heavy> {
+        let mut all = HashMap::new();
+        sketch.add_to(&mut all, now);
+        all
+    }
+
+    #[test]
+    fn heavy_keys_stand_out_of_a_flood_that_makes_few_labels() {
+        let (mut sketch, mut random, mut labels) =
+            (Sketch::default(), fastrand::Rng::with_seed(1), 0);
+        let heavy: Vec<_> = (0..10).map(|_| Key::from_bits(random.u64(..))).collect();
+        for sent in 0..1_000_000 {
+            // They begin late, and each sends one request in a hundred.
+            let is_heavy = sent >= 200_000 && random.usize(..10) == 0;
+            let key =
+                if is_heavy { heavy[random.usize(..10)] } else { Key::from_bits(random.u64(..)) };
+            sketch.count(key, false, 0, || {
+                labels += 1;
+                label()
+            });
+        }
+        let all = read(&mut sketch, 0);
+        assert!(heavy.iter().all(|key| (6000..8500).contains(&all[key].requests)));
+        assert!(all.values().all(|one| heavy.contains(&one.key) || one.requests == 1));
+        assert!(labels < 20_000, "{labels}");
+    }
+
+    #[test]
+    fn a_key_is_forgotten_after_two_periods() {
+        let (mut sketch, key) = (Sketch::default(), Key::from_bits(7));
+        sketch.count(key, true, PERIOD - 1, label);
+        sketch.count(key, false, PERIOD, label);
+        let counts =
+            |all: HashMap<Key, Heavy>| all.get(&key).map(|one| (one.requests, one.refused));
+        assert_eq!(counts(read(&mut sketch, 2 * PERIOD - 1)), Some((2, 1)));
+        assert_eq!(counts(read(&mut sketch, 2 * PERIOD)), Some((1, 0)));
+        assert_eq!(counts(read(&mut sketch, 3 * PERIOD)), None);
+    }
+}

@@ -1,0 +1,58 @@
+//! How a request ended.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// Its route answered it, with whatever status.
+    Allowed,
+    /// By a limit, by a limit's ban, or for a pause that the upstream asked for.
+    Limited,
+    /// By an operator.
+    Banned,
+    Forbidden,
+    Unauthorized,
+    Invalid,
+    NoRoute,
+    Overloaded,
+    StoreUnavailable,
+    UpstreamError,
+    /// Its client left before there was an answer.
+    Abandoned,
+}
+
+impl Outcome {
+    pub(crate) const ALL: [Self; 11] = [
+        Self::Allowed,
+        Self::Limited,
+        Self::Banned,
+        Self::Forbidden,
+        Self::Unauthorized,
+        Self::Invalid,
+        Self::NoRoute,
+        Self::Overloaded,
+        Self::StoreUnavailable,
+        Self::UpstreamError,
+        Self::Abandoned,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Limited => "limited",
+            Self::Banned => "banned",
+            Self::Forbidden => "forbidden",
+            Self::Unauthorized => "unauthorized",
+            Self::Invalid => "invalid",
+            Self::NoRoute => "no_route",
+            Self::Overloaded => "overloaded",
+            Self::StoreUnavailable => "store_unavailable",
+            Self::UpstreamError => "upstream_error",
+            Self::Abandoned => "abandoned",
+        }
+    }
+
+    /// Whether a rule or the load kept out a request that was in good order.
+    pub(crate) fn is_refusal(self) -> bool {
+        use Outcome::*;
+        matches!(self, Limited | Banned | Forbidden | Unauthorized | Overloaded | StoreUnavailable)
+    }
+}
