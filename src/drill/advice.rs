@@ -7,7 +7,7 @@ use super::client::Client;
 use super::flood::SLOW_ADDRESSES;
 use super::plan::Plan;
 use super::verdict::Finding;
-use crate::config::Config;
+use crate::config::{Config, Upstream};
 use crate::limit::{Kind, MINUTE};
 use crate::policy::{Action, KeyPart};
 
@@ -44,29 +44,26 @@ impl Adviser<'_> {
                 vec![self.count_guesses("account", Some(&self.account_key()))]
             }
             (Finding::PoliteLimited, Scenario::Botnet | Scenario::LoginGuessing) => {
-                vec![self.drop_shared_limits(), self.cap_in_flight()]
+                let cap = (!self.has_fitting_cap()).then(|| self.cap_in_flight());
+                [self.drop_shared_limits()].into_iter().chain(cap).collect()
             }
             (_, Scenario::AbandonedHandshakes) => vec![Advice {
                 text: "Limit what an address can start, before TLS costs anything:".into(),
                 toml: Some("[shield]\npace_handshakes = true\nconnection_rate = \"20/s\"".into()),
             }],
-            (_, Scenario::SlowConnections) => vec![self.cap_connections(SLOW_ADDRESSES)],
-            (Finding::PoliteUnserved, _) if is_full => vec![Advice {
-                text: "The flood's requests took every connection. Allow more:".into(),
-                toml: Some(format!("[server]\nmax_connections = {}", 4 * plan.connections)),
-            }],
-            (Finding::PoliteUnserved, _) if self.has_fitting_cap() => vec![Advice {
-                text: "Polite requests were shed from the upstream's queue. Give them longer \
-                       with its `max_wait`, and room with `max_waiting` under `[server]`."
-                    .into(),
-                toml: None,
-            }],
+            (_, Scenario::SlowConnections) => vec![self.cap_connections()],
+            (Finding::PoliteUnserved, _) if is_full => {
+                // More connections let more of the flood through, so the upstream needs its cap.
+                let cap = (!self.has_fitting_cap()).then(|| self.cap_in_flight());
+                [self.allow_connections()].into_iter().chain(cap).collect()
+            }
+            (Finding::PoliteUnserved, _) if self.has_fitting_cap() => vec![self.allow_waiting()],
             (_, Scenario::Botnet | Scenario::LoginGuessing) => vec![self.cap_in_flight()],
             (_, Scenario::NoisyAddress | Scenario::RotatingKeys) => vec![self.limit_address()],
         }
     }
 
-    fn upstream(&self) -> Option<&crate::config::Upstream> {
+    fn upstream(&self) -> Option<&Upstream> {
         match self.config.policy.routes[self.plan.way.route].action {
             Action::Forward(upstream) => self.config.upstreams.get(upstream),
             _ => None,
@@ -98,7 +95,8 @@ impl Adviser<'_> {
         let name = |id: &usize| format!("`{}`", self.config.policy.limits[*id].limit.name);
         let names: Vec<_> = self.plan.guards.shared.iter().map(name).collect();
         let text = format!(
-            "Take {} off the route `{}`: whoever sends most gets most of a shared limit.",
+            "Whoever sends most gets most of a shared limit. Unless it is a quota that you must \
+             keep, take {} off the route `{}`.",
             names.join(" and "),
             self.plan.route_name
         );
@@ -110,11 +108,16 @@ impl Adviser<'_> {
         let capacity = self.plan.capacity as u64;
         let (mut a_minute, mut burst) = (capacity * 60, capacity / 2);
         let claims = self.plan.way.claims(&self.config.policy, &Client::polite(0, 0));
-        for claim in claims.iter().flatten().filter(|claim| claim.shared) {
+        for claim in claims.iter().flatten() {
             let (quota, cost) = (claim.rule.quota, u64::from(claim.cost));
-            burst = burst.min(quota.capacity / cost / 4);
-            if claim.limit.kind != Kind::Concurrency {
-                a_minute = a_minute.min(MINUTE / quota.interval / cost / 10);
+            let is_rate = claim.limit.kind != Kind::Concurrency && claim.charge(200, |_| None) > 0;
+            let its_rate = if is_rate { MINUTE / quota.interval / cost } else { u64::MAX };
+            if claim.shared {
+                burst = burst.min(quota.capacity / cost / 4);
+                a_minute = a_minute.min(its_rate / 10);
+            } else if self.config.policy.limits[claim.id].key.parts == [KeyPart::Ip] {
+                // The advice must not read as if it allowed an address more than it has now.
+                a_minute = a_minute.min(its_rate);
             }
         }
         let settings = format!("rate = \"{}/min\"\nburst = {}", a_minute.max(1), burst.max(1));
@@ -161,8 +164,24 @@ impl Adviser<'_> {
         }
     }
 
-    fn cap_connections(&self, addresses: usize) -> Advice {
-        let each = (self.plan.seats.unwrap_or_default() / addresses / 2).max(1);
+    fn allow_connections(&self) -> Advice {
+        Advice {
+            text: "The flood's requests took every connection. Allow more:".into(),
+            toml: Some(format!("[server]\nmax_connections = {}", 4 * self.plan.connections)),
+        }
+    }
+
+    fn allow_waiting(&self) -> Advice {
+        let (name, needed) = (self.upstream().map_or("", |u| &u.name), 2 * self.plan.connections);
+        let toml = match self.config.server.max_waiting < needed {
+            true => format!("[server]\nmax_waiting = {needed}"),
+            false => format!("[upstreams.{name}]\nmax_wait = \"10s\""),
+        };
+        Advice { text: "Let polite requests wait for the upstream:".into(), toml: Some(toml) }
+    }
+
+    fn cap_connections(&self) -> Advice {
+        let each = (self.plan.seats.unwrap_or_default() / SLOW_ADDRESSES / 2).max(1);
         Advice {
             text: "Keep a few addresses from taking every connection:".into(),
             toml: Some(format!("[shield]\nconnections_per_ip = {each}")),

@@ -207,9 +207,12 @@ impl Figures {
         let Polite { tally, median_ms, quiet_median_ms, .. } = &self.polite;
         let mut text = match tally.sent {
             0 => "none sent".into(),
-            sent if sent == tally.served => format!("{sent} of {sent} requests served"),
-            sent => format!("{sent} requests: {}", breakdown(tally, "served")),
+            sent => format!("{} of {sent} requests served", tally.served),
         };
+        if tally.served < tally.sent {
+            let unserved = Tally { sent: tally.sent - tally.served, served: 0, ..tally.clone() };
+            text += &format!(", {}", breakdown(&unserved, "served"));
+        }
         text.extend(median_ms.map(|median| format!("; median {median:.0} ms")));
         let quiet = median_ms.and(*quiet_median_ms);
         text.extend(quiet.map(|quiet| format!(", against {quiet:.0} ms when quiet")));

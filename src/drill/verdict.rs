@@ -54,6 +54,7 @@ pub(super) fn is_ripe(plan: &Plan, counts: &Counts) -> bool {
     let flood = counts.flood();
     let is_resisted = flood.tally.turned_away() > 0;
     match plan.scenario {
+        _ if counts.polite.tally.turned_away() + counts.polite.tally.timed_out > 0 => true,
         Scenario::LoginGuessing => [&counts.lone, &counts.crowd]
             .iter()
             .all(|side| side.reached > MOST_GUESSES || is_limited(plan, side)),

@@ -67,6 +67,14 @@ fn a_botnet_needs_max_in_flight_however_its_clients_are_named() {
 }
 
 #[test]
+fn a_botnet_uses_up_any_shared_limit() {
+    let all = "[limits.all]\nrate = \"20/h\"\nkey = \"global\"\n";
+    let failed = expect("failed", &format!("{API}{all}{}", route("/", "\"all\"")), &["botnet"]);
+    assert!(failed["advice"][0]["text"].as_str().unwrap().contains("take `all` off the route"));
+    expect("held", &follow(&format!("{API}{}", route("/", "")), &failed), &["botnet"]);
+}
+
+#[test]
 fn an_upstream_that_is_only_a_url_is_given_a_table() {
     let config = "[[routes]]\npath = \"/\"\nupstream = \"http://127.0.0.1:9\"\n";
     let failed = expect("failed", config, &["botnet"]);
