@@ -19,11 +19,16 @@ pub(super) struct Manners {
 }
 
 impl Manners {
-    /// The busiest that fit the limits, and leave the upstream half of its `capacity`.
-    pub(super) fn fit(policy: &Policy, way: &Way, capacity: usize, span: Duration) -> Option<Self> {
+    /// The busiest that fit the limits, with at least one client.
+    pub(super) fn fit(
+        policy: &Policy,
+        way: &Way,
+        most_clients: usize,
+        span: Duration,
+    ) -> Option<Self> {
         let all = (0..POLITE_CLIENTS).map(|number| way.claims(policy, &Client::polite(number, 0)));
         let all: Vec<Claims> = all.collect::<Option<_>>()?;
-        let most_clients = (capacity / 2).clamp(1, all.len());
+        let most_clients = most_clients.clamp(1, all.len());
         let most_requests = 1 + span.div_duration_f64(SHORTEST_PAUSE) as u32;
         let fitting = |clients: usize, requests| {
             let manners = Self { clients: clients as u32, requests, pause: span / requests };

@@ -69,8 +69,6 @@ impl Plan {
         };
         let cap = upstream.and_then(|upstream| upstream.max_in_flight);
         let capacity = options.capacity.or(cap).unwrap_or(USUAL_CAPACITY);
-        let manners = Manners::fit(&config.policy, &way, capacity, options.duration)
-            .ok_or_else(|| unjudged("No polite client fits the route's limits."))?;
 
         // Each of the flood's connections may bring one to the stand-in.
         let descriptors = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(256).min(1 << 20);
@@ -93,6 +91,11 @@ impl Plan {
                  Lower `--capacity`, or raise `ulimit -n`."
             )));
         }
+
+        // The polite clients must not be a flood themselves.
+        let most_clients = (capacity / 2).min(seats.unwrap_or(usize::MAX) / 8);
+        let manners = Manners::fit(&config.policy, &way, most_clients, options.duration)
+            .ok_or_else(|| unjudged("No polite client fits the route's limits."))?;
 
         let mut guards = guards(drill, scenario, &way);
         guards.has_queue |= cap.is_some();
