@@ -15,12 +15,14 @@ const OPEN: &str = "[[routes]]\npath = \"/\"\nupstream = \"http://127.0.0.1:9\"\
 
 #[test]
 fn it_plays_every_scenario_and_touches_nothing_of_the_users() {
-    let theirs = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let [listener, upstream, redis, jwks] =
+    let theirs = [(); 5].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [listener, upstream, redis, jwks, admin] =
         theirs.each_ref().map(|socket| socket.local_addr().unwrap());
     let folder = Folder::with_config(&format!(
         r#"
         server = {{ state_file = "gateway.state", max_connections = 48 }}
+        admin.address = "{admin}"
+        log.access = "access.log"
         shield.connection_rate = "40/s"
         listeners = [{{ address = "{listener}", tls = [{{ cert = "absent.pem" }}] }}]
         redis = {{ url = "redis://{redis}", on_failure = "reject" }}
