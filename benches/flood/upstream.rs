@@ -1,6 +1,5 @@
 //! An upstream that knows how many requests it has had at once.
 
-use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -15,6 +14,7 @@ use hyper_util::rt::TokioIo;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::task::JoinError;
 
 use crate::Result;
 use crate::row::{CAP, Row, WORK};
@@ -66,21 +66,15 @@ async fn accept(listener: std::net::TcpListener, load: Arc<Load>) {
     }
 }
 
-/// It gives up a request whose connection closes.
-async fn answer(load: Arc<Load>) -> std::result::Result<Response<Full<Bytes>>, Infallible> {
+/// Like most applications, it finishes a request even if the connection closes.
+async fn answer(load: Arc<Load>) -> std::result::Result<Response<Full<Bytes>>, JoinError> {
     load.peak.fetch_max(load.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
-    let _visit = Visit(&load.in_flight);
-    if let Some(workers) = &load.workers {
-        let _worker = workers.acquire().await;
-        tokio::time::sleep(WORK).await;
-    }
-    Ok(Response::new("ok".into()))
-}
-
-struct Visit<'a>(&'a AtomicUsize);
-
-impl Drop for Visit<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
+    let work = tokio::spawn(async move {
+        if let Some(workers) = &load.workers {
+            let _worker = workers.acquire().await;
+            tokio::time::sleep(WORK).await;
+        }
+        load.in_flight.fetch_sub(1, Relaxed);
+    });
+    work.await.map(|()| Response::new("ok".into()))
 }
