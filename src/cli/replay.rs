@@ -52,10 +52,10 @@ fn parse_window(text: &str) -> Result<Nanos, &'static str> {
 
 pub(super) fn run(arguments: Arguments) -> ExitCode {
     let origin = Origin::File(arguments.config.clone());
-    let Some(written) = super::load(&origin, &Report::for_advice()) else {
+    let Some(written) = super::load(&origin, &Report::for_advice(None)) else {
         return ExitCode::FAILURE;
     };
-    let enforcing = Report::for_advice().switching_off("dry_run");
+    let enforcing = Report::for_advice(Some("dry_run"));
     let Some(config) = super::load(&origin, &enforcing) else { return ExitCode::FAILURE };
 
     match replay(&arguments, &written, config) {

@@ -41,34 +41,44 @@ pub(crate) struct Report {
     sources: RefCell<Vec<(String, String)>>,
     findings: RefCell<Vec<Finding>>,
     files_read: RefCell<Vec<PathBuf>>,
-    /// With this, what only serving needs may be absent, and is listed here.
-    absent: Option<RefCell<Vec<String>>>,
-    /// A flag that reads as false, whatever the file says.
-    pub(super) switched_off: Option<&'static str>,
+    /// Boxed, since a report is also an error value.
+    advice: Option<Box<Advice>>,
+}
+
+/// How a command that serves nothing reads the file.
+#[derive(Default)]
+struct Advice {
+    /// The variables and files that only serving needs, and that were not there.
+    absent: RefCell<Vec<String>>,
+    switched_off: Option<&'static str>,
 }
 
 impl Report {
-    /// For a command that serves nothing, and may run far from the server's secrets.
-    pub(crate) fn for_advice() -> Self {
-        Self { absent: Some(RefCell::default()), ..Self::default() }
+    /// For a command that may run far from the server's secrets. The flag that is `switched_off`
+    /// reads as false, whatever the file says.
+    pub(crate) fn for_advice(switched_off: Option<&'static str>) -> Self {
+        Self {
+            advice: Some(Box::new(Advice { switched_off, ..Advice::default() })),
+            ..Self::default()
+        }
     }
 
-    pub(crate) fn switching_off(self, flag: &'static str) -> Self {
-        Self { switched_off: Some(flag), ..self }
+    pub(super) fn switches_off(&self, flag: &str) -> bool {
+        self.advice.as_ref().is_some_and(|advice| advice.switched_off == Some(flag))
     }
 
     pub(super) fn is_for_advice(&self) -> bool {
-        self.absent.is_some()
+        self.advice.is_some()
     }
 
     /// Whether reading may go on without `what`.
     pub(super) fn does_without(&self, what: String) -> bool {
-        self.absent.as_ref().map(|absent| absent.borrow_mut().push(what)).is_some()
+        self.advice.as_ref().map(|advice| advice.absent.borrow_mut().push(what)).is_some()
     }
 
     /// The variables and files that reading went on without.
     pub(crate) fn absent(&self) -> Vec<String> {
-        self.absent.iter().flat_map(|absent| absent.borrow().clone()).collect()
+        self.advice.iter().flat_map(|advice| advice.absent.borrow().clone()).collect()
     }
 
     /// Adds a file that findings may point into, and returns the place of its start.

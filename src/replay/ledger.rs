@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::demand::Demand;
 use super::timeline::Timeline;
 use super::words::printable;
-use crate::access_log::Entry;
+use crate::access_log::{Entry, Field};
 use crate::limit::{Claim, Key, Nanos};
 use crate::policy::{LimitPolicy, Rejection, Route};
 
@@ -27,6 +27,7 @@ pub(super) struct Totals {
     /// Requests whose client could not be told from a trusted proxy.
     pub(super) from_proxies: u64,
     pub(super) logged_429: u64,
+    pub(super) has_queries: bool,
     pub(super) span: Option<(Nanos, Nanos)>,
 }
 
@@ -42,6 +43,7 @@ pub(super) struct Rejected {
 impl Totals {
     pub(super) fn note_arrival(&mut self, entry: &Entry) {
         self.requests += 1;
+        self.has_queries = self.has_queries || entry.get(Field::Target).contains(&b'?');
         self.logged_429 += u64::from(entry.status == 429);
         self.span.get_or_insert((entry.time, entry.time)).1 = entry.time;
     }

@@ -6,7 +6,7 @@ use super::Options;
 use super::judge::Findings;
 use super::words::{plural, share};
 use crate::access_log::Format;
-use crate::policy::{Filter, LimitUse, Policy};
+use crate::policy::{Filter, KeyPart, LimitUse, Policy, Source};
 
 pub(super) fn of(policy: &Policy, findings: &Findings, options: &Options) -> Vec<String> {
     let Findings { totals, details, ledgers } = findings;
@@ -40,6 +40,15 @@ pub(super) fn of(policy: &Policy, findings: &Findings, options: &Options) -> Vec
         warnings.push(format!("{refused} had already got 429, and are replayed like the rest."));
     }
 
+    let is_query = |part: &KeyPart| matches!(part, KeyPart::Sent(Source::Query(_)));
+    for ledger in ledgers.iter().filter(|ledger| ledger.unjudged == 0 && !totals.has_queries) {
+        if ledger.policy.key.parts.iter().any(is_query) {
+            let name = &ledger.policy.limit.name;
+            warnings.push(format!(
+                "No line has a query, so `{name}` never found its key. Some logs leave queries out."
+            ));
+        }
+    }
     let of_limits = policy.limits.iter().map(|limit| &limit.filter);
     let mut filters = of_limits.chain(policy.routes.iter().map(|route| &route.filter));
     let asks_how = |filter: &Filter| {

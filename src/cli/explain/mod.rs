@@ -51,7 +51,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let report = Report::for_advice();
+    let report = Report::for_advice(None);
     let Some(config) = super::load(&Origin::File(arguments.config), &report) else {
         return ExitCode::FAILURE;
     };

@@ -155,6 +155,14 @@ fn limits_that_a_log_cannot_answer_are_named_and_refuse_nobody() {
 }
 
 #[test]
+fn a_log_without_queries_draws_a_warning_where_a_key_is_in_one() {
+    let folder = with_limit("rate = '1/h'\nkey = 'query:token'");
+    let warnings = |path| report(&folder, Hit { path, ..hit(0, 1) }.combined())["warnings"].take();
+    assert_says(&warnings("/").to_string(), &["`it` never found its key"]);
+    assert_eq!(warnings("/?token=1"), json!([]));
+}
+
+#[test]
 fn a_json_log_gives_consumers_and_plans_with_no_secret_or_redis_at_hand() {
     let folder = Folder::with_config(
         "listeners = [{ address = '127.0.0.1:0', tls = { cert = 'absent.pem' } }]\n\

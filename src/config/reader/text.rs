@@ -1,0 +1,84 @@
+//! Values that are strings: the environment in them, and what they may stand for.
+
+use std::path::PathBuf;
+
+use super::Value;
+use crate::config::report::{Located, suggest};
+
+/// Settings whose files are seldom found away from the server.
+const SECRET_FILES: [&str; 5] = ["ca", "cert", "key", "public_key", "file"];
+
+impl Value<'_> {
+    /// A string exactly as given, with `${NAME}` and `${NAME:-default}` read from the environment.
+    pub(in crate::config) fn verbatim(self) -> Option<String> {
+        let Some(text) = self.item.get_ref().as_str() else {
+            return self.expected("a text", "write it in quotes");
+        };
+        let mut parts = text.split("${");
+        let mut expanded = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let Some((reference, rest)) = part.split_once('}') else {
+                return self
+                    .reject("a `${` is not closed", "write `${NAME}` or `${NAME:-default}`");
+            };
+            let (name, default) = reference.split_once(":-").unzip();
+            let name = name.unwrap_or(reference);
+            let set = std::env::var(name).ok().filter(|set| !set.is_empty() || default.is_none());
+            let Some(value) = set.as_deref().or(default) else {
+                if self.for_serving && self.report().does_without(format!("${name}")) {
+                    return None;
+                }
+                let cure = format!("set it, or give a default with `${{{name}:-default}}`");
+                return self.reject(format!("the environment variable `{name}` is not set"), cure);
+            };
+            expanded.extend([value, rest]);
+        }
+        Some(expanded)
+    }
+
+    /// A string without the spaces round it, and not empty.
+    pub(in crate::config) fn text(self) -> Option<String> {
+        let text = self.verbatim()?.trim().to_owned();
+        if text.is_empty() {
+            return self.reject(format!("`{}` is empty", self.name), "give it a value");
+        }
+        Some(text)
+    }
+
+    /// A string that `parse` accepts. `kind` says what it should have been.
+    pub(in crate::config) fn parsed<T>(
+        self,
+        kind: &str,
+        cure: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
+        let parsed = if self.is_text() { parse(&self.text()?) } else { None };
+        parsed.or_else(|| self.reject(format!("this is not {kind}"), cure))
+    }
+
+    /// One of a few words, in any letter case.
+    pub(in crate::config) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.text()?;
+        let plain = |word: &str| word.to_lowercase().replace(['-', ' '], "_");
+        let chosen = choices.iter().find(|(word, _)| plain(word) == plain(&text));
+        chosen.map(|(_, choice)| *choice).or_else(|| {
+            let cure = suggest(&text, choices.iter().map(|(word, _)| *word));
+            self.reject(format!("`{}` cannot be `{text}`", self.name), cure)
+        })
+    }
+
+    /// A path, which starts from the folder of the file that gives it.
+    pub(in crate::config) fn path(self) -> Option<Located<PathBuf>> {
+        let path = self.beside(&self.text()?);
+        let is_spared = self.for_serving
+            && SECRET_FILES.contains(&self.name)
+            && self.report().is_for_advice()
+            && std::fs::File::open(&path).is_err()
+            && self.report().does_without(path.display().to_string());
+        (!is_spared).then(|| self.located(path))
+    }
+
+    pub(in crate::config) fn beside(self, path: &str) -> PathBuf {
+        self.document.folder.join(path)
+    }
+}
