@@ -10,19 +10,19 @@ const BUFFER: usize = 64 * 1024;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 pub(crate) struct Lines {
-    reader: BufReader<Box<dyn Read>>,
+    reader: BufReader<Box<dyn Read + Send>>,
     line: Vec<u8>,
     /// The last line ended in CR, so an LF now is part of that ending.
     after_return: bool,
 }
 
 impl Lines {
-    pub(crate) fn new(mut source: impl Read + 'static) -> io::Result<Self> {
+    pub(crate) fn new(mut source: impl Read + Send + 'static) -> io::Result<Self> {
         let mut start = Vec::new();
         source.by_ref().take(GZIP.len() as u64).read_to_end(&mut start)?;
         let is_gzip = start == GZIP;
         let whole = Cursor::new(start).chain(source);
-        let text: Box<dyn Read> =
+        let text: Box<dyn Read + Send> =
             if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
         Ok(Self {
             reader: BufReader::with_capacity(BUFFER, text),

@@ -4,6 +4,7 @@
 //! and a pipe gives one, so each key's need is followed here. It errs only upwards.
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasherDefault, Hasher};
 
 use jiff::{Timestamp, tz::TimeZone};
 
@@ -14,13 +15,39 @@ const MOST_KEYS: usize = 100_000;
 /// Charges to a sliding log that fall in the same one of so many parts of a period expire together.
 const PARTS: u64 = 60;
 
+const BATCH: usize = 64;
+
 pub(super) struct Demand<'p> {
     pub(super) plan: Option<&'p str>,
     pub(super) rate: Rate,
     kind: Kind,
-    keys: HashMap<Key, Need>,
+    keys: HashMap<Key, Need, BuildHasherDefault<AsItIs>>,
+    pending: Vec<Charge>,
     /// Keys are hashes, so those whose bits start with this many zeros are a fair sample.
     zeros: u32,
+}
+
+struct Charge {
+    key: Key,
+    at: Nanos,
+    cost: u64,
+    units: u64,
+}
+
+/// A key is a hash already.
+#[derive(Default)]
+struct AsItIs(u64);
+
+impl Hasher for AsItIs {
+    fn write(&mut self, bytes: &[u8]) {
+        let bits = bytes.first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+        // The table uses the bits at both ends, and a sample's keys all start with zeros.
+        self.0 = bits.rotate_right(8);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 struct Need {
@@ -56,25 +83,43 @@ pub(super) struct Needs {
 
 impl<'p> Demand<'p> {
     pub(super) fn new(plan: Option<&'p str>, kind: Kind, rate: Rate) -> Self {
-        Self { plan, rate, kind, keys: HashMap::new(), zeros: 0 }
+        Self { plan, rate, kind, keys: HashMap::default(), pending: Vec::new(), zeros: 0 }
     }
 
     /// The request needs room for `cost`, and is then charged `charge`.
     pub(super) fn note(&mut self, key: Key, now: Nanos, cost: u64, charge: u64) {
+        self.pending.push(Charge { key, at: now, cost, units: charge });
+        if self.pending.len() == BATCH {
+            self.catch_up();
+        }
+    }
+
+    fn catch_up(&mut self) {
+        // Most of the time goes in cache misses, and in a loop this short they overlap.
+        for charge in &self.pending {
+            std::hint::black_box(self.keys.get(&charge.key).map(|need| need.count));
+        }
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.drain(..).for_each(|charge| self.apply(charge));
+        self.pending = pending;
+    }
+
+    fn apply(&mut self, Charge { key, at: now, cost, units }: Charge) {
         if key.to_bits().leading_zeros() < self.zeros {
             return;
         }
         let need =
             self.keys.entry(key).or_insert_with(|| Need { count: 0, load: Load::new(self.kind) });
         need.count = need.count.max(need.used(self.kind, self.rate.period, now) + cost);
-        need.load.spend(self.rate.period.length(), now, charge);
+        need.load.spend(self.rate.period.length(), now, units);
         if self.keys.len() > MOST_KEYS {
             self.zeros += 1;
             self.keys.retain(|key, _| key.to_bits().leading_zeros() >= self.zeros);
         }
     }
 
-    pub(super) fn needs(&self) -> Option<Needs> {
+    pub(super) fn needs(&mut self) -> Option<Needs> {
+        self.catch_up();
         let mut counts: Vec<_> = self.keys.values().map(|need| need.count).collect();
         counts.sort_unstable_by(|a, b| b.cmp(a));
         Some(Needs {

@@ -15,7 +15,10 @@ mod warnings;
 mod words;
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
 
+use crate::access_log::Entry;
 use crate::config::Config;
 use crate::limit::{Memory, Nanos};
 use judge::Judge;
@@ -26,6 +29,9 @@ pub(crate) use source::{LogError, Source};
 pub(crate) use stage::{Assumed, port_for};
 pub(crate) use summary::Summary;
 pub(crate) use words::printable;
+
+const BATCH: usize = 512;
+const BATCHES_AHEAD: usize = 4;
 
 pub(crate) struct Options {
     /// How far out of order a line may be.
@@ -48,8 +54,23 @@ pub(crate) fn run(
     }
     let mut merge = Merge::new(sources, options.window, gaps::reads_headers(&config.policy));
     let mut judge = Judge::new(&config, Stage::new(&config, &options.assumed));
-    while let Some(entry) = merge.next()? {
-        judge.hear(entry);
-    }
+    // Unzipping, parsing and sorting go on beside the judging.
+    let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+    let mut outcome = Ok(());
+    thread::scope(|scope| {
+        scope.spawn(|| outcome = feed(&mut merge, sender));
+        batches.into_iter().flatten().for_each(|entry| judge.hear(entry));
+    });
+    outcome?;
     Ok(Summary::new(&config.policy, judge.finish(), merge.finish()?, options))
+}
+
+fn feed(merge: &mut Merge, sender: SyncSender<Vec<Entry>>) -> Result<(), LogError> {
+    loop {
+        let entries = std::iter::from_fn(|| merge.next().transpose()).take(BATCH);
+        let batch: Vec<_> = entries.collect::<Result<_, _>>()?;
+        if batch.is_empty() || sender.send(batch).is_err() {
+            return Ok(());
+        }
+    }
 }

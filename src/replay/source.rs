@@ -57,7 +57,7 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn new(name: String, bytes: impl Read + 'static) -> Result<Self, LogError> {
+    pub(crate) fn new(name: String, bytes: impl Read + Send + 'static) -> Result<Self, LogError> {
         let lines = Lines::new(bytes).map_err(|error| LogError::Read(name.clone(), error))?;
         Ok(Self { name, lines, line: 0, entries: 0, first_unreadable: None, damage: None })
     }

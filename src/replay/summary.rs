@@ -174,7 +174,7 @@ impl Judged {
         // A file in which some route's cost does not fit is a mistake.
         let least = uses.iter().map(|usage| usage.cost.into()).max().unwrap_or(1);
         let suggest = |demand| Suggestion::new(demand, least, policy.limit.kind.is_bucket());
-        let suggestions: Vec<_> = ledger.demands.iter().filter_map(suggest).collect();
+        let suggestions: Vec<_> = ledger.demands.iter_mut().filter_map(suggest).collect();
 
         let clients_hit = ledger.keys.len() as u64;
         let mut keys: Vec<_> = ledger.keys.into_values().collect();
@@ -214,7 +214,7 @@ impl From<HitKey> for Client {
 }
 
 impl Suggestion {
-    fn new(demand: &Demand, least: u64, is_bucket: bool) -> Option<Self> {
+    fn new(demand: &mut Demand, least: u64, is_bucket: bool) -> Option<Self> {
         let needs = demand.needs()?;
         let rate = |count: u64| words::rate(count.max(least), demand.rate.period);
         Some(Self {
