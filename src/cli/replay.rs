@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use jiff::{Span, SpanRelativeTo};
 
-use crate::config::{Config, Origin, Report};
+use crate::config::{Config, Origin, Report, parse_duration};
 use crate::limit::Nanos;
 use crate::policy::{HostPattern, Scheme};
 use crate::replay::{self, Assumed, LogError, Options, Source, Summary, printable};
@@ -44,10 +43,7 @@ fn parse_host(text: &str) -> Result<String, &'static str> {
 }
 
 fn parse_window(text: &str) -> Result<Nanos, &'static str> {
-    let span = text.to_lowercase().parse::<Span>().ok();
-    let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    let nanos = length.and_then(|length| length.as_nanos().try_into().ok());
-    nanos.ok_or("write a number and a unit, such as 30s, 10min or 1h")
+    parse_duration(text).ok_or("write a number and a unit, such as 30s, 10min or 1h")
 }
 
 pub(super) fn run(arguments: Arguments) -> ExitCode {

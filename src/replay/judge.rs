@@ -150,7 +150,7 @@ impl<'p> Judge<'p> {
     fn record(&mut self, claim: &Claim, case: &Case<'p>, fate: Fate) {
         let name = || {
             let target = self.stage.resolve(&case.entry);
-            target.map(|target| target.key_in_words(claim.id, &[])).unwrap_or_default()
+            target.map(|target| target.key_label(claim, &[])).unwrap_or_default()
         };
         self.ledgers[claim.id].record(claim.key, name, case.route, case.entry.time, fate);
     }

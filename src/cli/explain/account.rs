@@ -118,6 +118,6 @@ fn claim(target: &Target, usage: &LimitUse, claim: &Claim, body: &[u8]) -> Vec<S
             policy.limit.name,
             policy.rule_in_words(*claim.rule, claim.cost)
         ),
-        format!("  key {}{stand_in}", target.key_in_words(claim.id, body)),
+        format!("  key {}{stand_in}", target.key_label(claim, body)),
     ]
 }

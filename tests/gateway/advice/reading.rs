@@ -7,7 +7,7 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use super::logs::*;
-use crate::support::Folder;
+use crate::support::{Folder, Gateway};
 
 /// Traffic, a limit that is sensitive to its order, and the report of it in order.
 fn sample() -> (Vec<Hit>, Folder, Value) {
@@ -126,5 +126,19 @@ fn a_file_with_no_readable_line_is_an_error_that_shows_what_was_expected() {
         let finished = folder.run(&[&["replay"], arguments].concat());
         assert_eq!((finished.code, &*finished.stdout), (code, ""), "{arguments:?}");
         assert_says(&finished.stderr, expected);
+    }
+}
+
+#[tokio::test]
+async fn the_gateways_own_logs_replay_to_what_it_did() {
+    for format in ["json", "combined"] {
+        let mut gateway = Gateway::start(&format!(
+            "log = {{ access = 'access.log', format = '{format}' }}\n\
+             limits.it.rate = '3/day'\nroutes = [{{ respond = {{}}, limits = 'it' }}]"
+        ))
+        .await;
+        assert_eq!(gateway.get("/a?b").statuses(5).await, [200, 200, 200, 429, 429]);
+        gateway.stop().await;
+        assert_eq!(totals(&report_of(&gateway.folder, &["access.log"])), [5, 3, 2, 0], "{format}");
     }
 }
