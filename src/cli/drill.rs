@@ -134,11 +134,10 @@ fn bar(label: String) -> ProgressBar {
 
 /// Serves with no log, as the drill's report says all that there is to say.
 fn be_the_copy(file: PathBuf) -> ExitCode {
-    let served = drill::await_orders(file).map_err(StartError::from).and_then(|origin| {
-        let on_ready = drill::announce;
-        server::run(server::Options { origin, watch: false, address_flags: &[], on_ready })
-    });
-    match served {
+    let origin = drill::await_orders(file).inspect_err(|error| super::complain(error));
+    let Ok(origin) = origin else { return ExitCode::FAILURE };
+    let on_ready = drill::announce;
+    match server::run(server::Options { origin, watch: false, address_flags: &[], on_ready }) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(StartError::Mistakes(report)) => super::show(&report),
         Err(StartError::System(error)) => super::complain(&error),
