@@ -20,8 +20,6 @@ pub(crate) struct Memory {
 /// What has happened since the log last summed it up.
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub(crate) refused: AtomicU64,
-    pub(crate) would_refuse: AtomicU64,
     pub(crate) bans: AtomicU64,
 }
 

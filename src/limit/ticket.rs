@@ -94,7 +94,6 @@ impl<'a> Ticket<'a> {
                     return Step::Wait(until.min(deadline));
                 }
                 Outcome::Refused if claim.limit.charging.dry_run => {
-                    claim.limit.memory.tally.would_refuse.fetch_add(1, Relaxed);
                     (claim.stage, claim.would_refuse) = (Stage::Closed, true);
                     if claim.limit.charging.refused_too {
                         claim.limit.memory.counts.spend_refused(claim.ask(), now);
@@ -151,7 +150,6 @@ impl<'a> Ticket<'a> {
     /// Asks every limit, since one that was never reached may need a longer wait than `refuser`.
     fn deny(&mut self, refuser: usize, now: Nanos) -> Step {
         self.progress = Progress::Closed;
-        self.claims[refuser].limit.memory.tally.refused.fetch_add(1, Relaxed);
         let mut longest = (now, true, self.claims[refuser].id);
         for (index, claim) in self.claims.iter_mut().enumerate() {
             let named = index == refuser || claim.banned_until(now).is_some();

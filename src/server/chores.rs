@@ -56,14 +56,15 @@ impl Schedule {
 /// One line for each limit that has acted since the last time, however large the flood.
 pub(super) fn sum_up(gateway: &Gateway, workers: &Workers) {
     let take = |count: &AtomicU64| Some(count.swap(0, Relaxed)).filter(|count| *count > 0);
-    for limit in gateway.policy.limits.iter().map(|policy| &policy.limit) {
+    for (id, limit) in gateway.policy.limits.iter().map(|policy| &policy.limit).enumerate() {
         let (name, tally) = (&limit.name, &limit.memory.tally);
-        if let Some(refused) = take(&tally.refused) {
+        let (refused, would_refuse) = gateway.meters.take_new_refusals(id);
+        if refused > 0 {
             let bans = take(&tally.bans).map(|bans| format!(" and began {bans} bans"));
             info!("limit {name} refused {refused} requests{}", bans.unwrap_or_default());
         }
-        if let Some(count) = take(&tally.would_refuse) {
-            info!("limit {name} is a dry run, and would have refused {count} requests");
+        if would_refuse > 0 {
+            info!("limit {name} is a dry run, and would have refused {would_refuse} requests");
         }
     }
     if let Some(count) = take(&gateway.waiting_room.turned_away) {

@@ -35,7 +35,7 @@ pub(crate) struct Options {
 
 /// Why the gateway did not start.
 pub(crate) enum StartError {
-    Mistakes(crate::config::Report),
+    Mistakes(Box<crate::config::Report>),
     System(Box<dyn std::error::Error>),
 }
 

@@ -33,6 +33,8 @@ pub(crate) struct LimitTotals {
     pub(crate) units: u64,
     pub(crate) bans: u64,
     pub(crate) waits: Histogram,
+    /// `refused` and `would_refuse` when the main log last summed them up.
+    logged: (u64, u64),
 }
 
 #[derive(Clone, Default)]
@@ -110,6 +112,16 @@ impl Meters {
             sum.waits.absorb(&part.waits);
         }
         sum
+    }
+
+    /// The refusals since the last call, and those that a dry run would have made.
+    pub(crate) fn take_new_refusals(&self, id: usize) -> (u64, u64) {
+        self.limits[id].1.all().fold((0, 0), |sum, lane| {
+            let totals = &mut lane.lock().0;
+            let now = (totals.refused, totals.would_refuse);
+            let before = std::mem::replace(&mut totals.logged, now);
+            (sum.0 + now.0 - before.0, sum.1 + now.1 - before.1)
+        })
     }
 
     /// The heaviest first.

@@ -189,12 +189,6 @@ impl<'p> SharedPass<'p> {
             }
             if answer.refuses() && claim.limit.charging.dry_run {
                 claim.would_refuse = true;
-                claim
-                    .limit
-                    .memory
-                    .tally
-                    .would_refuse
-                    .fetch_add(1, std::sync::atomic::Ordering::Relaxed);
                 if claim.limit.charging.refused_too && !is_refused {
                     self.link.post(Op::new(Verb::Refuse, claim));
                 }

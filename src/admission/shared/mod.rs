@@ -81,7 +81,6 @@ impl<'p> SharedPass<'p> {
         let Some(refuser) = refuser else { return Declined::StoreUnavailable };
         self.is_decided = true;
         self.put_back();
-        self.claims[refuser.claim].limit.memory.tally.refused.fetch_add(1, Relaxed);
 
         let charges = self.charges_for_refusal();
         let strike = Op::on_ban(Verb::Strike, &self.claims[refuser.claim]);

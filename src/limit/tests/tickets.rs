@@ -86,8 +86,12 @@ fn another_limits_refusal_is_counted_too() {
 fn a_dry_run_counts_and_reports_but_never_refuses() {
     let dry = charging(Kind::TokenBucket, Charging { dry_run: true, ..Charging::default() });
     let rule = rule(2, 60, 2);
-    assert!((0..5).all(|_| request(&[(&dry, &rule)], key(1), 1, START).is_ok()));
-    assert_eq!(dry.memory.tally.would_refuse.load(std::sync::atomic::Ordering::Relaxed), 3);
+    let would_refuse = [(); 5].map(|()| {
+        let mut ticket = ticket(&[(&dry, &rule)], key(1), 1, START);
+        assert_eq!(ticket.poll(START, 0, Waker::noop()), Step::Admitted);
+        ticket.claims()[0].would_refuse
+    });
+    assert_eq!(would_refuse, [false, false, true, true, true]);
 }
 
 #[test]

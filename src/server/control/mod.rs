@@ -64,7 +64,7 @@ impl Control {
         let acceptors = Arc::new(Acceptors::new().map_err(StartError::System)?);
         let report = Report::default();
         let Some(mut draft) = Draft::load(&options.origin, &acceptors, &report) else {
-            return Err(StartError::Mistakes(report));
+            return Err(StartError::Mistakes(report.into()));
         };
         main_log::follow(&draft.config.log);
         let sockets = listeners::bind(&draft.config.listeners, &[], options.address_flags, &report);
@@ -75,7 +75,7 @@ impl Control {
             (!report.has_mistakes()).then(|| open_state(&mut draft.config, &bans, &report));
         let access_log = open_access_log(&draft.config, &report);
         if report.has_mistakes() {
-            return Err(StartError::Mistakes(report));
+            return Err(StartError::Mistakes(report.into()));
         }
         log_warnings(&report);
         for (route, rules) in config::describe(&draft.config).into_iter().take(MOST_ROUTES_LOGGED) {

@@ -16,13 +16,25 @@ pub(super) fn cut(text: &[u8], most: usize) -> &[u8] {
     &text[..text.len().min(most)]
 }
 
-/// Whether the text can stand in double quotes as it is. With no early exit, it is vectorised.
+/// Whether the text can stand in double quotes as it is. Byte by byte, this was a quarter of the
+/// cost of a line.
 pub(super) fn is_plain(text: &[u8]) -> bool {
-    text.iter().fold(true, |all, byte| all & is_plain_byte(*byte))
+    match text.last_chunk() {
+        Some(last) => text.as_chunks().0.iter().all(is_plain_word) && is_plain_word(last),
+        None => text.iter().all(|byte| is_plain_byte(*byte)),
+    }
+}
+
+/// Each term has a top bit set only if some byte is of the kind that it is named for.
+fn is_plain_word(bytes: &[u8; 8]) -> bool {
+    let (word, each) = (u64::from_ne_bytes(*bytes), |byte| u64::from_ne_bytes([byte; 8]));
+    let (control, beyond) = (word.wrapping_sub(each(b' ')), word | word.wrapping_add(each(1)));
+    let [quote, backslash] = [b'"', b'\\'].map(|byte| (word ^ each(byte)).wrapping_sub(each(1)));
+    (control | beyond | quote | backslash) & each(0x80) == 0
 }
 
 pub(super) fn is_plain_byte(byte: u8) -> bool {
-    (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\')
+    (b' '..=b'~').contains(&byte) && byte != b'"' && byte != b'\\'
 }
 
 pub(super) fn number(out: &mut Vec<u8>, number: u64) {
@@ -68,5 +80,21 @@ impl<const N: usize> Second<N> {
             self.0.set((second, text));
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_byte_at_any_place_is_judged_as_it_is_alone() {
+        for (length, filler) in [(7, b'a'), (8, b' '), (11, b'~'), (16, b'#'), (19, b']')] {
+            for (at, byte) in (0..length).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+                let mut text = vec![filler; length];
+                text[at] = byte;
+                assert_eq!(is_plain(&text), is_plain_byte(byte), "{text:?}");
+            }
+        }
     }
 }

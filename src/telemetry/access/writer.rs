@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock, mpsc};
 use std::thread::{self, Thread};
@@ -201,5 +201,7 @@ impl Output {
 }
 
 fn open(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).mode(0o640).open(path)
+    // Opened for writing alone, a named pipe would hold up a reload until it had a reader.
+    let is_pipe = path.metadata().is_ok_and(|about| about.file_type().is_fifo());
+    File::options().read(is_pipe).append(true).create(true).mode(0o640).open(path)
 }

@@ -54,10 +54,8 @@ async fn a_log_that_nobody_reads_blocks_no_request_and_every_line_is_written_or_
     assert!(
         std::process::Command::new("mkfifo").arg(folder.path("pipe")).status().unwrap().success()
     );
-    let path = folder.path("pipe");
-    let opening = std::thread::spawn(move || std::fs::File::open(path).unwrap());
     let mut gateway = Gateway::start_in(&folder).await;
-    let mut pipe = opening.join().unwrap();
+    let mut pipe = std::fs::File::open(folder.path("pipe")).unwrap();
 
     // Over 10 MB of lines, on one worker.
     let request = gateway.get(&"/x".repeat(1000)).text();

@@ -19,7 +19,7 @@ async fn metrics_add_up_to_what_clients_saw() {
         api.url,
         closed.local_addr().unwrap()
     ));
-    let gateway = Gateway::start(&text).await;
+    let mut gateway = Gateway::start(&text).await;
     gateway.tell("POST", "bans", json!({ "ip": "192.0.2.66", "duration": "1h" })).await;
     let calls = [
         ("api", gateway.get("/api"), 30),
@@ -82,6 +82,13 @@ async fn metrics_add_up_to_what_clients_saw() {
     ] {
         assert_eq!(metrics.count(series), count, "{series}");
     }
+    gateway.stop().await;
+    let summed = regex::Regex::new(r"limit a refused (\d+) requests").unwrap();
+    let log = gateway.log();
+    assert_eq!(
+        summed.captures_iter(&log).map(|line| line[1].parse::<u64>().unwrap()).sum::<u64>(),
+        20
+    );
     assert!(!metrics.0.contains("a-clients-text") && !metrics.0.contains("192.0.2"));
 }
 
