@@ -152,7 +152,7 @@ impl Drop for Busy {
         }
         if !caller.is_busy() {
             caller.load.idle_since.set(Some(Instant::now()));
-            if caller.is_http2 || !self.is_request {
+            if !self.is_request {
                 caller.task.wake_by_ref();
             }
         }

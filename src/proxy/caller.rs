@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::rc::{Rc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 use std::time::Duration;
 
-use tokio::io::{Interest, ReadBuf};
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
@@ -32,20 +32,8 @@ pub(crate) struct Caller {
     /// The connection's task, to wake when work in another task has ended.
     pub(super) task: Waker,
     pub(crate) requests: Cell<u64>,
-    /// The last request had a body, so more of it may still be on its way.
-    pub(crate) may_be_sending: Cell<bool>,
-    pub(crate) flow: Cell<Flow>,
     /// Left here by a 101, for the connection to go on with.
     pub(crate) tunnel: Cell<Option<(Box<Tunnel>, Lease)>>,
-}
-
-/// Whom a response's body last had to wait for.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Flow {
-    #[default]
-    Unchanged,
-    Client,
-    Upstream,
 }
 
 impl Caller {
@@ -66,14 +54,9 @@ impl Caller {
             slots: RefCell::default(),
             task,
             requests: Cell::new(0),
-            may_be_sending: Cell::new(false),
-            flow: Cell::default(),
+
             tunnel: Cell::new(None),
         }
-    }
-
-    pub(super) fn note_request(&self, has_body: bool) {
-        self.may_be_sending.set(has_body);
     }
 
     pub(super) fn rest_until(&self, until: Instant) {
@@ -114,15 +97,7 @@ impl Caller {
         }
     }
 
-    /// Ready if the client has closed its side and left nothing unread.
-    pub(crate) fn poll_closed(&self, context: &mut Context<'_>) -> Poll<()> {
-        match self.socket.borrow().poll_peek(context, &mut ReadBuf::new(&mut [0])) {
-            Poll::Ready(Ok(0) | Err(_)) => Poll::Ready(()),
-            _ => Poll::Pending,
-        }
-    }
-
-    /// Ends when an HTTP/1 client has closed its side. hyper only notices that while it has
+    /// Ends when an HTTP/1 client has closed its side. Its connection only notices that with
     /// nothing unread, so this watches a second descriptor of the socket and reads nothing.
     pub(super) async fn departure(&self) {
         let duplicate =

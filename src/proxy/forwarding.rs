@@ -6,7 +6,7 @@ use http::Version;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 
-use crate::policy::{Escape, Rejection, Request, Target};
+use crate::policy::{Escape, Request, Target};
 use crate::upstream::{Outbound, is_hop_by_hop, tokens};
 
 static COOKIE: HeaderName = header::COOKIE;
@@ -19,14 +19,6 @@ const PROXY_FIELDS: [&str; 5] =
     ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "forwarded", "x-real-ip"];
 
 type Fields<'a> = Vec<(&'a HeaderName, Cow<'a, [u8]>)>;
-
-/// hyper undoes `chunked` and would pass any other coding on as if it were the body itself.
-pub(super) fn check_framing(head: &Parts) -> Result<(), Rejection> {
-    if items(&head.headers, header::TRANSFER_ENCODING).nth(1).is_some() {
-        return Err(Rejection::Malformed("the only Transfer-Encoding supported is chunked"));
-    }
-    Ok(())
-}
 
 fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     headers.get_all(name).into_iter().flat_map(|line| tokens(line.as_bytes()))

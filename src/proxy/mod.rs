@@ -13,53 +13,52 @@ mod reply;
 mod watch;
 
 use std::borrow::Cow;
-use std::convert::Infallible;
+
 use std::rc::Rc;
 
-use http::{Request, Response, StatusCode, Version, header};
-use hyper::body::Incoming;
+use http::request::Parts;
+use http::{Response, StatusCode, Version, header};
 
 use crate::admission::Pass;
 use crate::clock;
 use crate::limit::{Claim, Lease};
 use crate::policy::{Action, Escape, Target};
 use crate::telemetry::Visit;
-use crate::upstream::{Client, Download, Slot, Upload};
+use crate::upstream::{Client, Download, Inflow, Slot, Upload};
 use refusal::Refusal;
 
 pub(crate) use busy::{Busy, Stall};
-pub(crate) use caller::{Caller, Flow};
+pub(crate) use caller::Caller;
 pub(crate) use gateway::{Gateway, Site};
 pub(crate) use reply::Reply;
 
-/// Every failure is a response too; the `Result` is for hyper.
+/// Every failure is a response too.
 pub(crate) async fn serve(
-    request: Request<Incoming>,
+    head: &Parts,
+    body: Option<Inflow>,
     busy: Busy,
-    site: Rc<Site>,
-) -> Result<Response<Reply>, Infallible> {
-    let (head, body) = request.into_parts();
+    site: &Site,
+) -> Response<Reply> {
     let (caller, gateway) = (busy.caller(), &*site.gateway);
-    let mut upload = Upload::new(&head, body, gateway.server.body_timeout, || busy.for_body());
-    caller.note_request(!upload.is_empty());
+    let mut upload = Upload::new(head, body, gateway.server.body_timeout, || busy.for_body());
 
     let mut lease = Lease::default();
     let (mut response, line) = {
         let (policy, peer) = (&gateway.policy, &caller.peer);
-        let resolved = policy.resolve(&head, peer);
-        let visit = &mut Visit::begin(&gateway.meters, policy, &head, peer, resolved.as_ref().ok());
+        let resolved = policy.resolve(head, peer);
+        let visit = &mut Visit::begin(&gateway.meters, policy, head, peer, resolved.as_ref().ok());
         let response = match &resolved {
             Ok(target) => {
-                let outcome = respond(target, &mut upload, &mut lease, &busy, &site, visit).await;
+                let outcome = respond(target, &mut upload, &mut lease, &busy, site, visit).await;
                 let mut response =
                     outcome.unwrap_or_else(|why| why.noted_in(visit).on_route(target));
                 edit_response(target, &mut response);
                 response
             }
             Err(rejection) => {
-                let is_banned = gateway.bans.covers(policy.client_of(&head, peer));
+                let is_banned = gateway.bans.covers(policy.client_of(head, peer));
                 let refusal = if is_banned { Refusal::Banned } else { Refusal::from(*rejection) };
-                refusal.noted_in(visit).response(&head, policy)
+                refusal.noted_in(visit).response(head, policy)
             }
         };
         let line = visit.line(response.status());
@@ -74,7 +73,19 @@ pub(crate) async fn serve(
             .insert(header::CONNECTION, header::HeaderValue::from_static("close"));
     }
     response.body_mut().set_timeout(gateway.server.body_timeout);
-    Ok(response.map(|download| Reply::new(download, lease, line, busy)))
+    response.map(|download| Reply::new(download, lease, line, busy))
+}
+
+/// The answer to bytes that make no request.
+pub(crate) fn serve_unreadable(status: StatusCode, detail: &'static str, busy: Busy, site: &Site) -> Response<Reply> {
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    (head.method, head.uri) = ("-".parse().unwrap_or_default(), http::Uri::from_static("*"));
+    let (Gateway { meters, policy, .. }, peer) = (&*site.gateway, &busy.caller().peer);
+    let mut visit = Visit::begin(meters, policy, &head, peer, None);
+    let response = Refusal::Unreadable(status, detail).noted_in(&mut visit).response(&head, policy);
+    let line = visit.line(status);
+    drop(visit);
+    response.map(|download| Reply::new(download, Lease::default(), line, busy))
 }
 
 async fn respond<'p>(
@@ -95,7 +106,6 @@ async fn respond<'p>(
         return Ok(answers::empty(StatusCode::NO_CONTENT));
     }
     if !upload.is_empty() {
-        forwarding::check_framing(target.request.head)?;
         upload.limit_to(route.max_body.unwrap_or(u64::MAX))?;
     }
     let path = target.upstream_target()?;

@@ -14,6 +14,7 @@ use crate::upstream::{Download, Failure, UploadError};
 
 #[derive(Clone, Copy)]
 pub(super) enum Refusal {
+    Unreadable(StatusCode, &'static str),
     Malformed(&'static str),
     ClientLeft,
     MissingKey(usize),
@@ -35,7 +36,8 @@ pub(super) enum Refusal {
 impl Refusal {
     pub(super) fn status(self, policy: &Policy) -> StatusCode {
         match self {
-            Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
+            Self::Unreadable(status, _) => status,
+Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
             Self::Banned | Self::Forbidden => StatusCode::FORBIDDEN,
             Self::NoRoute => StatusCode::NOT_FOUND,
@@ -55,7 +57,7 @@ impl Refusal {
 
     fn grpc_status(self) -> u16 {
         match self {
-            Self::Malformed(_) | Self::ClientLeft => 3,
+            Self::Unreadable(..) | Self::Malformed(_) | Self::ClientLeft => 3,
             Self::BodyStalled | Self::UpstreamSlow => 4,
             Self::Banned | Self::Forbidden => 7,
             Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
@@ -130,7 +132,7 @@ impl Refusal {
             body.extend([",\"limit\":\"", &policy.limits[id].limit.name, "\""]);
         }
         let detail = match self {
-            Self::Malformed(detail) => Some(detail),
+            Self::Unreadable(_, detail) | Self::Malformed(detail) => Some(detail),
             Self::ClientLeft => Some("the client closed its side while it waited"),
             _ => None,
         };

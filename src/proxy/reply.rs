@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use super::{Busy, Flow};
+use super::Busy;
 use crate::limit::Lease;
 use crate::telemetry::access::Line;
 use crate::upstream::{Download, Failure};
@@ -27,7 +27,7 @@ impl Reply {
         busy: Busy,
     ) -> Self {
         busy.note_answered();
-        busy.caller().flow.set(Flow::Client);
+
         let Download::Tunnel(tunnel) = download else {
             return Self { download, _lease: lease, line, busy };
         };
@@ -45,7 +45,7 @@ impl Body for Reply {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let frame = Pin::new(&mut self.download).poll_frame(context);
-        self.busy.caller().flow.set(if frame.is_ready() { Flow::Client } else { Flow::Upstream });
+        
         if let (Some(line), Poll::Ready(Some(Ok(frame)))) = (&mut self.line, &frame) {
             line.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
         }

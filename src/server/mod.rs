@@ -11,7 +11,7 @@ mod jwks;
 mod listeners;
 mod preface;
 mod socket;
-mod streams;
+
 mod tunnel;
 mod watch;
 mod workers;

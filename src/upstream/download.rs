@@ -80,7 +80,7 @@ impl Download {
         matches!(self, Self::Streaming(one) if !one.is_measured && one.exchange.remaining().is_none())
     }
 
-    /// hyper does not poll a body past its stated length, so the end is acted on at once.
+    /// A body is not polled past its stated length, so the end is acted on at once.
     fn finish_if_over(&mut self) {
         if matches!(self, Self::Streaming(streaming) if streaming.exchange.remaining() == Some(0)) {
             self.finish();

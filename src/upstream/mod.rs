@@ -27,14 +27,15 @@ use crate::tls::Connector;
 use server::Server;
 
 pub(crate) use client::Client;
+pub(crate) use connect::Stream;
 pub(crate) use download::Download;
 pub(crate) use exchange::Failure;
 pub(crate) use gate::{Gate, Slot};
-pub(crate) use http1::{Tunnel, is_hop_by_hop, tokens};
+pub(crate) use http1::{Decoder, Step, Tunnel, content_length, is_hop_by_hop, tokens, write_field};
 pub(crate) use outbound::Outbound;
 pub(crate) use pause::Pause;
 pub(crate) use server::{ServerHealth, ServerState};
-pub(crate) use upload::{Sender, Upload, UploadError};
+pub(crate) use upload::{Inflow, REAL_PROGRESS, Sender, Upload, UploadError};
 
 /// The largest head, in either direction and on either protocol.
 pub(crate) const LARGEST_HEAD: usize = 64 * 1024;

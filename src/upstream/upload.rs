@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, Version, header};
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+
 use tokio::time::Instant;
 
 use super::{is_hop_by_hop, remove_fields};
@@ -23,7 +23,10 @@ const MOST_IGNORED: usize = 1024 * 1024;
 const LONGEST_IGNORED: Duration = Duration::from_secs(5);
 
 /// Less than this is a trickle, which does not end a stall.
-const REAL_PROGRESS: u64 = 4096;
+pub(crate) const REAL_PROGRESS: u64 = 4096;
+
+/// A body as it comes off the client's connection.
+pub(crate) type Inflow = Pin<Box<dyn Body<Data = Bytes, Error = UploadError>>>;
 
 /// The client's connection. It does not count as idle while this lives.
 pub(crate) trait Sender {
@@ -52,7 +55,7 @@ pub(crate) struct Upload {
 }
 
 struct Source {
-    incoming: Incoming,
+    incoming: Inflow,
     is_http2: bool,
     length: Option<u64>,
     most: u64,
@@ -78,11 +81,11 @@ struct Source {
 impl Upload {
     pub(crate) fn new<B: Sender + 'static>(
         head: &Parts,
-        incoming: Incoming,
+        incoming: Option<Inflow>,
         timeout: Duration,
         busy: impl FnOnce() -> B,
     ) -> Self {
-        let body = (!incoming.is_end_stream()).then(|| Source {
+        let body = incoming.map(|incoming| Source {
             is_http2: head.version == Version::HTTP_2,
             length: incoming.size_hint().exact(),
             most: u64::MAX,
@@ -183,8 +186,7 @@ impl Upload {
     }
 }
 
-/// hyper closes a connection whose request was not read to its end, without having said so in the
-/// response. Reading a short rest keeps the connection for the client's next request.
+/// Reading a short rest keeps the connection for the client's next request.
 impl Drop for Upload {
     fn drop(&mut self) {
         let Some(mut body) = self.body.take() else { return };
@@ -264,7 +266,7 @@ impl Source {
         if self.waiting_since.take().is_some() {
             self.sender.note_stall(None);
         }
-        let mut frame = frame.transpose().map_err(|_| UploadError::Broken)?;
+        let mut frame = frame.transpose()?;
         if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
             self.received += data.len() as u64;
             if self.received > self.most {
@@ -277,10 +279,7 @@ impl Source {
             self.has_ended = !self.is_http2 && self.length == Some(self.received);
             return Poll::Ready(Ok(frame));
         }
-        // hyper reports a stream that was reset with NO_ERROR as if it had ended.
-        if self.length.is_some_and(|length| length != self.received)
-            || (self.is_http2 && !self.incoming.is_end_stream())
-        {
+        if self.length.is_some_and(|length| length != self.received) {
             return Poll::Ready(Err(UploadError::Broken));
         }
         if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::clock::Deadline;
 use crate::proxy::Caller;
 use crate::server::socket::Traffic;
-use crate::server::streams::Backlog;
+
 use crate::server::workers::Worker;
 
 /// A connection that is closing with nothing under way gets this long for its last words. One that
@@ -25,8 +25,7 @@ pub(super) enum Verdict {
 pub(super) struct Timeouts {
     pub(super) worker: Rc<Worker>,
     pub(super) traffic: Rc<Traffic>,
-    /// Only HTTP/2 has one.
-    pub(super) backlog: Option<Backlog>,
+
     /// The connection's place among the worker's tasks.
     slot: usize,
     deadline: Deadline,
@@ -45,7 +44,7 @@ impl Timeouts {
         Self {
             worker,
             traffic: Rc::default(),
-            backlog: None,
+
             slot,
             deadline: Deadline::default(),
             opened: Instant::now(),
@@ -102,11 +101,7 @@ impl Timeouts {
         }
         let idle_since = caller.idle_since();
         let cut_at = match (self.finishing, self.head_began) {
-            (Some(since), _) => {
-                let has_sent_all = self.backlog.as_ref().is_none_or(Backlog::is_empty);
-                let patience = if has_sent_all { LAST_WORDS } else { settings.body_timeout };
-                since.max(idle_since.unwrap_or(since)) + patience
-            }
+            (Some(since), _) => since.max(idle_since.unwrap_or(since)) + LAST_WORDS,
             (None, Some(began)) => began + settings.header_timeout,
             (None, None) => {
                 let first_head = self.opened + settings.header_timeout;

@@ -1,4 +1,4 @@
-//! Reads a response's body, however it is framed.
+//! Reads a message's body, however it is framed.
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -13,7 +13,7 @@ const BAD_CHUNK: &str = "its chunked body is malformed";
 
 /// What comes next. The default is a body that is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Decoder {
+pub(crate) enum Decoder {
     Length(u64),
     UntilClose,
     ChunkSize,
@@ -28,18 +28,18 @@ impl Default for Decoder {
     }
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     Frame(Frame<Bytes>),
     NeedsMore,
     End,
 }
 
 impl Decoder {
-    pub(super) fn remaining(self) -> Option<u64> {
+    pub(crate) fn remaining(self) -> Option<u64> {
         if let Self::Length(length) = self { Some(length) } else { None }
     }
 
-    pub(super) fn note_close(&mut self) -> Result<(), &'static str> {
+    pub(crate) fn note_close(&mut self) -> Result<(), &'static str> {
         if *self != Self::UntilClose {
             return Err("it closed in the middle of a response");
         }
@@ -47,7 +47,7 @@ impl Decoder {
         Ok(())
     }
 
-    pub(super) fn step(&mut self, buffer: &mut BytesMut) -> Result<Step, &'static str> {
+    pub(crate) fn step(&mut self, buffer: &mut BytesMut) -> Result<Step, &'static str> {
         loop {
             match self {
                 Self::Length(0) => return Ok(Step::End),
@@ -100,10 +100,13 @@ fn take_trailers(buffer: &mut BytesMut) -> Result<Option<HeaderMap>, &'static st
         buffer.advance(2);
         return Ok(Some(trailers));
     }
+    let Some(length) = memchr::memmem::find(buffer, b"\r\n\r\n").map(|end| end + 4) else {
+        return if buffer.len() < LARGEST_HEAD { Ok(None) } else { Err(BAD_CHUNK) };
+    };
     let mut slots = vec![httparse::EMPTY_HEADER; MOST_HEADERS];
-    let (length, fields) = match httparse::parse_headers(buffer, &mut slots) {
-        Ok(Status::Complete(parsed)) if parsed.0 <= LARGEST_HEAD => parsed,
-        Ok(Status::Partial) if buffer.len() < LARGEST_HEAD => return Ok(None),
+    // httparse also ends at a bare line feed, where another reader of these bytes would go on.
+    let fields = match httparse::parse_headers(buffer, &mut slots) {
+        Ok(Status::Complete((read, fields))) if read == length && length <= LARGEST_HEAD => fields,
         _ => return Err(BAD_CHUNK),
     };
     for field in fields {

@@ -24,9 +24,10 @@ use super::connect::Stream;
 use super::server::InFlight;
 use super::{Failure, Outbound, Upload, UploadError};
 use crate::clock::Deadline;
-use body::{Decoder, Step};
 
-pub(crate) use response::{is_hop_by_hop, tokens};
+pub(crate) use body::{Decoder, Step};
+pub(crate) use request::write_field;
+pub(crate) use response::{content_length, is_hop_by_hop, tokens};
 
 const HEAD_READ: usize = 8 * 1024;
 const BODY_READ: usize = 64 * 1024;

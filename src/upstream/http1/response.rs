@@ -50,6 +50,12 @@ pub(crate) fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|token| !token.is_empty())
 }
 
+/// Digits alone, as any reader of the header would take them.
+pub(crate) fn content_length(value: &[u8]) -> Option<u64> {
+    let digits = str::from_utf8(value).ok().filter(|text| !text.starts_with(['+', '-']))?;
+    digits.parse::<i64>().ok()?.try_into().ok()
+}
+
 pub(super) fn parse(buffer: &mut BytesMut, asked: Asked) -> Result<Parsed, &'static str> {
     if buffer.is_empty() {
         return Ok(Parsed::Partial);
@@ -123,8 +129,7 @@ impl<'a> Framing<'a> {
     /// Takes note of a field, and says whether it is passed on.
     fn note(&mut self, name: &HeaderName, value: &'a [u8]) -> Result<bool, &'static str> {
         if name == header::CONTENT_LENGTH {
-            let digits = str::from_utf8(value).ok().filter(|text| !text.starts_with(['+', '-']));
-            let length = digits.and_then(|digits| digits.parse::<i64>().ok()?.try_into().ok());
+            let length = content_length(value);
             return match std::mem::replace(&mut self.length, length) {
                 None if length.is_some() => Ok(true),
                 Some(earlier) if Some(earlier) == length => Ok(false),

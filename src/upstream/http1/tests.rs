@@ -10,11 +10,11 @@ use http::{HeaderMap, Method, Request};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::select;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Connection, is_hop_by_hop};
-use crate::testing::seeded;
+use crate::testing::{damaged, fields, seeded};
 use crate::upstream::{LARGEST_HEAD, Outbound, Upload};
 
 /// A server that waits for a request, gives its answer in these pieces, and closes.
@@ -141,11 +141,6 @@ struct Sample {
     is_reusable: bool,
 }
 
-fn fields() -> impl Strategy<Value = String> {
-    let field = "(X-[a-cA-C]|Set-Cookie|Keep-Alive):[ \t]{0,2}[ -~é]{0,12}\r\n";
-    prop::collection::vec(field, 0..4).prop_map(|lines| lines.concat())
-}
-
 prop_compose! {
     fn sound_response()(
         method in select(vec![Method::GET, Method::GET, Method::POST, Method::HEAD]),
@@ -186,31 +181,7 @@ prop_compose! {
 }
 
 fn damaged_response() -> impl Strategy<Value = (Method, Vec<u8>)> {
-    let pieces = [
-        "",
-        "\r",
-        "\n",
-        "\r\n",
-        " ",
-        "0",
-        "-",
-        ",",
-        ":",
-        "ffffffffffffffff",
-        "Content-Length: 1\r\n",
-        "Transfer-Encoding: chunked\r\n",
-    ];
-    let known = select(pieces.to_vec()).prop_map(Vec::from);
-    let patch = prop_oneof![3 => known, 1 => any::<u8>().prop_map(|byte| vec![byte])];
-    let damage = prop::collection::vec((any::<Index>(), 0..3usize, patch), 1..4);
-    (sound_response(), damage).prop_map(|(sample, damage)| {
-        let mut bytes = sample.text.into_bytes();
-        for (place, removed, patch) in damage {
-            let start = place.index(bytes.len());
-            bytes.splice(start..bytes.len().min(start + removed), patch);
-        }
-        (sample.method, bytes)
-    })
+    sound_response().prop_flat_map(|sample| (Just(sample.method), damaged(sample.text)))
 }
 
 proptest! {

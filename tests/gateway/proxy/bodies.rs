@@ -211,3 +211,35 @@ async fn an_http2_client_that_does_not_read_holds_the_upstream_back_and_no_other
     let (answer, _) = tokio::join!(client.call(request("GET", "/")), script.reply(OK));
     assert_eq!(answer.body, "ok");
 }
+
+#[tokio::test]
+async fn an_http2_client_is_told_to_continue_only_under_the_limit() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, ONCE).await;
+    let client = http2::Client::connect(gateway.address).await;
+    for (interim, status) in [(Some(100), 200), (None, 429)] {
+        let head = http2::request("POST", "/").header("expect", "100-continue");
+        let (mut response, mut body) = client.open(head).await;
+        let heard = in_time(std::future::poll_fn(|context| response.poll_informational(context)));
+        assert_eq!(heard.await.map(|head| head.unwrap().status().as_u16()), interim);
+        body.send_data("body".into(), true).unwrap();
+        assert_eq!(http2::answer(response).await.unwrap().status, status);
+    }
+}
+
+#[tokio::test]
+async fn an_idle_connection_takes_under_four_kilobytes_whatever_it_has_carried() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, "").await;
+    let call = gateway.post("/", &"b".repeat(20_000)).header("X-Reply-Large", "h".repeat(8000));
+    let (mut idle, mut memory) = (Vec::new(), Vec::new());
+    for _ in 0..2 {
+        for _ in 0..400 {
+            let mut wire = call.begin().await;
+            assert_eq!(wire.answer().await.status, 200);
+            idle.push(wire);
+        }
+        memory.push(gateway.memory());
+    }
+    assert!(memory[1].saturating_sub(memory[0]) < 400 * 4000, "{memory:?}");
+}

@@ -124,3 +124,21 @@ async fn pipelined_requests_are_answered_in_order() {
         assert_eq!(client.answer().await.number("n"), n);
     }
 }
+
+#[tokio::test]
+async fn bytes_that_make_no_request_get_json_that_says_why() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, "").await;
+    let many = format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(257));
+    for (bytes, status, detail) in [
+        (&b"\x16\x03\x01\x02\x00"[..], 400, "not HTTP/1"),
+        (b"GET / HTTP/1.1\r\nHost : a\r\n\r\n", 400, "header is malformed"),
+        (many.as_bytes(), 431, "256 fields"),
+    ] {
+        let mut client = Wire::connect(gateway.address).await;
+        client.send(bytes).await;
+        let answer = client.answer().await;
+        assert_eq!((answer.status, answer.header("connection")), (status, "close"));
+        assert!(answer.json()["detail"].as_str().unwrap().contains(detail), "{answer:?}");
+    }
+}

@@ -1,0 +1,177 @@
+//! HTTP/1 with a client.
+//!
+//! hyper's server keeps its buffers for as long as a connection lives, and costs as much as all
+//! the rest of a refusal. Here a connection between requests holds no buffer at all.
+
+mod request;
+mod response;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+use bytes::{Buf, Bytes};
+use http::Response;
+use http_body::{Body, Frame};
+use tokio::time::timeout;
+
+use super::linger::{self, linger};
+use super::timeouts::{Timeouts, Verdict};
+use crate::proxy::{self, Busy, Caller, Site};
+use crate::server::tunnel;
+use crate::upstream::{Inflow, Stream};
+use request::{Flaw, Terms};
+use response::Encoder;
+use wire::{RequestBody, Wire};
+
+/// Pieces up to this size are copied together, which costs less than a vectored write.
+const GATHERED: usize = 8 * 1024;
+
+/// What follows a response.
+enum Sequel {
+    NextRequest,
+    Close,
+}
+
+pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts: Timeouts) {
+    let (wire, worker) = (Rc::new(RefCell::new(Wire::new(io))), timeouts.worker.clone());
+    let mut conversation = pin!(async {
+        while let Some(head) = poll_fn(|context| wire.borrow_mut().poll_head(context)).await? {
+            // Boxed, so that an idle connection does not keep room for it.
+            if let Sequel::Close = Box::pin(exchange(head, &wire, &caller, worker.site())).await? {
+                break;
+            }
+            // Another task may be reading the rest of the body. It wakes this one at its end.
+            poll_fn(|_| if caller.is_busy() { Poll::Pending } else { Poll::Ready(()) }).await;
+            if !wire.borrow().has_read_body() {
+                break;
+            }
+        }
+        io::Result::Ok(())
+    });
+
+    let outcome = poll_fn(|context| {
+        ready!(timeouts.poll_rest(context, &caller));
+        loop {
+            if let Poll::Ready(outcome) = conversation.as_mut().poll(context) {
+                return Poll::Ready(outcome.ok());
+            }
+            if caller.is_busy() && wire.borrow_mut().poll_departure(context).is_ready() {
+                return Poll::Ready(None);
+            }
+            match ready!(timeouts.poll(context, &caller, true)) {
+                Verdict::Finish => wire.borrow_mut().is_closing = true,
+                Verdict::Cut => return Poll::Ready(None),
+            }
+        }
+    });
+    if outcome.await.is_some() {
+        Box::pin(end(&wire, &caller, &timeouts)).await;
+    }
+}
+
+async fn exchange(
+    head: Result<Bytes, Flaw>,
+    wire: &Rc<RefCell<Wire>>,
+    caller: &Rc<Caller>,
+    site: Rc<Site>,
+) -> io::Result<Sequel> {
+    let busy = Busy::begin(caller);
+    let (head, terms) = match head.and_then(|bytes| request::parse(&bytes)) {
+        Ok(parsed) => parsed,
+        Err(flaw) => {
+            wire.borrow_mut().lose_track();
+            let response = proxy::serve_unreadable(flaw.status, flaw.detail, busy, &site);
+            return send(response, Terms::default(), wire).await;
+        }
+    };
+    let has_body = wire.borrow_mut().begin_body(terms.body, terms.awaits_continue);
+    let body = has_body.then(|| Box::pin(RequestBody(wire.clone())) as Inflow);
+    let response = proxy::serve(&head, body, busy, &site).await;
+    send(response, terms, wire).await
+}
+
+async fn send<B: Body<Data = Bytes> + Unpin>(
+    response: Response<B>,
+    terms: Terms,
+    wire: &RefCell<Wire>,
+) -> io::Result<Sequel> {
+    let (head, body) = response.into_parts();
+    let mut out = wire.borrow_mut().begin_response();
+    let may_stay = wire.borrow().may_stay();
+    let mut encoder = Encoder::begin(&mut out, &head, body.size_hint().exact(), terms, may_stay);
+    // It is dropped before the last write, so that its slots are free when the client has read it.
+    let mut body = Some(body).filter(|_| encoder.has_body());
+
+    while let Some(source) = &mut body {
+        let frame = poll_fn(|context| match Pin::new(&mut *source).poll_frame(context) {
+            Poll::Pending if !out.is_empty() => Poll::Ready(None),
+            frame => frame.map(Some),
+        });
+        let Some(frame) = frame.await else {
+            write(wire, &mut out, &[], b"").await?;
+            continue;
+        };
+        let Ok(frame) = frame.transpose() else {
+            write(wire, &mut out, &[], b"").await?;
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        };
+        let data = match frame.map(Frame::into_data) {
+            Some(Ok(data)) => data,
+            end => {
+                let trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                encoder.end(&mut out, trailers)?;
+                body = None;
+                break;
+            }
+        };
+        let suffix = encoder.announce(&mut out, data.len())?;
+        if !encoder.has_body() {
+            body = None;
+        }
+        if out.len() + data.len() <= GATHERED {
+            out.extend_from_slice(&data);
+            out.extend_from_slice(suffix);
+        } else {
+            write(wire, &mut out, &data, suffix).await?;
+        }
+    }
+    drop(body);
+    write(wire, &mut out, &[], b"").await?;
+    Ok(if encoder.keeps_alive { Sequel::NextRequest } else { Sequel::Close })
+}
+
+/// Writes all three, and empties `out`.
+async fn write(
+    wire: &RefCell<Wire>,
+    out: &mut Vec<u8>,
+    data: &[u8],
+    suffix: &[u8],
+) -> io::Result<()> {
+    let mut pieces = (&out[..]).chain(data).chain(suffix);
+    poll_fn(|context| wire.borrow_mut().poll_write_all(context, &mut pieces)).await?;
+    out.clear();
+    Ok(())
+}
+
+/// Goes on as a tunnel, or closes without losing the last response.
+async fn end(wire: &RefCell<Wire>, caller: &Caller, timeouts: &Timeouts) {
+    if let Some((tunnel, _lease)) = caller.tunnel.take() {
+        caller.seat.presence.set_spare_from(None);
+        let settings = timeouts.worker.site().gateway.server.clone();
+        let (io, early) = wire.borrow_mut().take_over();
+        return tunnel::carry(io, early, tunnel, &timeouts.traffic, &settings).await;
+    }
+    let closing = poll_fn(|context| wire.borrow_mut().poll_shutdown(context));
+    timeout(linger::SILENCE, closing).await.ok();
+    poll_fn(|_| if caller.is_busy() { Poll::Pending } else { Poll::Ready(()) }).await;
+    if wire.borrow().may_be_sending() {
+        linger(caller).await;
+    }
+}

@@ -1,0 +1,70 @@
+//! HTTP/2 with a client. All the streams of a connection run in its task.
+
+mod body;
+mod stream;
+
+use std::future::poll_fn;
+use std::net::Shutdown;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Poll, ready};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::linger::linger;
+use super::timeouts::{Timeouts, Verdict};
+use crate::proxy::{Busy, Caller};
+use crate::upstream::{LARGEST_HEAD, Stream};
+
+const MOST_STREAMS: u32 = 256;
+const SEND_BUFFER: usize = 128 * 1024;
+/// Far below the connection's, or one upload that waits in a queue would stall the others.
+const STREAM_WINDOW: u32 = 256 * 1024;
+const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
+
+pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts: Timeouts) {
+    let mut handshake = h2::server::Builder::new()
+        .max_concurrent_streams(MOST_STREAMS)
+        .max_header_list_size(LARGEST_HEAD as u32)
+        .max_send_buffer_size(SEND_BUFFER)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .handshake(io);
+    let greeted = poll_fn(|context| match Pin::new(&mut handshake).poll(context) {
+        Poll::Ready(connection) => Poll::Ready(connection.ok()),
+        Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
+    });
+    let Some(mut connection) = greeted.await else { return };
+
+    let mut streams = FuturesUnordered::new();
+    poll_fn(|context| {
+        ready!(timeouts.poll_rest(context, &caller));
+        let mut has_news = true;
+        while has_news {
+            // Each accept also writes what is ready, so the streams run between rounds of them.
+            while let Poll::Ready(Some(())) = streams.poll_next_unpin(context) {}
+            has_news = false;
+            while let Poll::Ready(accepted) = connection.poll_accept(context) {
+                let Some(Ok((request, sender))) = accepted else { return Poll::Ready(()) };
+                let (busy, site) = (Busy::begin(&caller), timeouts.worker.site());
+                streams.push(stream::serve(request, sender, busy, &caller, site));
+                has_news = true;
+            }
+            if !has_news && let Poll::Ready(verdict) = timeouts.poll(context, &caller, false) {
+                let Verdict::Finish = verdict else { return Poll::Ready(()) };
+                connection.graceful_shutdown();
+                has_news = true;
+            }
+        }
+        Poll::Pending
+    })
+    .await;
+    drop((streams, connection));
+
+    // A client that is still reading goes on sending window updates.
+    if caller.requests.get() > 0 && !timeouts.traffic.is_blocked.get() {
+        socket2::SockRef::from(&*caller.socket.borrow()).shutdown(Shutdown::Write).ok();
+        Box::pin(linger(&caller)).await;
+    }
+}

@@ -1,0 +1,160 @@
+//! One request on HTTP/2, and its response.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream, SendStream};
+use http::{Method, Request, Response, StatusCode, header};
+use http_body::Body;
+use tokio::time::Instant;
+
+use super::body::RequestBody;
+use crate::clock::Deadline;
+use crate::proxy::{self, Busy, Caller, Reply, Site, Stall};
+use crate::server::connection::date::with_date;
+use crate::upstream::{Inflow, REAL_PROGRESS, content_length};
+
+/// A last piece this small is queued without waiting for a flow-control window.
+const SMALL: usize = 4096;
+
+pub(super) async fn serve(
+    request: Request<RecvStream>,
+    mut sender: SendResponse<Bytes>,
+    busy: Busy,
+    caller: &Rc<Caller>,
+    site: Rc<Site>,
+) {
+    let (head, stream) = request.into_parts();
+    let (mut body, mut is_wanted) = (None, None);
+    if !stream.is_end_stream() {
+        is_wanted = head.headers.contains_key(header::EXPECT).then(Rc::<Cell<bool>>::default);
+        let stated = head.headers.get(header::CONTENT_LENGTH);
+        let length = stated.and_then(|length| content_length(length.as_bytes()));
+        body =
+            Some(Box::pin(RequestBody { stream, length, is_wanted: is_wanted.clone() }) as Inflow);
+    }
+
+    let response = {
+        let mut serving = pin!(proxy::serve(&head, body, busy, &site));
+        let served = poll_fn(|context| {
+            if let Poll::Ready(response) = serving.as_mut().poll(context) {
+                return Poll::Ready(Some(response));
+            }
+            if is_wanted.take_if(|is_wanted| is_wanted.get()).is_some() {
+                let mut invitation = Response::new(());
+                *invitation.status_mut() = StatusCode::CONTINUE;
+                sender.send_informational(invitation).ok();
+            }
+            sender.poll_reset(context).map(|_| None)
+        });
+        let Some(response) = served.await else { return };
+        response
+    };
+
+    let (mut response, reply) = response.into_parts();
+    if let Some(length @ 1..) = reply.size_hint().exact() {
+        response.headers.try_insert(header::CONTENT_LENGTH, length.into()).ok();
+    }
+    if let Ok(date) = response.headers.try_entry(header::DATE) {
+        date.or_try_insert_with(|| with_date(Clone::clone)).ok();
+    }
+    let is_over = head.method == Method::HEAD || reply.is_end_stream();
+    let Ok(mut out) = sender.send_response(Response::from_parts(response, ()), is_over) else {
+        return sender.send_reset(Reason::INTERNAL_ERROR);
+    };
+    if !is_over
+        && send_body(reply, &mut out, caller, site.gateway.server.body_timeout).await.is_none()
+    {
+        out.send_reset(Reason::INTERNAL_ERROR);
+    }
+}
+
+async fn send_body(
+    mut reply: Reply,
+    out: &mut SendStream<Bytes>,
+    caller: &Rc<Caller>,
+    timeout: Duration,
+) -> Option<()> {
+    let mut window = None;
+    loop {
+        let frame = poll_fn(|context| match Pin::new(&mut reply).poll_frame(context) {
+            Poll::Ready(frame) => Poll::Ready(frame.transpose().ok()),
+            Poll::Pending => out.poll_reset(context).map(|_| None),
+        });
+        let mut data = match frame.await?.map(|frame| frame.into_data()) {
+            Some(Ok(data)) => data,
+            Some(Err(trailers)) => return out.send_trailers(trailers.into_trailers().ok()?).ok(),
+            None => return out.send_data(Bytes::new(), true).ok(),
+        };
+        let is_last = reply.is_end_stream();
+        if is_last && data.len() <= SMALL && window.is_none() {
+            return out.send_data(data, true).ok();
+        }
+        let window = window.get_or_insert_with(|| Box::new(Window::new(caller, timeout)));
+        while !data.is_empty() {
+            let piece = data.split_to(window.room(out, data.len()).await?);
+            out.send_data(piece, is_last && data.is_empty()).ok()?;
+        }
+        if is_last {
+            return Some(());
+        }
+    }
+}
+
+/// Waits for the client to take more of one response.
+struct Window<'a> {
+    caller: &'a Caller,
+    stall: Stall,
+    timeout: Duration,
+    deadline: Deadline,
+    /// When the client began to take only a trickle, and how much it has taken since.
+    trickle: Option<(Instant, u64)>,
+}
+
+impl<'a> Window<'a> {
+    fn new(caller: &'a Rc<Caller>, timeout: Duration) -> Self {
+        Self {
+            caller,
+            stall: Stall::new(caller),
+            timeout,
+            deadline: Deadline::default(),
+            trickle: None,
+        }
+    }
+
+    /// How much of `wanted` can be sent, or none if the client has left or stalled.
+    async fn room(&mut self, out: &mut SendStream<Bytes>, wanted: usize) -> Option<usize> {
+        out.reserve_capacity(wanted);
+        let mut waiting_since = None;
+        let room = poll_fn(|context| {
+            while out.capacity() == 0 {
+                if let Poll::Ready(granted) = out.poll_capacity(context) {
+                    if granted.is_none_or(|granted| granted.is_err()) {
+                        return Poll::Ready(None);
+                    }
+                    continue;
+                }
+                let since = *waiting_since.get_or_insert_with(Instant::now);
+                let (began, _) = *self.trickle.get_or_insert((since, 0));
+                self.stall.set(Some(began));
+                let deadline = self.caller.stall_deadline(began, since + self.timeout);
+                ready!(self.deadline.poll(context, deadline));
+                return Poll::Ready(None);
+            }
+            Poll::Ready(Some(out.capacity().min(wanted)))
+        })
+        .await?;
+        self.stall.set(None);
+        self.trickle.take_if(|(_, taken)| {
+            *taken += room as u64;
+            *taken >= REAL_PROGRESS
+        });
+        Some(room)
+    }
+}
