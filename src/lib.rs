@@ -19,6 +19,7 @@ mod nginx;
 mod policy;
 mod proxy;
 mod replay;
+mod response;
 mod server;
 mod shield;
 mod store;

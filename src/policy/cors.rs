@@ -3,6 +3,8 @@
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, request::Parts};
 
+use crate::response::Fields;
+
 #[derive(Clone)]
 pub(crate) struct Cors {
     /// In lower case. One may be `*`, or have a `*` for any subdomain.
@@ -38,28 +40,26 @@ impl Cors {
     }
 
     /// Replaces the upstream's own verdict with the route's.
-    pub(crate) fn apply(&self, request: &HeaderMap, is_preflight: bool, response: &mut HeaderMap) {
-        response.remove(header::ACCESS_CONTROL_ALLOW_ORIGIN);
-        response.remove(header::ACCESS_CONTROL_ALLOW_CREDENTIALS);
-        response.append(header::VARY, HeaderValue::from_static("Origin"));
+    pub(crate) fn apply(&self, request: &HeaderMap, is_preflight: bool, response: &mut Fields) {
+        response.remove(&["access-control-allow-origin", "access-control-allow-credentials"]);
+        response.append_static("vary", "Origin");
         let Some(origin) = self.allowed_origin(request) else { return };
-        response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+
+        response.append("access-control-allow-origin", &origin);
         if self.credentials {
-            let allowed = HeaderValue::from_static("true");
-            response.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, allowed);
+            response.append_static("access-control-allow-credentials", "true");
         }
         if !is_preflight {
-            response.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, self.expose.clone());
-            return;
+            return response.append("access-control-expose-headers", &self.expose);
         }
         let methods = self.methods.as_ref().or(request.get(header::ACCESS_CONTROL_REQUEST_METHOD));
         let headers = self.headers.as_ref().or(request.get(header::ACCESS_CONTROL_REQUEST_HEADERS));
         for (name, value) in [
-            (header::ACCESS_CONTROL_ALLOW_METHODS, methods),
-            (header::ACCESS_CONTROL_ALLOW_HEADERS, headers),
-            (header::ACCESS_CONTROL_MAX_AGE, Some(&self.max_age)),
+            ("access-control-allow-methods", methods),
+            ("access-control-allow-headers", headers),
+            ("access-control-max-age", Some(&self.max_age)),
         ] {
-            response.extend(value.map(|value| (name, value.clone())));
+            value.into_iter().for_each(|value| response.append(name, value));
         }
     }
 }

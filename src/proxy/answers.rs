@@ -1,7 +1,6 @@
 //! The responses that a route gives by itself.
 
-use http::header::{self, HeaderMap, HeaderValue};
-use http::{Response, StatusCode};
+use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
 use super::Site;
@@ -9,29 +8,17 @@ use super::refusal::Refusal;
 use crate::admission::Pass;
 use crate::limit::{Claim, Kind, whole_seconds};
 use crate::policy::{Content, Escape, Target, Template};
+use crate::response::Response;
 use crate::upstream::Download;
 
-pub(super) const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
-
 pub(super) fn empty(status: StatusCode) -> Response<Download> {
-    let mut response = Response::new(Download::default());
-    *response.status_mut() = status;
-    response
-}
-
-fn with_body(status: StatusCode, media_type: HeaderValue, body: String) -> Response<Download> {
-    let mut response = empty(status);
-    // Room for all that a refusal carries.
-    *response.headers_mut() = HeaderMap::with_capacity(6);
-    response.headers_mut().insert(header::CONTENT_TYPE, media_type);
-    *response.body_mut() = Download::Whole(body.into());
-    response
+    Response::new(status, Download::default())
 }
 
 pub(super) fn json(status: StatusCode, body: String) -> Response<Download> {
-    let mut response =
-        with_body(status, const { HeaderValue::from_static("application/json") }, body);
-    response.headers_mut().insert(header::CACHE_CONTROL, NO_STORE);
+    let mut response = Response::new(status, Download::Whole(body.into()));
+    response.fields.append_static("content-type", "application/json");
+    response.fields.append_static("cache-control", "no-store");
     response
 }
 
@@ -43,14 +30,19 @@ pub(super) fn content(
 ) -> Response<Download> {
     match content.text.render_refusal(target, content.escape, retry_after) {
         body if body.is_empty() || [204, 304].contains(&status.as_u16()) => empty(status),
-        body => with_body(status, content.media_type.clone(), body),
+        body => {
+            let mut response = Response::new(status, Download::Whole(body.into()));
+            response.fields.append("content-type", &content.media_type);
+            response
+        }
     }
 }
 
 pub(super) fn redirect(status: StatusCode, to: &Template, target: &Target) -> Response<Download> {
     let mut response = empty(status);
-    let location = HeaderValue::try_from(to.render(target, Escape::Url));
-    response.headers_mut().extend(location.map(|location| (header::LOCATION, location)));
+    if let Ok(location) = HeaderValue::try_from(to.render(target, Escape::Url)) {
+        response.fields.append("location", &location);
+    }
     response
 }
 

@@ -40,6 +40,7 @@ pub(super) fn outbound<'a>(
         upgrade: None,
         takes_trailers: false,
         states_length: false,
+        slot: None,
     };
     let mut has_connection = false;
     for (name, value) in headers {

@@ -16,13 +16,14 @@ use std::borrow::Cow;
 
 use std::rc::Rc;
 
+use http::StatusCode;
 use http::request::Parts;
-use http::{Response, StatusCode, Version, header};
 
 use crate::admission::Pass;
 use crate::clock;
 use crate::limit::{Claim, Lease};
 use crate::policy::{Action, Escape, Target};
+use crate::response::Response;
 use crate::telemetry::Visit;
 use crate::upstream::{Client, Download, Inflow, Slot, Upload};
 use refusal::Refusal;
@@ -61,23 +62,24 @@ pub(crate) async fn serve(
                 refusal.noted_in(visit).response(head, policy)
             }
         };
-        let line = visit.line(response.status());
+        let line = visit.line(response.status);
         (response, line)
     };
 
     // Saying so lets the client stop sending, and keeps it from using the connection again.
-    let is_unwanted = !response.status().is_success() || upload.is_unread();
-    if head.version < Version::HTTP_2 && upload.has_long_rest() && is_unwanted {
-        response
-            .headers_mut()
-            .insert(header::CONNECTION, header::HeaderValue::from_static("close"));
-    }
-    response.body_mut().set_timeout(gateway.server.body_timeout);
-    response.map(|download| Reply::new(download, lease, line, busy))
+    let is_unwanted = !response.status.is_success() || upload.is_unread();
+    let closes = upload.has_long_rest() && is_unwanted;
+    response.body.set_timeout(gateway.server.body_timeout);
+    response.map(|download| Reply::new(download, lease, line, busy).closing(closes))
 }
 
 /// The answer to bytes that make no request.
-pub(crate) fn serve_unreadable(status: StatusCode, detail: &'static str, busy: Busy, site: &Site) -> Response<Reply> {
+pub(crate) fn serve_unreadable(
+    status: StatusCode,
+    detail: &'static str,
+    busy: Busy,
+    site: &Site,
+) -> Response<Reply> {
     let (mut head, ()) = http::Request::new(()).into_parts();
     (head.method, head.uri) = ("-".parse().unwrap_or_default(), http::Uri::from_static("*"));
     let (Gateway { meters, policy, .. }, peer) = (&*site.gateway, &busy.caller().peer);
@@ -139,7 +141,7 @@ async fn respond<'p>(
         (Ok(()), Action::Forward(upstream)) => {
             visit.note_forwarding(*upstream, now);
             // Boxed, or every refusal would pay for copying the larger state of a forwarding.
-            Box::pin(forward(target, path, upload, &site.clients[*upstream])).await
+            Box::pin(forward(target, path, upload, slot.as_ref(), &site.clients[*upstream])).await
         }
         (Ok(()), Action::Respond { status, content }) => {
             Ok(answers::content(*status, content, target, 0))
@@ -152,20 +154,21 @@ async fn respond<'p>(
         Ok(_) => visit.allow(),
         Err(refusal) => _ = refusal.noted_in(visit),
     }
-    visit.note_forwarded(outcome.as_ref().ok().map(Response::status));
-    let status =
-        outcome.as_ref().map_or_else(|refusal| refusal.status(&gateway.policy), Response::status);
+    visit.note_forwarded(outcome.as_ref().ok().map(|response| response.status));
+    let status = outcome
+        .as_ref()
+        .map_or_else(|refusal| refusal.status(&gateway.policy), |response| response.status);
     let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(target));
     // A tunnel is no longer a request, and may stay open for hours.
-    let slot = slot.filter(|_| matches!(response.body(), Download::Streaming(_)));
+    let slot = slot.filter(|_| matches!(response.body, Download::Streaming(_)));
     if pass.has_more_to_settle() {
-        let is_whole = matches!(response.body(), Download::Whole(_));
+        let is_whole = matches!(response.body, Download::Whole(_));
         let reported = |claim: &Claim| reported_cost(claim, target, &response);
         visit.note_charges(pass.own_claims(), |claim| claim.charge(status.as_u16(), reported));
         *lease = Box::pin(pass.settle(status.as_u16(), reported, is_whole)).await;
     }
     slot.into_iter().for_each(|slot| lease.attach(slot));
-    rate_headers::add(response.headers_mut(), pass.claims(), gateway, now.max(pass.now()));
+    rate_headers::add(&mut response.fields, pass.claims(), gateway, now.max(pass.now()));
     Ok(response)
 }
 
@@ -173,32 +176,33 @@ async fn forward(
     target: &Target<'_, '_>,
     path: Cow<'_, str>,
     upload: &mut Upload,
+    slot: Option<&Rc<Slot>>,
     client: &Client,
 ) -> Result<Response<Download>, Refusal> {
-    let request = forwarding::outbound(target, path, upload.is_empty());
+    let mut request = forwarding::outbound(target, path, upload.is_empty());
+    request.slot = slot;
     Ok(client.send(&request, upload).await?)
 }
 
 /// The cost in the limit's `cost_header`, rounded up.
 fn reported_cost(claim: &Claim, target: &Target, response: &Response<Download>) -> Option<u64> {
     let name = target.request.policy.limits[claim.id].cost_header.as_ref()?;
-    let cost: f64 = response.headers().get(name)?.to_str().ok()?.trim().parse().ok()?;
+    let cost: f64 = response.fields.get(name.as_str())?.trim().parse().ok()?;
     (cost >= 0.0 && cost.is_finite()).then(|| cost.ceil().min(u32::MAX.into()) as u64)
 }
 
 fn edit_response(target: &Target, response: &mut Response<Download>) {
-    let (route, headers) = (target.route, response.headers_mut());
+    let (route, fields) = (target.route, &mut response.fields);
     if let Some(cors) = &route.cors {
-        cors.apply(&target.request.head.headers, target.is_preflight, headers);
+        cors.apply(&target.request.head.headers, target.is_preflight, fields);
     }
     for name in &route.response_headers.dropped {
-        headers.remove(name);
+        fields.remove(&[name.as_str()]);
     }
     for (name, template) in &route.response_headers.added {
         let value = Some(template.render(target, Escape::Line)).filter(|text| !text.is_empty());
         if let Some(value) = value.and_then(|text| text.try_into().ok()) {
-            // An upstream's response can already hold as many headers as a map takes.
-            headers.try_append(name, value).ok();
+            fields.append(name.as_str(), &value);
         }
     }
 }

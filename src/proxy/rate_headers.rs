@@ -2,19 +2,20 @@
 
 use std::cmp::Reverse;
 
-use http::header::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderValue;
 
 use super::Gateway;
 use crate::limit::{Claim, Kind, Nanos, Standing, whole_seconds};
+use crate::response::Fields;
 
-const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
-const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
-const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
-const IETF_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-const IETF_STANDING: HeaderName = HeaderName::from_static("ratelimit");
+const LIMIT: &str = "x-ratelimit-limit";
+const REMAINING: &str = "x-ratelimit-remaining";
+const RESET: &str = "x-ratelimit-reset";
+const IETF_POLICY: &str = "ratelimit-policy";
+const IETF_STANDING: &str = "ratelimit";
 
 pub(super) fn add<'c, 'p: 'c>(
-    headers: &mut HeaderMap,
+    fields: &mut Fields,
     claims: impl Iterator<Item = &'c Claim<'p>> + Clone,
     gateway: &Gateway,
     now: Nanos,
@@ -32,9 +33,10 @@ pub(super) fn add<'c, 'p: 'c>(
     };
     if let Some((claim, standing)) = styles.x_ratelimit.then(tightest).flatten() {
         let origin = if styles.relative_reset { now } else { 0 };
-        headers.insert(LIMIT, claim.rule.quota.capacity.into());
-        headers.insert(REMAINING, standing.remaining.into());
-        headers.insert(RESET, whole_seconds(standing.reset_at.saturating_sub(origin)).into());
+        fields.remove(&[LIMIT, REMAINING, RESET]);
+        fields.append_number(LIMIT, claim.rule.quota.capacity);
+        fields.append_number(REMAINING, standing.remaining);
+        fields.append_number(RESET, whole_seconds(standing.reset_at.saturating_sub(origin)));
     }
     if styles.ietf {
         let (policies, standings): (Vec<_>, Vec<_>) =
@@ -43,7 +45,8 @@ pub(super) fn add<'c, 'p: 'c>(
             if let Some(value) =
                 HeaderValue::try_from(items.join(", ")).ok().filter(|v| !v.is_empty())
             {
-                headers.insert(name, value);
+                fields.remove(&[name]);
+                fields.append(name, &value);
             }
         }
     }

@@ -2,14 +2,15 @@
 
 use std::io::ErrorKind;
 
-use http::header::{self, HeaderName, HeaderValue};
+use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Method, Response, StatusCode};
+use http::{Method, StatusCode};
 
 use super::answers;
 use crate::admission::Declined;
 use crate::limit::Denial;
 use crate::policy::{KeyPart, Policy, Rejection, Target};
+use crate::response::Response;
 use crate::upstream::{Download, Failure, UploadError};
 
 #[derive(Clone, Copy)]
@@ -37,7 +38,7 @@ impl Refusal {
     pub(super) fn status(self, policy: &Policy) -> StatusCode {
         match self {
             Self::Unreadable(status, _) => status,
-Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
+            Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
             Self::Banned | Self::Forbidden => StatusCode::FORBIDDEN,
             Self::NoRoute => StatusCode::NOT_FOUND,
@@ -89,8 +90,8 @@ Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
                 policy.limits[id].body.as_ref().filter(|_| grpc_type(head).is_none())
         {
             let mut response = answers::content(self.status(policy), body, target, retry_after);
-            response.headers_mut().insert(header::CACHE_CONTROL, answers::NO_STORE);
-            response.headers_mut().insert(header::RETRY_AFTER, retry_after.into());
+            response.fields.append_static("cache-control", "no-store");
+            response.fields.append_number("retry-after", retry_after);
             return response;
         }
         self.response(head, policy)
@@ -104,7 +105,7 @@ Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             None => answers::json(status, self.json(reason, policy)),
         };
         if let Some(seconds) = self.retry_after() {
-            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+            response.fields.append_number("retry-after", seconds);
         }
         if let Self::MissingKey(id) = self {
             let parts = &policy.limits[id].key.parts;
@@ -114,9 +115,7 @@ Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             } else {
                 "ApiKey"
             };
-            response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
+            response.fields.append_static("www-authenticate", scheme);
         }
         response
     }
@@ -145,13 +144,13 @@ Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
     /// gRPC clients take any HTTP error for an outage, so the status goes where they look for it.
     fn grpc(self, media_type: &HeaderValue, reason: &'static str) -> Response<Download> {
         let mut response = answers::empty(StatusCode::OK);
-        let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, media_type.clone());
-        headers.insert(HeaderName::from_static("grpc-status"), self.grpc_status().into());
-        headers.insert(HeaderName::from_static("grpc-message"), HeaderValue::from_static(reason));
+        let fields = &mut response.fields;
+        fields.append("content-type", media_type);
+        fields.append_number("grpc-status", self.grpc_status().into());
+        fields.append_static("grpc-message", reason);
         if let Some(seconds) = self.retry_after() {
             let millis = seconds.saturating_mul(1000).min(i32::MAX as u64);
-            headers.insert(HeaderName::from_static("grpc-retry-pushback-ms"), millis.into());
+            fields.append_number("grpc-retry-pushback-ms", millis);
         }
         response
     }

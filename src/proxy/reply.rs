@@ -17,6 +17,8 @@ pub(crate) struct Reply {
     /// It is logged when it is dropped.
     line: Option<Box<Line>>,
     busy: Busy,
+    /// An HTTP/1 connection ends after it.
+    pub(crate) closes: bool,
 }
 
 impl Reply {
@@ -29,10 +31,15 @@ impl Reply {
         busy.note_answered();
 
         let Download::Tunnel(tunnel) = download else {
-            return Self { download, _lease: lease, line, busy };
+            return Self { download, _lease: lease, line, busy, closes: false };
         };
         busy.caller().tunnel.set(Some((tunnel, lease)));
-        Self { download: Download::default(), _lease: Lease::default(), line, busy }
+        Self { download: Download::default(), _lease: Lease::default(), line, busy, closes: false }
+    }
+
+    pub(super) fn closing(mut self, closes: bool) -> Self {
+        self.closes = closes;
+        self
     }
 }
 
@@ -45,7 +52,7 @@ impl Body for Reply {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         let frame = Pin::new(&mut self.download).poll_frame(context);
-        
+
         if let (Some(line), Poll::Ready(Some(Ok(frame)))) = (&mut self.line, &frame) {
             line.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
         }

@@ -17,7 +17,9 @@ impl Refusal {
             Self::Banned => (Outcome::Banned, None),
             Self::Forbidden => (Outcome::Forbidden, None),
             Self::NoRoute => (Outcome::NoRoute, None),
-            Self::Unreadable(..) | Self::Malformed(_) | Self::BodyStalled | Self::BodyTooLarge => (Outcome::Invalid, None),
+            Self::Unreadable(..) | Self::Malformed(_) | Self::BodyStalled | Self::BodyTooLarge => {
+                (Outcome::Invalid, None)
+            }
             Self::TooManyWaiting | Self::Overloaded { .. } => (Outcome::Overloaded, None),
             Self::StoreUnavailable => (Outcome::StoreUnavailable, None),
             Self::NoHealthyServer | Self::UpstreamBroken | Self::UpstreamSlow => {

@@ -88,10 +88,10 @@ async fn fetch(
 
     let request = Outbound::get(source.url.path_and_query().map_or("/", |target| target.as_str()));
     let response = client.send(&request, &mut Upload::default()).await?;
-    if !response.status().is_success() {
-        return Err(format!("it answers {}", response.status()).into());
+    if !response.status.is_success() {
+        return Err(format!("it answers {}", response.status).into());
     }
-    let body = Limited::new(response.into_body(), LARGEST_KEY_SET).collect().await?.to_bytes();
+    let body = Limited::new(response.body, LARGEST_KEY_SET).collect().await?.to_bytes();
     let keys: Vec<_> =
         serde_json::from_slice::<KeySet>(&body)?.keys.iter().filter_map(read_key).collect();
     if keys.is_empty() { Err("it holds no public key for signatures".into()) } else { Ok(keys) }

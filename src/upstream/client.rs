@@ -4,11 +4,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Response;
-
 use super::balance::{RetryBudget, Rotation};
 use super::pool::Pool;
 use super::{Download, Failure, Outbound, Upload, Upstream, exchange};
+use crate::response::Response;
 
 const FIRST_BACK_OFF_MICROS: u64 = 10_000;
 

@@ -7,14 +7,15 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode, header};
+use http::{Method, StatusCode};
 use http_body::Frame;
 use tokio::time::Instant;
 
 use super::pool::{Link, Pool};
 use super::server::InFlight;
-use super::{Download, Outbound, Upload, UploadError, Upstream};
+use super::{Download, Outbound, Slot, Upload, UploadError, Upstream};
 use crate::config::{Balance, Protocol};
+use crate::response::Response;
 
 /// Why there is no response, or no whole one.
 #[derive(Debug, thiserror::Error)]
@@ -83,15 +84,22 @@ pub(super) async fn attempt(
         Link::Http2(stream) => stream.begin(request, host, endpoint.protocol, upload)?,
     }
     let pool = pool.clone();
-    let mut exchange =
+    let exchange =
         Exchange { link, pool, is_sending: true, last_progress: now, _in_flight: in_flight };
-    let head =
-        poll_fn(|context| exchange.poll_head(context, upload, settings.response_timeout)).await?;
-    let status = head.status();
-    if status == StatusCode::SWITCHING_PROTOCOLS && !request.offers(head.headers()) {
+    let timeout = settings.response_timeout;
+    let mut awaited = Awaited { exchange: Some(exchange), slot: request.slot, timeout };
+    let head = poll_fn(|context| match &mut awaited.exchange {
+        Some(exchange) => exchange.poll_head(context, upload, timeout),
+        None => Poll::Pending,
+    })
+    .await;
+    let (exchange, head) = (awaited.exchange.take().ok_or(Failure::Declined)?, head?);
+
+    let status = head.status;
+    if status == StatusCode::SWITCHING_PROTOCOLS && !request.offers(&head.fields) {
         return Err(Failure::broken("its 101 does not name a protocol that was asked for"));
     }
-    let is_measured = head.headers().contains_key(header::CONTENT_LENGTH)
+    let is_measured = head.fields.length().is_some()
         || request.method == Method::HEAD
         || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
     Ok(head.map(|()| match exchange.link {
@@ -100,6 +108,30 @@ pub(super) async fn attempt(
         }
         _ => Download::begin(exchange, upload, status.is_success(), is_measured),
     }))
+}
+
+/// An exchange before its response. If this is dropped with it, the client has left.
+struct Awaited<'a> {
+    exchange: Option<Exchange>,
+    slot: Option<&'a Rc<Slot>>,
+    timeout: Duration,
+}
+
+/// Many servers go on with a request whose client has left, so hanging up would be a way past
+/// `max_in_flight`. The server is told by a half-close, and the slot is kept until it reacts.
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        if let (Some(slot), Some(exchange)) = (self.slot, self.exchange.take())
+            && let (Link::Http1(connection), false) = (exchange.link, exchange.is_sending)
+            && tokio::runtime::Handle::try_current().is_ok()
+        {
+            let (slot, deadline) = (slot.clone(), exchange.last_progress + self.timeout);
+            tokio::task::spawn_local(async move {
+                tokio::time::timeout_at(deadline, connection.hang_up()).await.ok();
+                drop(slot);
+            });
+        }
+    }
 }
 
 impl Exchange {

@@ -44,7 +44,7 @@ async fn probe(upstream: &Upstream, position: usize, check: &HealthCheck) -> Res
     let pool = Rc::new(Pool::new(upstream.servers[position].clone()));
     let (request, mut upload) = (Outbound::get(check.path.as_str()), Upload::default());
     let outcome = exchange::attempt(upstream, &pool, &request, &mut upload, true).await;
-    match outcome.map_err(|failure| failure.to_string())?.status() {
+    match outcome.map_err(|failure| failure.to_string())?.status {
         status if status.is_success() || status.is_redirection() => Ok(()),
         status => Err(format!("it answers {status}")),
     }

@@ -13,15 +13,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Ping, Reason, RecvStream, SendStream};
-use http::{HeaderValue, Request, Response, Uri, header};
+use http::{HeaderValue, Request, Uri, header};
 use http_body::Frame;
 use tokio::time::Instant;
 
 use super::{
-    Failure, LARGEST_HEAD, Outbound, Upload, UploadError, connect, is_hop_by_hop, remove_fields,
+    Failure, LARGEST_HEAD, Outbound, Upload, UploadError, connect, content_length, is_hop_by_hop,
+    remove_fields,
 };
 use crate::clock::Deadline;
 use crate::config::Protocol;
+use crate::response::Response;
 
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// With room for every stream's window, clients that read slowly cannot stall the others.
@@ -197,11 +199,17 @@ impl Stream {
             }
         })?;
         self.response = None;
-        let (mut head, body) = response.into_parts();
-        remove_fields(&mut head.headers, is_hop_by_hop);
-        head.version = http::Version::HTTP_11;
+        let (sent, body) = response.into_parts();
+        let mut head = Response::new(sent.status, ());
+        for (name, value) in sent.headers.iter().filter(|(name, _)| !is_hop_by_hop(name)) {
+            if name != header::CONTENT_LENGTH {
+                head.fields.append(name.as_str(), value);
+            } else if let Some(length) = content_length(value.as_bytes()) {
+                head.fields.state_length(length);
+            }
+        }
         self.body = Some(body);
-        Poll::Ready(Ok(Response::from_parts(head, ())))
+        Poll::Ready(Ok(head))
     }
 
     /// Keeps new streams off the connection. One that has died in silence would otherwise stay in

@@ -31,7 +31,7 @@ pub(crate) use connect::Stream;
 pub(crate) use download::Download;
 pub(crate) use exchange::Failure;
 pub(crate) use gate::{Gate, Slot};
-pub(crate) use http1::{Decoder, Step, Tunnel, content_length, is_hop_by_hop, tokens, write_field};
+pub(crate) use http1::{Decoder, Step, Tunnel, content_length, is_hop_by_hop, tokens};
 pub(crate) use outbound::Outbound;
 pub(crate) use pause::Pause;
 pub(crate) use server::{ServerHealth, ServerState};

@@ -1,11 +1,13 @@
 //! The head of a request on its way to an upstream.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use http::{HeaderName, HeaderValue, Method};
 
-use super::tokens;
+use super::{Slot, tokens};
 use crate::config::Endpoint;
+use crate::response::Fields;
 
 /// It borrows from the client's request, so that forwarding copies each byte once.
 pub(crate) struct Outbound<'a> {
@@ -22,6 +24,8 @@ pub(crate) struct Outbound<'a> {
     pub(crate) takes_trailers: bool,
     /// The client sent `Content-Length`, so it goes on even if it is zero.
     pub(crate) states_length: bool,
+    /// Its place under `max_in_flight`.
+    pub(crate) slot: Option<&'a Rc<Slot>>,
 }
 
 impl<'a> Outbound<'a> {
@@ -37,6 +41,7 @@ impl<'a> Outbound<'a> {
             upgrade: None,
             takes_trailers: false,
             states_length: false,
+            slot: None,
         }
     }
 
@@ -51,14 +56,17 @@ impl<'a> Outbound<'a> {
 
     /// Whether a 101 with these headers takes up this request's offer. A server that merely echoes
     /// a status still speaks HTTP, and a tunnel to it would lead past every limit.
-    pub(super) fn offers(&self, response: &HeaderMap) -> bool {
-        fn names(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
-            tokens(value.as_bytes()).filter_map(|token| token.split(|byte| *byte == b'/').next())
+    pub(super) fn offers(&self, response: &Fields) -> bool {
+        fn names(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+            tokens(value).filter_map(|token| token.split(|byte| *byte == b'/').next())
         }
         let is_offered = |name: &[u8]| {
-            self.upgrade.into_iter().flat_map(names).any(|ours| ours.eq_ignore_ascii_case(name))
+            self.upgrade
+                .into_iter()
+                .flat_map(|offer| names(offer.as_bytes()))
+                .any(|ours| ours.eq_ignore_ascii_case(name))
         };
-        let mut chosen = response.get_all(header::UPGRADE).iter().flat_map(names).peekable();
+        let mut chosen = response.get_all("upgrade").flat_map(names).peekable();
         chosen.peek().is_some() && chosen.all(is_offered)
     }
 

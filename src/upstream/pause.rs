@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use http::header::RETRY_AFTER;
-use http::{Response, StatusCode};
+use http::StatusCode;
 
 use crate::clock;
 use crate::limit::{HOUR, Nanos, SECOND};
+use crate::response::Response;
 
 /// One absurd header must not stop all traffic for days.
 const LONGEST_PAUSE: Nanos = HOUR;
@@ -22,7 +22,7 @@ impl Pause {
     }
 
     pub(super) fn heed<B>(&self, response: &Response<B>) {
-        let length = match response.status() {
+        let length = match response.status {
             StatusCode::TOO_MANY_REQUESTS => asked_for(response).unwrap_or(SECOND),
             StatusCode::SERVICE_UNAVAILABLE => asked_for(response).unwrap_or(0),
             _ => return,
@@ -32,7 +32,7 @@ impl Pause {
 }
 
 fn asked_for<B>(response: &Response<B>) -> Option<Nanos> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let text = response.fields.get("retry-after")?.trim();
     let until_date = || {
         let date = httpdate::parse_http_date(text).ok()?;
         Some(clock::unix_time(date).saturating_sub(clock::now()))

@@ -48,5 +48,5 @@ pub(in crate::server) fn turn_away(
     );
     stream.write_all(response.as_bytes()).and_then(|()| stream.shutdown(Shutdown::Write)).ok();
     // Closing with the request unread would send a reset after the response.
-    stream.read(&mut [0; 4096]).ok();
+    std::io::copy(&mut stream.take(8192), &mut std::io::sink()).ok();
 }

@@ -15,18 +15,18 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Bytes, BytesMut};
-use http::{Method, Response};
+use http::Method;
 use http_body::Frame;
-use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::task::coop::unconstrained;
 
 use super::connect::Stream;
 use super::server::InFlight;
 use super::{Failure, Outbound, Upload, UploadError};
 use crate::clock::Deadline;
+use crate::response::Response;
 
 pub(crate) use body::{Decoder, Step};
-pub(crate) use request::write_field;
 pub(crate) use response::{content_length, is_hop_by_hop, tokens};
 
 const HEAD_READ: usize = 8 * 1024;
@@ -170,7 +170,7 @@ impl Connection {
             match response::parse(&mut self.incoming, self.turn.asked).map_err(Failure::broken)? {
                 response::Parsed::Final { head, decoder, keeps_alive } => {
                     (self.turn.decoder, self.turn.keeps_alive) = (decoder, keeps_alive);
-                    self.turn.is_success = head.status().is_success();
+                    self.turn.is_success = head.status.is_success();
                     return Poll::Ready(Ok(head));
                 }
                 response::Parsed::Interim
@@ -233,6 +233,13 @@ impl Connection {
             && self.turn.has_sent_all
             && self.remaining() == Some(0)
             && self.incoming.is_empty()
+    }
+
+    /// Closes our side, and waits until the server closes its own or begins to answer.
+    pub(super) async fn hang_up(mut self) {
+        if self.stream.shutdown().await.is_ok() {
+            poll_fn(|context| self.poll_head(context)).await.ok();
+        }
     }
 
     pub(super) fn into_tunnel(self, in_flight: Option<InFlight>) -> Tunnel {

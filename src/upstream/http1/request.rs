@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http_body::Frame;
 
+use crate::response::write_field;
 use crate::upstream::Outbound;
 
 pub(super) fn write_head(out: &mut Vec<u8>, request: &Outbound, host: &str, length: Option<u64>) {
@@ -26,12 +27,6 @@ pub(super) fn write_head(out: &mut Vec<u8>, request: &Outbound, host: &str, leng
         write_field(out, "te", b"trailers");
     }
     out.extend_from_slice(b"\r\n");
-}
-
-pub(crate) fn write_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
-    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-        out.extend_from_slice(part);
-    }
 }
 
 /// Writes a frame of the body, or its end for `None`, and says whether the body is now over.

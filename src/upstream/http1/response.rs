@@ -2,16 +2,13 @@
 
 use std::mem::MaybeUninit;
 
-use bytes::{Buf, Bytes, BytesMut};
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use http::{Response, StatusCode};
+use bytes::{Buf, BytesMut};
+use http::{HeaderName, StatusCode};
 use smallvec::SmallVec;
 
 use super::body::Decoder;
+use crate::response::Response;
 use crate::upstream::{LARGEST_HEAD, MOST_HEADERS};
-
-/// Room for the rate-limit headers, so that adding them does not move the others.
-const SPARE_HEADERS: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Asked {
@@ -32,16 +29,20 @@ pub(super) enum Parsed {
 
 /// The fields that always describe one connection only.
 pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
+    names_hop_by_hop(name.as_ref())
+}
+
+fn names_hop_by_hop(name: &[u8]) -> bool {
     matches!(
-        name.as_str(),
-        "connection"
-            | "keep-alive"
-            | "proxy-connection"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "te"
-            | "transfer-encoding"
-            | "upgrade"
+        name,
+        b"connection"
+            | b"keep-alive"
+            | b"proxy-connection"
+            | b"proxy-authenticate"
+            | b"proxy-authorization"
+            | b"te"
+            | b"transfer-encoding"
+            | b"upgrade"
     )
 }
 
@@ -82,38 +83,27 @@ pub(super) fn parse(buffer: &mut BytesMut, asked: Asked) -> Result<Parsed, &'sta
         return Ok(Parsed::Interim);
     }
 
-    // The values share one copy of the head, which leaves the buffer free for the next read.
-    let copy = Bytes::copy_from_slice(&buffer[..length]);
-    let mut framing = Framing::default();
-    let mut headers = HeaderMap::with_capacity(parsed.headers.len() + SPARE_HEADERS);
+    let (mut head, mut framing) = (Response::new(status, ()), Framing::default());
     for field in parsed.headers.iter() {
-        let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| BAD_FIELD)?;
-        if framing.note(&name, field.value)? || (switches && name == header::UPGRADE) {
-            let start = field.value.as_ptr().addr().saturating_sub(buffer.as_ptr().addr());
-            let value = copy.get(start..start + field.value.len()).unwrap_or_default();
-            let value = HeaderValue::from_maybe_shared(copy.slice_ref(value));
-            headers.append(name, value.map_err(|_| BAD_FIELD)?);
-        }
+        head.fields.append_parsed(field, |name| {
+            framing.note(name, field.value).map(|passes| passes || (switches && name == b"upgrade"))
+        })?;
+    }
+    if let Some(length) = framing.length.filter(|_| !switches && status != StatusCode::NO_CONTENT) {
+        head.fields.state_length(length);
     }
     for name in framing.named.iter().filter_map(|name| str::from_utf8(name).ok()) {
-        headers.remove(name);
+        head.fields.remove(&[&name.to_ascii_lowercase()]);
+    }
+    if switches {
+        head.fields.append_static("connection", "upgrade");
     }
     let (decoder, is_sound) = framing.decoder(status, asked, parsed.version == Some(1))?;
     let keeps_alive = is_sound && !framing.closes && (parsed.version == Some(1) || framing.stays);
-    if switches {
-        headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
-    }
-    if switches || status == StatusCode::NO_CONTENT {
-        headers.remove(header::CONTENT_LENGTH);
-    }
     drop(framing);
     buffer.advance(length);
-    let mut head = Response::new(());
-    (*head.status_mut(), *head.headers_mut()) = (status, headers);
     Ok(Parsed::Final { head, decoder, keeps_alive })
 }
-
-const BAD_FIELD: &str = "its response has a malformed header";
 
 #[derive(Default)]
 struct Framing<'a> {
@@ -127,21 +117,20 @@ struct Framing<'a> {
 
 impl<'a> Framing<'a> {
     /// Takes note of a field, and says whether it is passed on.
-    fn note(&mut self, name: &HeaderName, value: &'a [u8]) -> Result<bool, &'static str> {
-        if name == header::CONTENT_LENGTH {
+    fn note(&mut self, name: &[u8], value: &'a [u8]) -> Result<bool, &'static str> {
+        if name == b"content-length" {
             let length = content_length(value);
             return match std::mem::replace(&mut self.length, length) {
-                None if length.is_some() => Ok(true),
-                Some(earlier) if Some(earlier) == length => Ok(false),
+                earlier if length.is_some() && earlier.or(length) == length => Ok(false),
                 _ => Err("its Content-Length is malformed or contradicts itself"),
             };
-        } else if name == header::TRANSFER_ENCODING {
+        } else if name == b"transfer-encoding" {
             if std::mem::replace(&mut self.is_chunked, true)
                 || !value.eq_ignore_ascii_case(b"chunked")
             {
                 return Err("it uses a Transfer-Encoding other than chunked");
             }
-        } else if name == header::CONNECTION {
+        } else if name == b"connection" {
             for token in tokens(value) {
                 if token.eq_ignore_ascii_case(b"close") {
                     self.closes = true;
@@ -152,7 +141,7 @@ impl<'a> Framing<'a> {
                 }
             }
         }
-        Ok(!is_hop_by_hop(name))
+        Ok(!names_hop_by_hop(name))
     }
 
     /// How to read the body, and whether the connection can be trusted afterwards.

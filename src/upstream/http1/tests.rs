@@ -89,13 +89,18 @@ fn ours(server: Recording, method: &Method) -> Option<(Reading, bool)> {
     let exchange = async {
         let mut upload = Upload::default();
         poll_fn(|context| connection.poll_send(context, &mut upload, &mut false)).await.unwrap();
-        let (head, ()) = poll_fn(|context| connection.poll_head(context)).await.ok()?.into_parts();
+        let head = poll_fn(|context| connection.poll_head(context)).await.ok()?;
         let (mut body, mut trailers) = (Vec::new(), HeaderMap::new());
         while let Some(frame) = poll_fn(|context| connection.poll_frame(context)).await.ok()? {
             body.extend(frame.data_ref().into_iter().flatten());
             trailers.extend(frame.into_trailers().unwrap_or_default());
         }
-        let reading = Reading { status: head.status.into(), headers: head.headers, body, trailers };
+        let reading = Reading {
+            status: head.status.into(),
+            headers: head.fields.into_map(0).unwrap(),
+            body,
+            trailers,
+        };
         Some((reading, connection.finish()))
     };
     exchange.now_or_never().expect("it waits though the server has closed")

@@ -139,3 +139,20 @@ async fn a_slot_lasts_until_the_body_ends_and_a_trickling_upload_does_not_keep_o
     upstream.send(OK).await;
     assert_eq!(third.answer().await.status, 200);
 }
+
+#[tokio::test]
+async fn a_client_that_hangs_up_keeps_its_slot_while_the_upstream_goes_on_working() {
+    let script = Script::start().await;
+    let gateway = front(&script.url, &format!("{ONE}\nupstreams.api.max_wait = '1min'")).await;
+    let first = gateway.get("/").begin().await;
+    let mut upstream = script.accept().await;
+    upstream.request_head().await;
+    drop(first);
+    assert_eq!(upstream.rest().await, "");
+
+    let mut second = queued(&gateway, gateway.get("/")).await;
+    assert!(script.has_no_caller());
+    upstream.send(OK).await;
+    let _kept = script.reply(OK).await;
+    assert_eq!(second.answer().await.status, 200);
+}

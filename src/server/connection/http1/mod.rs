@@ -17,13 +17,13 @@ use std::rc::Rc;
 use std::task::{Poll, ready};
 
 use bytes::{Buf, Bytes};
-use http::Response;
 use http_body::{Body, Frame};
 use tokio::time::timeout;
 
 use super::linger::{self, linger};
 use super::timeouts::{Timeouts, Verdict};
 use crate::proxy::{self, Busy, Caller, Site};
+use crate::response::Response;
 use crate::server::tunnel;
 use crate::upstream::{Inflow, Stream};
 use request::{Flaw, Terms};
@@ -94,7 +94,8 @@ async fn exchange(
     let has_body = wire.borrow_mut().begin_body(terms.body, terms.awaits_continue);
     let body = has_body.then(|| Box::pin(RequestBody(wire.clone())) as Inflow);
     let response = proxy::serve(&head, body, busy, &site).await;
-    send(response, terms, wire).await
+    let keeps_alive = terms.keeps_alive && !response.body.closes;
+    send(response, Terms { keeps_alive, ..terms }, wire).await
 }
 
 async fn send<B: Body<Data = Bytes> + Unpin>(
@@ -102,10 +103,11 @@ async fn send<B: Body<Data = Bytes> + Unpin>(
     terms: Terms,
     wire: &RefCell<Wire>,
 ) -> io::Result<Sequel> {
-    let (head, body) = response.into_parts();
+    let Response { status, fields, body } = response;
     let mut out = wire.borrow_mut().begin_response();
     let may_stay = wire.borrow().may_stay();
-    let mut encoder = Encoder::begin(&mut out, &head, body.size_hint().exact(), terms, may_stay);
+    let mut encoder =
+        Encoder::begin(&mut out, status, fields, body.size_hint().exact(), terms, may_stay);
     // It is dropped before the last write, so that its slots are free when the client has read it.
     let mut body = Some(body).filter(|_| encoder.has_body());
 

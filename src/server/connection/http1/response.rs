@@ -2,12 +2,11 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use http::response::Parts;
 use http::{HeaderMap, StatusCode, header};
 
 use super::request::Terms;
+use crate::response::{Fields, write_field};
 use crate::server::connection::date::with_date;
-use crate::upstream::{content_length, write_field};
 
 pub(super) struct Encoder {
     framing: Framing,
@@ -25,50 +24,40 @@ impl Encoder {
     /// Writes the head. `length` is that of the body at hand, if it is known.
     pub(super) fn begin(
         out: &mut Vec<u8>,
-        head: &Parts,
+        status: StatusCode,
+        mut fields: Fields,
         length: Option<u64>,
         terms: Terms,
         may_stay: bool,
     ) -> Self {
-        let status = head.status;
-        out.extend_from_slice(if terms.is_1_0 { b"HTTP/1.0 " } else { b"HTTP/1.1 " });
-        for part in [status.as_str(), " ", status.canonical_reason().unwrap_or_default(), "\r\n"] {
-            out.extend_from_slice(part.as_bytes());
-        }
-
         let switches = status == StatusCode::SWITCHING_PROTOCOLS;
-        let (mut stated, mut has_date) = (None, false);
-        let mut keeps_alive = may_stay && terms.keeps_alive && !switches;
-        for (name, value) in &head.headers {
-            if name == header::CONTENT_LENGTH {
-                stated = content_length(value.as_bytes());
-            } else if name == header::CONNECTION && !switches {
-                keeps_alive &= value != "close";
-            } else if name != header::TRANSFER_ENCODING {
-                has_date |= name == header::DATE;
-                write_field(out, name.as_str(), value.as_bytes());
-            }
+        let is_bodiless = switches || matches!(status.as_u16(), 204 | 304);
+        if let Some(length) =
+            length.filter(|length| !is_bodiless && (*length > 0 || !terms.wants_head_only))
+        {
+            fields.state_length(length);
         }
-        if !has_date {
+        let framing = match fields.length() {
+            _ if is_bodiless || terms.wants_head_only => Framing::Length(0),
+            Some(length) => Framing::Length(length),
+            None if terms.is_1_0 => Framing::UntilClose,
+            None => Framing::Chunked { with_trailers: terms.takes_trailers },
+        };
+
+        out.extend_from_slice(if terms.is_1_0 { b"HTTP/1.0 " } else { b"HTTP/1.1 " });
+        out.extend_from_slice(status.as_str().as_bytes());
+        out.push(b' ');
+        out.extend_from_slice(status.canonical_reason().unwrap_or_default().as_bytes());
+        out.extend_from_slice(b"\r\n");
+        out.extend_from_slice(fields.lines());
+        if !fields.has_date() {
             with_date(|date| write_field(out, "date", date.as_bytes()));
         }
-
-        let (told, framing) = match (status.as_u16(), length.or(stated)) {
-            (101 | 204, _) => (None, Framing::Length(0)),
-            (304, _) => (stated, Framing::Length(0)),
-            _ if terms.wants_head_only => {
-                (stated.or(length.filter(|length| *length > 0)), Framing::Length(0))
-            }
-            (_, Some(length)) => (Some(length), Framing::Length(length)),
-            _ if terms.is_1_0 => (None, Framing::UntilClose),
-            _ => (None, Framing::Chunked { with_trailers: terms.takes_trailers }),
-        };
-        if let Some(length) = told {
-            write_field(out, "content-length", itoa::Buffer::new().format(length).as_bytes());
-        } else if let Framing::Chunked { .. } = framing {
+        if let Framing::Chunked { .. } = framing {
             write_field(out, "transfer-encoding", b"chunked");
         }
-        keeps_alive &= framing != Framing::UntilClose;
+        let keeps_alive =
+            may_stay && terms.keeps_alive && !switches && framing != Framing::UntilClose;
         if keeps_alive == terms.is_1_0 && !switches {
             write_field(out, "connection", if keeps_alive { b"keep-alive" } else { b"close" });
         }

@@ -127,18 +127,20 @@ proptest! {
     #[test]
     fn a_response_reads_back_in_hyper_as_it_was_given(
         request in "(GET|HEAD) / HTTP/1[.][01]\r\n(Connection: (close|keep-alive)\r\n)?TE: trailers\r\n\r\n",
-        status in select(vec![200, 204, 304, 404, 599]),
+        status in select(vec![200u16, 204, 304, 404, 599]),
         sizes in prop::collection::vec(select(vec![0, 1, 100, 9000]), 0..4),
         states_length: bool,
     ) {
         let (head, terms) = request::parse(&request.into()).unwrap();
         let frames = sizes.iter().map(|size| Ok::<_, Infallible>(Frame::data(vec![7; *size].into())));
-        let (total, mut given) = (sizes.iter().sum::<usize>(), Response::builder().status(status));
+        let body = StreamBody::new(futures_util::stream::iter(frames));
+        let mut given = crate::response::Response::new(status.try_into().unwrap(), body);
+        let total: usize = sizes.iter().sum();
         if states_length {
-            given = given.header("content-length", total);
+            given.fields.state_length(total as u64);
         }
-        let given = given.header("set-cookie", "a").header("set-cookie", "b");
-        let given = given.body(StreamBody::new(futures_util::stream::iter(frames))).unwrap();
+        given.fields.append_static("set-cookie", "a");
+        given.fields.append_static("set-cookie", "b");
 
         let (near, far) = tokio::io::duplex(1000);
         let (sequel, (read, body)) = block_on(async {

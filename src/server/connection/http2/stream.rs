@@ -10,13 +10,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use http::{Method, Request, Response, StatusCode, header};
+use http::{Method, Request, StatusCode, header};
 use http_body::Body;
 use tokio::time::Instant;
 
 use super::body::RequestBody;
 use crate::clock::Deadline;
 use crate::proxy::{self, Busy, Caller, Reply, Site, Stall};
+use crate::response::Response;
 use crate::server::connection::date::with_date;
 use crate::upstream::{Inflow, REAL_PROGRESS, content_length};
 
@@ -47,7 +48,7 @@ pub(super) async fn serve(
                 return Poll::Ready(Some(response));
             }
             if is_wanted.take_if(|is_wanted| is_wanted.get()).is_some() {
-                let mut invitation = Response::new(());
+                let mut invitation = http::Response::new(());
                 *invitation.status_mut() = StatusCode::CONTINUE;
                 sender.send_informational(invitation).ok();
             }
@@ -57,15 +58,11 @@ pub(super) async fn serve(
         response
     };
 
-    let (mut response, reply) = response.into_parts();
-    if let Some(length @ 1..) = reply.size_hint().exact() {
-        response.headers.try_insert(header::CONTENT_LENGTH, length.into()).ok();
-    }
-    if let Ok(date) = response.headers.try_entry(header::DATE) {
-        date.or_try_insert_with(|| with_date(Clone::clone)).ok();
-    }
-    let is_over = head.method == Method::HEAD || reply.is_end_stream();
-    let Ok(mut out) = sender.send_response(Response::from_parts(response, ()), is_over) else {
+    let is_over = head.method == Method::HEAD || response.body.is_end_stream();
+    let (Some(response), reply) = split(response) else {
+        return sender.send_reset(Reason::INTERNAL_ERROR);
+    };
+    let Ok(mut out) = sender.send_response(response, is_over) else {
         return sender.send_reset(Reason::INTERNAL_ERROR);
     };
     if !is_over
@@ -73,6 +70,21 @@ pub(super) async fn serve(
     {
         out.send_reset(Reason::INTERNAL_ERROR);
     }
+}
+
+fn split(response: Response<Reply>) -> (Option<http::Response<()>>, Reply) {
+    let Response { status, mut fields, body } = response;
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        fields.state_length(length);
+    }
+    let date = (!fields.has_date()).then(|| with_date(Clone::clone));
+    let head = fields.into_map(1).map(|mut headers| {
+        headers.extend(date.map(|date| (header::DATE, date)));
+        let mut head = http::Response::new(());
+        (*head.status_mut(), *head.headers_mut()) = (status, headers);
+        head
+    });
+    (head, body)
 }
 
 async fn send_body(
