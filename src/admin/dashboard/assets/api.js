@@ -1,0 +1,79 @@
+// Calls to the admin API. Every URL is relative, so the page works behind a path prefix.
+
+/** @import { Ban, Bans, Limit, Standing, Status } from "./types.js" */
+import { currentToken } from "./token.js";
+
+const READ_TIMEOUT_MS = 8000;
+const CHANGE_TIMEOUT_MS = 30_000;
+
+export class ApiError extends Error {
+  /**
+   * @param {string} detail
+   * @param {number} status 0 if there was no answer.
+   * @param {string} [field] The part of the request that is at fault.
+   */
+  constructor(detail, status, field) {
+    super(detail);
+    this.status = status;
+    this.field = field;
+  }
+
+  /** @param {unknown} thrown */
+  static from(thrown) {
+    return thrown instanceof ApiError ? thrown : new ApiError(String(thrown), 0);
+  }
+}
+
+/**
+ * @template T
+ * @param {string} method
+ * @param {string} path
+ * @param {object} [body]
+ * @returns {Promise<T>}
+ */
+async function call(method, path, body) {
+  const [headers, token] = [new Headers(), currentToken()];
+  if (token) headers.set("Authorization", `Bearer ${token}`);
+  if (body) headers.set("Content-Type", "application/json");
+  const signal = AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : CHANGE_TIMEOUT_MS);
+  const request = { method, headers, signal, body: body && JSON.stringify(body) };
+  const response = await fetch(`api/v1/${path}`, request).catch(() => {
+    throw new ApiError("the gateway does not answer", 0);
+  });
+  // A proxy in between may answer with a page of its own.
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  const detail = answer?.detail ?? `the answer (${response.status}) is not the gateway's`;
+  throw new ApiError(detail, response.status, answer?.field);
+}
+
+/**
+ * @param {string} limit
+ * @param {string[]} parts The key's parts, or its id alone.
+ */
+function keyPath(limit, parts) {
+  // A browser would resolve `.` and `..` as steps in the path. The gateway trims the space.
+  const segments = parts.map((part) => encodeURIComponent(part.replace(/^\.\.?$/, "$& ")));
+  return `limits/${encodeURIComponent(limit)}/keys/${segments.join("/")}`;
+}
+
+/** @type {() => Promise<Status>} */
+export const status = () => call("GET", "status");
+
+/** @type {(top: number) => Promise<{ limits: Limit[] }>} */
+export const limits = (top) => call("GET", `limits?top=${top}`);
+
+/** @type {() => Promise<Bans>} */
+export const bans = () => call("GET", "bans");
+
+/** @type {(limit: string, parts: string[]) => Promise<Standing>} */
+export const lookUp = (limit, parts) => call("GET", keyPath(limit, parts));
+
+/** @type {(limit: string, parts: string[]) => Promise<Standing>} */
+export const reset = (limit, parts) => call("DELETE", keyPath(limit, parts));
+
+/** @type {(ban: { ip: string, duration: string, reason?: string }) => Promise<Ban>} */
+export const ban = (ban) => call("POST", "bans", ban);
+
+/** @type {(id: string) => Promise<unknown>} */
+export const unban = (id) => call("DELETE", `bans/${encodeURIComponent(id)}`);

@@ -1,0 +1,78 @@
+// What the page reads of the admin API's answers. Only the type checker loads this file.
+
+/**
+ * @typedef {{ count: number, sum_ms: number }} Times
+ *
+ * @typedef {object} Upstream
+ * @property {string} name
+ * @property {{ url: string, state: string, failures: number }[]} servers
+ * @property {number} in_flight
+ * @property {number | null} max_in_flight
+ * @property {number} waiting
+ * @property {number} shed
+ * @property {number} errors
+ * @property {number} responses_5xx
+ * @property {Times} latency
+ *
+ * @typedef {object} Redis
+ * @property {boolean} up
+ * @property {{ address: string, up: boolean, memory_bytes: number | null }[]} servers
+ * @property {number} failures
+ * @property {Times} latency
+ *
+ * @typedef {"allowed" | "queued" | "refused"} Series
+ *
+ * @typedef {object} Status
+ * @property {string} version
+ * @property {string} status
+ * @property {number} time_ms
+ * @property {number} started
+ * @property {number} uptime_seconds
+ * @property {Record<Series | "total", number> & { outcomes: Record<string, number> }} requests
+ * @property {number} waiting
+ * @property {number} connections
+ * @property {Upstream[]} upstreams
+ * @property {Redis | null} redis
+ * @property {Record<string, number>} shield
+ * @property {{ operator: number, limits: number }} bans
+ * @property {{ last_failed: boolean }} reloads
+ *
+ * @typedef {{ key: string, id: string, plan: string | null, requests: number, refused: number }} Heavy
+ *
+ * @typedef {object} Limit
+ * @property {string} name
+ * @property {string} algorithm
+ * @property {string | null} rate
+ * @property {number} limit
+ * @property {string[]} key
+ * @property {string[]} plans
+ * @property {string} store
+ * @property {boolean} dry_run
+ * @property {Record<Series | "would_refuse" | "evictions", number>} totals
+ * @property {number} waiting
+ * @property {Heavy[]} heaviest
+ *
+ * @typedef {object} Ban
+ * @property {string} id
+ * @property {"operator" | "limit"} source
+ * @property {number} until
+ * @property {string} [ip]
+ * @property {string | null} [reason]
+ * @property {string} [limit]
+ * @property {"key" | "address"} [scope]
+ * @property {string | null} [key]
+ *
+ * @typedef {{ bans: Ban[], total: number }} Bans
+ *
+ * @typedef {object} Standing
+ * @property {string | null} plan
+ * @property {boolean} missing_key
+ * @property {number | null} limit
+ * @property {number | null} remaining
+ * @property {number | null} reset
+ * @property {number | null} banned_until
+ *
+ * @typedef {{ status: Status, limits: Limit[], bans: Bans }} Snapshot
+ */
+
+export {};
