@@ -21,9 +21,15 @@ use crate::telemetry::Heavy;
 
 const LONGEST_REASON: usize = 200;
 const MOST_LISTED_OF_A_LIMIT: usize = 1000;
+const A_NETWORK: &str = "an address or a network, such as \"192.0.2.7\" or \"2001:db8::/32\"";
 
 /// The operator's first, and then each limit's; the newest first among each.
-pub(super) fn list(gateway: &Gateway) -> Outcome {
+pub(super) fn list(query: &Fields, gateway: &Gateway) -> Outcome {
+    query.allow(&["ip"])?;
+    if let Some(client) = query.optional("ip", A_NETWORK, network_in)? {
+        let bans = covering(gateway, client);
+        return answer::ok(&json!({ "total": bans.len(), "bans": bans }));
+    }
     let now = clock::now();
     let mut networks = gateway.bans.networks.live(now);
     networks.sort_by_key(|(_, ban)| Reverse(ban.changed_at));
@@ -45,6 +51,17 @@ pub(super) fn list(gateway: &Gateway) -> Outcome {
         }
     }
     answer::ok(&json!({ "bans": bans, "total": total }))
+}
+
+fn network_in(field: &Value) -> Option<IpNet> {
+    parse_network(field.as_str()?.trim())
+}
+
+/// The operators' bans that shut out all of `client`.
+fn covering(gateway: &Gateway, client: IpNet) -> Vec<Value> {
+    let mut live = gateway.bans.networks.live(clock::now());
+    live.retain(|(id, _)| parse_network(id).is_some_and(|network| network.contains(&client)));
+    live.iter().map(|(id, ban)| describe_network(id, ban)).collect()
 }
 
 pub(super) fn count_of_limit(gateway: &Gateway, limit: &LimitPolicy) -> u64 {
@@ -75,8 +92,7 @@ fn each_of_limit(
 
 pub(super) fn add(body: &Fields, gateway: &Gateway) -> Outcome {
     body.allow(&["ip", "duration", "reason"])?;
-    let wanted = "an address or a network, such as \"192.0.2.7\" or \"2001:db8::/32\"";
-    let network = body.required("ip", wanted, |ip| parse_network(ip.as_str()?.trim()))?.trunc();
+    let network = body.required("ip", A_NETWORK, network_in)?.trunc();
     if network.prefix_len() == 0 {
         return Err(Problem::bad("ip", "this `ip` would ban every client"));
     }
@@ -112,7 +128,14 @@ pub(super) async fn lift(id: &str, counts: &Counts<'_>) -> Outcome {
     } else {
         let network: IpNet = parse_network(&id.replace('-', "/")).ok_or_else(unknown)?;
         if !bans.networks.lift(&network.trunc().to_string(), clock::now()) {
-            return Err(unknown());
+            let hint = match covering(counts.gateway, network).first() {
+                Some(wider) => format!("it lies within the ban {}", wider["id"]),
+                None => "a limit's ban goes by the `id` in the list of bans".into(),
+            };
+            return Err(Problem::not_found(
+                "id",
+                format!("no ban is on exactly {network}; {hint}"),
+            ));
         }
         bans.enforce(clock::now());
     }

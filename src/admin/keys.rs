@@ -35,8 +35,7 @@ pub(super) async fn answer(
     if !["GET", "PUT", "DELETE"].contains(&method) {
         return Err(Problem::only("GET, HEAD, PUT, DELETE"));
     }
-    let unknown = || Problem::not_found("limit", format!("no limit is named `{name}`"));
-    let limit = counts.limit_named(name).ok_or_else(unknown)?;
+    let limit = counts.limit_named(name).ok_or_else(|| unknown_limit(name, counts))?;
     let subjects = subjects(limit, key, query, counts)?;
     body.allow(if method == "PUT" { &["remaining"] } else { &[] })?;
     if method == "DELETE" {
@@ -48,6 +47,22 @@ pub(super) async fn answer(
         found = look(limit, found.subject, counts).await?;
     }
     answer::ok(&describe(limit, &found))
+}
+
+fn unknown_limit(name: &str, counts: &Counts) -> Problem {
+    let names = counts.gateway.policy.limits.iter().map(|limit| &limit.limit.name);
+    let nearest = names.min_by_key(|known| strsim::damerau_levenshtein(known, name));
+    let hint = nearest.map(|known| format!("; the nearest is `{known}`")).unwrap_or_default();
+    Problem::not_found("limit", format!("no limit is named `{name}`{hint}"))
+}
+
+/// An id means nothing the next morning, so the log also gets the key as the dashboard shows it.
+fn for_log(limit: &LimitPolicy, key: Key, counts: &Counts) -> String {
+    let position = counts.gateway.policy.limits.element_offset(limit);
+    match position.and_then(|position| limits::heavy(counts.gateway, position, key)) {
+        Some(heavy) => format!("{} ({:?})", id(key), heavy.label.text),
+        None => id(key),
+    }
 }
 
 fn subjects<'p>(
@@ -138,7 +153,8 @@ async fn forget(
         }
     }
     if let (Ok(()), Some(first)) = (&outcome, subjects.first()) {
-        info!("admin: limit {} has forgotten the key {}", limit.limit.name, id(first.key));
+        let key = for_log(limit, first.key, counts);
+        info!("admin: limit {} has forgotten the key {key}", limit.limit.name);
     }
     outcome
 }
@@ -160,7 +176,8 @@ async fn set_remaining(
     let remaining =
         body.required("remaining", &wanted, |n| n.as_u64().filter(|n| *n <= capacity))?;
     counts.set_used(limit, subject, capacity - remaining).await?;
-    info!("admin: limit {} has {remaining} left for the key {}", limit.limit.name, id(subject.key));
+    let key = for_log(limit, subject.key, counts);
+    info!("admin: limit {} has {remaining} left for the key {key}", limit.limit.name);
     Ok(())
 }
 

@@ -7,6 +7,7 @@ mod bans;
 mod counts;
 mod dashboard;
 mod guard;
+mod history;
 mod input;
 mod keys;
 mod limits;
@@ -126,7 +127,7 @@ impl Admin {
         None
     }
 
-    /// The thread lasts as long as the process, and only sleeps while there is no socket.
+    /// The thread lasts as long as the process, with a socket or without.
     pub(crate) fn start(
         view: View,
         socket: Option<Arc<Socket>>,
@@ -148,7 +149,9 @@ impl Admin {
             match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     drop(started);
-                    let desk = Rc::new(Desk { shared, link: RefCell::default() });
+                    let (link, history) = Default::default();
+                    let desk = Rc::new(Desk { shared, link, history });
+                    runtime.spawn_local(history::record(desk.clone()));
                     runtime.block_on(listener::serve(sockets, desk));
                 }
                 Err(error) => drop(started.send(error)),
@@ -191,6 +194,7 @@ impl Admin {
 struct Desk {
     shared: Arc<Shared>,
     link: RefCell<Option<Rc<Link>>>,
+    history: RefCell<history::History>,
 }
 
 impl Desk {

@@ -16,6 +16,8 @@ use super::input::Fields;
 use super::{Desk, Phase, bans, dashboard, guard, keys, limits, metrics, status};
 
 const READ: &str = "GET, HEAD";
+const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, /healthz, /readyz, \
+    and under /api/v1: status, history, limits, limits/NAME/keys/KEY, bans, bans/ID and reload";
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `entrance` is the address that the file gave the socket which the request came through.
@@ -52,12 +54,15 @@ async fn route(request: Request<Incoming>, entrance: SocketAddr, desk: &Desk) ->
     match (&segments[..], method) {
         (["metrics"], "GET") => Ok(metrics::answer(&desk.shared, &view)),
         (["api", "v1", "status"], "GET") => status::answer(&desk.shared, &view),
+        (["api", "v1", "history"], "GET") => desk.history.borrow().answer(),
         (["api", "v1", "limits"], "GET") => limits::list(&query, &view.gateway),
-        (["metrics"] | ["api", "v1", "status" | "limits"], _) => Err(Problem::only(READ)),
+        (["metrics"] | ["api", "v1", "status" | "history" | "limits"], _) => {
+            Err(Problem::only(READ))
+        }
         (["api", "v1", "limits", name, "keys", key], _) => {
             keys::answer(method, &decode(name), key, &query, &body, &counts).await
         }
-        (["api", "v1", "bans"], "GET") => bans::list(&view.gateway),
+        (["api", "v1", "bans"], "GET") => bans::list(&query, &view.gateway),
         (["api", "v1", "bans"], "POST") => bans::add(&body, &view.gateway),
         (["api", "v1", "bans"], _) => Err(Problem::only("GET, HEAD, POST")),
         (["api", "v1", "bans", id @ ..], "DELETE") => {
@@ -66,7 +71,7 @@ async fn route(request: Request<Incoming>, entrance: SocketAddr, desk: &Desk) ->
         (["api", "v1", "bans", ..], _) => Err(Problem::only("DELETE")),
         (["api", "v1", "reload"], "POST") => reload(&body, desk).await,
         (["api", "v1", "reload"], _) => Err(Problem::only("POST")),
-        _ => Err(Problem::not_found("path", "nothing is served at this path")),
+        _ => Err(Problem::not_found("path", NO_SUCH_PATH)),
     }
 }
 

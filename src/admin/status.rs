@@ -38,14 +38,11 @@ pub(super) fn answer(shared: &Shared, view: &View) -> Outcome {
 
 fn requests(gateway: &Gateway) -> Value {
     let totals = gateway.meters.requests();
-    let sum = |counts: fn(telemetry::Outcome) -> bool| -> u64 {
-        totals.outcomes.iter().filter(|(outcome, _)| counts(*outcome)).map(|(_, count)| count).sum()
-    };
     let outcomes = totals.outcomes.map(|(outcome, count)| (outcome.name().into(), count.into()));
     json!({
-        "total": sum(|_| true),
-        "allowed": sum(|outcome| outcome == telemetry::Outcome::Allowed),
-        "refused": sum(telemetry::Outcome::is_refusal),
+        "total": totals.sum(|_| true),
+        "allowed": totals.sum(|outcome| outcome == telemetry::Outcome::Allowed),
+        "refused": totals.sum(telemetry::Outcome::is_refusal),
         "queued": totals.queued,
         "outcomes": Map::from_iter(outcomes),
     })

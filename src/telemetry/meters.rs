@@ -25,6 +25,12 @@ pub(crate) struct RequestTotals {
     pub(crate) queued: u64,
 }
 
+impl RequestTotals {
+    pub(crate) fn sum(&self, counts: fn(Outcome) -> bool) -> u64 {
+        self.outcomes.iter().filter(|(outcome, _)| counts(*outcome)).map(|(_, count)| count).sum()
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct LimitTotals {
     pub(crate) allowed: u64,

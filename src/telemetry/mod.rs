@@ -8,6 +8,6 @@ mod outcome;
 mod visit;
 
 pub(crate) use heaviest::Heavy;
-pub(crate) use meters::{LimitTotals, Meters, UpstreamTotals};
+pub(crate) use meters::{LimitTotals, Meters, RequestTotals, UpstreamTotals};
 pub(crate) use outcome::Outcome;
 pub(crate) use visit::Visit;

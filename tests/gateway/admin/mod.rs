@@ -2,8 +2,10 @@
 
 mod access_log;
 mod bans;
+mod dashboard;
 mod guards;
 mod health;
+mod hints;
 mod key_names;
 mod keys;
 mod log_files;

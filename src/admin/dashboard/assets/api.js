@@ -1,6 +1,6 @@
 // Calls to the admin API. Every URL is relative, so the page works behind a path prefix.
 
-/** @import { Ban, Bans, Limit, Standing, Status } from "./types.js" */
+/** @import { Ban, Bans, Limit, Sample, Standing, Status } from "./types.js" */
 import { currentToken } from "./token.js";
 
 const READ_TIMEOUT_MS = 8000;
@@ -60,11 +60,17 @@ function keyPath(limit, parts) {
 /** @type {() => Promise<Status>} */
 export const status = () => call("GET", "status");
 
+/** @type {() => Promise<{ samples: Sample[] }>} */
+export const history = () => call("GET", "history");
+
 /** @type {(top: number) => Promise<{ limits: Limit[] }>} */
 export const limits = (top) => call("GET", `limits?top=${top}`);
 
 /** @type {() => Promise<Bans>} */
 export const bans = () => call("GET", "bans");
+
+/** The operators' bans that cover an address. @type {(ip: string) => Promise<Bans>} */
+export const bansOn = (ip) => call("GET", `bans?ip=${encodeURIComponent(ip)}`);
 
 /** @type {(limit: string, parts: string[]) => Promise<Standing>} */
 export const lookUp = (limit, parts) => call("GET", keyPath(limit, parts));

@@ -73,7 +73,7 @@ async function lift(ban) {
   }
 }
 
-form.onsubmit = async (event) => {
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const ban = { ip: ip.value.trim(), duration: length.value.trim(), reason: reason.value.trim() || undefined };
   if (!ban.ip) return showError(error, "Type an address, or a network such as 192.0.2.0/24.", ip);
@@ -91,4 +91,4 @@ form.onsubmit = async (event) => {
     const { message, field } = api.ApiError.from(thrown);
     showError(error, sentence(message), [ip, length, reason].find((input) => input.name === field));
   }
-};
+});

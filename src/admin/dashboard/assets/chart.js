@@ -14,7 +14,7 @@ const READOUT_WIDTH = 170;
 /** @typedef {{ x: (time: number) => number, y: (rate: number) => number }} Scales */
 
 const [chart, span] = [byId("chart"), inputById("span")];
-let now = 0;
+let [now, started] = [0, 0];
 /** The time being read. It stays on its point as the chart moves. @type {number | null} */
 let cursor = null;
 
@@ -57,9 +57,12 @@ export function startChart() {
   };
 }
 
-/** @param {number} [time] The gateway's clock, if it has moved. */
-export function drawChart(time = now) {
-  now = time;
+/**
+ * @param {number} [time] The gateway's clock, if it has moved.
+ * @param {number} [since] When the gateway started.
+ */
+export function drawChart(time = now, since = started) {
+  [now, started] = [time, since];
   const [shown, width, height] = [inView(), chart.clientWidth, chart.clientHeight];
   if (!width) return;
   const peak = Math.max(1, ...shown.flatMap((point) => SERIES.map(([name]) => point[name])));
@@ -112,10 +115,10 @@ function gaps(runs, { x, y }) {
     const [width, height] = [x(to) - x(from), y(0) - MARGIN.top];
     // The poll after a change makes no point of its own.
     if (to - from < 1000) return [];
-    const isFirst = to <= (points[0]?.from ?? now);
-    const words = isFirst && width > 200 ? "Before this page was open" : "No data";
+    const isFirst = from < started && to <= (points[0]?.from ?? now);
+    const words = isFirst && width > 200 ? "Before the gateway started" : "No data";
     const middle = { x: x(from) + width / 2, y: MARGIN.top + 16, "text-anchor": "middle" };
-    return svg("g", isFirst ? "" : "outage",
+    return svg("g", "",
       svg("rect", { class: "gap", x: x(from), y: MARGIN.top, width, height }),
       width > 56 && svg("text", middle, words));
   });
@@ -149,6 +152,8 @@ function timeAxis(across, { x, y }) {
 function lines(runs, { x, y }) {
   return SERIES.map(([name]) =>
     svg("g", name, ...runs.flatMap((run) => {
+      // A red line along the floor would look like trouble.
+      if (name !== "allowed" && run.every((point) => point[name] === 0)) return [];
       const corners = run.map((point) => `L${x(point.time).toFixed(1)} ${y(point[name]).toFixed(1)}`);
       const d = `M${x(run[0].from)} ${y(run[0][name])}${corners.join("")}`;
       return [

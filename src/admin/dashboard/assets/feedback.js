@@ -53,5 +53,7 @@ export function showError(place, text, field) {
   for (const input of place.closest("form")?.querySelectorAll("input") ?? []) {
     input.ariaInvalid = text && input === field ? "true" : null;
   }
-  if (text) field?.focus();
+  if (!text) return;
+  field?.focus();
+  if (field instanceof HTMLInputElement) field.select();
 }

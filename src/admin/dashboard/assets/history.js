@@ -1,6 +1,6 @@
-// Turns the gateway's running totals into rates. The gateway keeps no history, so this tab does.
+// Turns the gateway's running totals into rates.
 
-/** @import { Series, Snapshot, Status } from "./types.js" */
+/** @import { Sample, Series, Snapshot, Status } from "./types.js" */
 
 /**
  * The mean rates from `from` to `time`. It joins the point before if that ended at `from`.
@@ -8,7 +8,7 @@
  */
 
 const MOST_POINTS = 1000;
-/** A longer silence, as in a sleeping tab, is a gap: a mean over it would hide what happened. */
+/** A longer silence is a gap: a mean over it would hide what happened. */
 const LONGEST_STEP_MS = 15_000;
 /** Over a shorter step, one request would look like a spike. */
 const SHORTEST_STEP_MS = 1000;
@@ -32,22 +32,43 @@ function continues(before, after) {
   return !isRestart && step >= 0 && step <= LONGEST_STEP_MS;
 }
 
-/** @param {Snapshot} snapshot */
-export function record(snapshot) {
-  const [before, after] = [run.at(-1)?.status, snapshot.status];
-  // The gateway's clock may have been set back.
-  while ((points.at(-1)?.time ?? 0) > after.time_ms) points.pop();
-  if (!before || !continues(before, after)) {
-    run = [snapshot];
-    return;
-  }
+/** Whether this tab has missed something that the gateway remembers. @param {Status} status */
+export function hasMissed(status) {
+  const before = run.at(-1)?.status;
+  return !before || !continues(before, status);
+}
+
+/** @param {Status} status @returns {Sample} */
+const sampleOf = ({ time_ms, requests }) => ({ ...requests, time_ms });
+
+/** @param {Sample} before @param {Sample} after */
+function plot(before, after) {
   const step = after.time_ms - before.time_ms;
-  if (step < SHORTEST_STEP_MS) return;
-  const rate = (/** @type {Series} */ name) =>
-    (Math.max(0, after.requests[name] - before.requests[name]) * 1000) / step;
+  if (step > LONGEST_STEP_MS) return;
+  const rate = (/** @type {Series} */ name) => (Math.max(0, after[name] - before[name]) * 1000) / step;
   const rates = { allowed: rate("allowed"), queued: rate("queued"), refused: rate("refused") };
   points.push({ from: before.time_ms, time: after.time_ms, ...rates });
   if (points.length > MOST_POINTS) points.shift();
+}
+
+/** Only this tab still knows what came before a restart, so that stays. @param {Snapshot} snapshot */
+function catchUp({ status, samples = [] }) {
+  const earlier = samples.filter((sample) => sample.time_ms <= status.time_ms - SHORTEST_STEP_MS);
+  const known = [...earlier, sampleOf(status)];
+  while ((points.at(-1)?.time ?? 0) > known[0].time_ms) points.pop();
+  earlier.forEach((sample, at) => plot(sample, known[at + 1]));
+}
+
+/** @param {Snapshot} snapshot */
+export function record(snapshot) {
+  const [before, after] = [run.at(-1)?.status, snapshot.status];
+  if (!before || hasMissed(after)) {
+    catchUp(snapshot);
+    run = [snapshot];
+    return;
+  }
+  if (after.time_ms - before.time_ms < SHORTEST_STEP_MS) return;
+  plot(sampleOf(before), sampleOf(after));
   run.push(snapshot);
   while (run[1].status.time_ms <= after.time_ms - RECENT_MS && run.length > 2) run.shift();
 }

@@ -50,7 +50,8 @@ function card(limit, most) {
   const sums = [
     `${short(totals.allowed)} allowed`,
     totals.queued > 0 && `${short(totals.queued)} queued`,
-    limit.dry_run ? `${short(totals.would_refuse)} would be refused` : `${short(totals.refused)} refused`,
+    totals.refused > 0 && `${short(totals.refused)} refused`,
+    totals.would_refuse > 0 && `${short(totals.would_refuse)} would be refused`,
     totals.evictions > 0 && `${short(totals.evictions)} live keys evicted`,
   ];
   return h("li", { class: "card limit", "data-key": name },
@@ -61,7 +62,7 @@ function card(limit, most) {
       limit.dry_run ? tag("dry run") : urgency(limit) === 2 && tag("refusing", "bad")),
     h("p", { class: "note clip", title: terms }, terms),
     keys.length ? h("ul", "", ...keys) : empty("No recent requests."),
-    h("p", "note", `${sums.filter(Boolean).join(" · ")} in all`));
+    h("p", "note", `In all: ${sums.filter(Boolean).join(" · ")}`));
 }
 
 /** @param {Limit} limit @param {Heavy} heavy @param {number} most */

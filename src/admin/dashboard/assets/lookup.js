@@ -1,6 +1,6 @@
 // One key's standing in one limit, and the way to reset it.
 
-/** @import { Heavy, Limit, Snapshot, Standing } from "./types.js" */
+/** @import { Ban, Heavy, Limit, Snapshot, Standing } from "./types.js" */
 import * as api from "./api.js";
 import { proposeBan } from "./bans.js";
 import { button, byId, h, inputById, show } from "./dom.js";
@@ -27,7 +27,7 @@ choice.onchange = () => {
   drawFields();
 };
 
-form.onsubmit = (event) => {
+form.addEventListener("submit", (event) => {
   event.preventDefault();
   const limit = chosen();
   if (!limit) return;
@@ -35,7 +35,7 @@ form.onsubmit = (event) => {
   const parts = /^id:[0-9a-f]{16}$/.test(typed[0]) ? [typed[0]] : typed;
   if (parts.includes("")) showError(error, "Type the key to look up.", fields()[parts.indexOf("")]);
   else ask(api.lookUp, { limit, parts, label: visible(parts.join(" ")) });
-};
+});
 
 /** @param {Snapshot} snapshot */
 export function drawLookup(snapshot) {
@@ -67,8 +67,9 @@ export function keyButton(limit, heavy) {
   return button(label, { class: "key clip", title: label }, async () => {
     choice.value = limit.name;
     drawFields();
-    // A listed key may be cut short, so only its id is sure to find it.
-    fields().forEach((field, at) => (field.value = at === 0 ? heavy.id : ""));
+    // Any other listed key may be cut short or have several counts, so only its id is sure to find it.
+    const typed = limit.key.join() === "ip" && heavy.plan === null ? heavy.key : heavy.id;
+    fields().forEach((field, at) => (field.value = at === 0 ? typed : ""));
     if (await ask(api.lookUp, { limit, parts: [heavy.id], label })) found.focus();
   });
 }
@@ -78,9 +79,10 @@ async function ask(call, subject) {
   const turn = ++asked;
   try {
     const standing = await call(subject.limit.name, subject.parts);
+    const bans = isAddress(subject, standing) ? (await api.bansOn(subject.label)).bans : [];
     if (turn !== asked) return false;
     showError(error, "");
-    drawStanding(subject, standing);
+    drawStanding(subject, standing, bans);
     return true;
   } catch (thrown) {
     if (turn !== asked) return false;
@@ -92,7 +94,15 @@ async function ask(call, subject) {
 }
 
 /** @param {Subject} subject @param {Standing} standing */
-function drawStanding(subject, standing) {
+function isAddress({ limit, label, parts }, standing) {
+  // A client can choose a user name that looks like another's address. Secrets are never listed whole.
+  const isListedSecret = parts[0] !== label && /^(header|query|cookie):/.test(limit.key[0]);
+  const mayBe = limit.key[0] === "ip" || standing.missing_key || isListedSecret;
+  return mayBe && /^(\d+(\.\d+){3}|[0-9a-f]*(:[0-9a-f]*){2,})(\/\d+)?$/i.test(label);
+}
+
+/** @param {Subject} subject @param {Standing} standing @param {Ban[]} bans Those of operators. */
+function drawStanding(subject, standing, bans) {
   const { limit: whole, remaining, reset, banned_until: bannedUntil, plan } = standing;
   const now = Date.now() + skew;
   const until = (/** @type {number} */ time) => duration(time - now / 1000);
@@ -104,16 +114,17 @@ function drawStanding(subject, standing) {
     standing.missing_key && "The address stands in for a missing key.",
     `As of ${clock(now)}.`,
   ];
-  const isAddress = /^(\d+(\.\d+){3}|[0-9a-f]*(:[0-9a-f]*){2,})(\/\d+)?$/i.test(subject.label);
   show(found,
     h("div", "row", h("b", "key grow", subject.label), plan && tag(plan),
       bannedUntil !== null ? tag("banned", "bad") : remaining === 0 && tag("used up", "bad")),
     h("p", "", `${isCounted ? `${count(remaining)} of ${count(whole)} left` : "Unlimited"} in ${subject.limit.name}`),
     isCounted && bar(remaining / Math.max(1, whole), 0),
     h("p", "note", notes.filter(Boolean).join(" ")),
+    ...bans.map((ban) => h("p", "error",
+      `Shut out for ${until(ban.until)} more by the ban on ${ban.ip}, which a reset does not lift.`)),
     h("div", "actions",
       button("Reset…", { id: "reset" }, () => resetKey(subject)),
-      isAddress && button("Ban this address…", { class: "danger" }, () => proposeBan(subject.label))));
+      isAddress(subject, standing) && button("Ban this address…", { class: "danger" }, () => proposeBan(subject.label))));
 }
 
 /** @param {Subject} subject */

@@ -8,7 +8,7 @@ import { byId, show } from "./dom.js";
 import { changes } from "./feedback.js";
 import { clock, duration, sentence } from "./format.js";
 import { drawHealth } from "./health.js";
-import { interrupt, record } from "./history.js";
+import { hasMissed, interrupt, record } from "./history.js";
 import { drawLimits } from "./limits.js";
 import { drawLookup } from "./lookup.js";
 import { drawRefused } from "./refused.js";
@@ -33,7 +33,7 @@ async function fetchSnapshot(needsBans) {
   const keepsBans = before && !needsBans && before.bans.total > FEW_BANS;
   const [status, { limits }, bans] =
     await Promise.all([api.status(), api.limits(top), keepsBans ? before.bans : api.bans()]);
-  return { status, limits, bans };
+  return { status, limits, bans, ...(hasMissed(status) && (await api.history())) };
 }
 
 /** A new poll overtakes one in progress, whose answer may be from before a change. */
@@ -76,7 +76,7 @@ function showLive(snapshot) {
   for (const draw of [drawTraffic, drawRefused, drawLookup, drawBans, drawLimits, drawHealth]) {
     draw(snapshot);
   }
-  drawChart(now);
+  drawChart(now, 1000 * snapshot.status.started);
 }
 
 function showLocked() {
@@ -91,6 +91,7 @@ function showOutage(error) {
   const age = latest && isShown ? ` What you see is from ${clock(latest.snapshot.status.time_ms)}.` : "";
   setState("stale", "Unreachable", "bad", `${sentence(error.message)}${age} Still trying.`);
   if (!latest) return;
+  drawTraffic(latest.snapshot);
   show(byId("verdict"), "The traffic now is unknown");
   drawChart(latest.snapshot.status.time_ms + Date.now() - latest.at);
 }

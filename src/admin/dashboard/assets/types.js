@@ -22,6 +22,8 @@
  *
  * @typedef {"allowed" | "queued" | "refused"} Series
  *
+ * @typedef {Record<Series | "time_ms", number>} Sample
+ *
  * @typedef {object} Status
  * @property {string} version
  * @property {string} status
@@ -72,7 +74,7 @@
  * @property {number | null} reset
  * @property {number | null} banned_until
  *
- * @typedef {{ status: Status, limits: Limit[], bans: Bans }} Snapshot
+ * @typedef {{ status: Status, limits: Limit[], bans: Bans, samples?: Sample[] }} Snapshot
  */
 
 export {};
