@@ -24,9 +24,11 @@ mod server;
 mod shield;
 mod store;
 mod telemetry;
+mod terminal;
 #[cfg(test)]
 mod testing;
 mod tls;
 mod upstream;
+mod words;
 
 pub use cli::main;

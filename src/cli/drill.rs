@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::config::{Origin, Report};
 use crate::drill::{self, Drill, Options, Printer, Scenario, Verdict};
-use crate::server::{self, StartError};
+use crate::server;
 
 const WRONG_ARGUMENTS: u8 = 2;
 const STEPS: u64 = 100;
@@ -101,7 +101,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
 
 /// Whether every scenario that applies has held.
 fn play(drill: &Drill, as_json: bool) -> io::Result<bool> {
-    let printer = Printer { has_colour: super::prints_in_colour() };
+    let printer = Printer { palette: super::palette() };
     // A reader that has closed the pipe may still want the exit status.
     let print =
         |text: String, is_json| _ = (is_json == as_json).then(|| write!(stdout(), "{text}"));
@@ -137,10 +137,5 @@ fn be_the_copy(file: PathBuf) -> ExitCode {
     let origin = drill::await_orders(file).inspect_err(|error| super::complain(error));
     let Ok(origin) = origin else { return ExitCode::FAILURE };
     let on_ready = drill::announce;
-    match server::run(server::Options { origin, watch: false, address_flags: &[], on_ready }) {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(StartError::Mistakes(report)) => super::show(&report),
-        Err(StartError::System(error)) => super::complain(&error),
-    }
-    ExitCode::FAILURE
+    super::serve_without_log(server::Options { origin, watch: false, address_flags: &[], on_ready })
 }

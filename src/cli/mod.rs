@@ -7,7 +7,6 @@ mod drill;
 mod explain;
 mod health;
 mod import;
-mod log;
 mod replay;
 mod run;
 mod sample_api;
@@ -20,6 +19,8 @@ use clap::{Parser, Subcommand};
 
 use crate::config::{Config, Origin, Report};
 use crate::server::{self, StartError};
+use crate::telemetry::main_log;
+use crate::terminal::Palette;
 
 const DEFAULT_FILE: &str = "gateway.toml";
 
@@ -76,7 +77,11 @@ pub fn main() -> ExitCode {
 }
 
 fn serve(options: server::Options) -> ExitCode {
-    log::start();
+    main_log::start(takes_colour(&stderr()));
+    serve_without_log(options)
+}
+
+fn serve_without_log(options: server::Options) -> ExitCode {
     match server::run(options) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(StartError::Mistakes(report)) => show(&report),
@@ -107,16 +112,17 @@ fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> ExitCode {
     }
 }
 
-fn prints_in_colour() -> bool {
-    stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none()
+fn takes_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none()
 }
 
-fn wants_colour() -> bool {
-    stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
+/// For standard output.
+fn palette() -> Palette {
+    if takes_colour(&stdout()) { Palette::COLOURED } else { Palette::default() }
 }
 
 fn show(report: &Report) {
-    write!(stderr(), "{}", report.render(wants_colour())).ok();
+    write!(stderr(), "{}", report.render(takes_colour(&stderr()))).ok();
 }
 
 fn complain(error: &dyn std::fmt::Display) {

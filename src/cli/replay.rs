@@ -10,7 +10,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::config::{Config, Origin, Report, parse_duration};
 use crate::limit::Nanos;
 use crate::policy::{HostPattern, Scheme};
-use crate::replay::{self, Assumed, LogError, Options, Source, Summary, printable};
+use crate::replay::{self, Assumed, LogError, Options, Source, Summary};
+use crate::terminal::printable;
 
 const STANDARD_INPUT: &str = "-";
 
@@ -59,7 +60,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
             serde_json::to_writer_pretty(&mut *out, &summary)?;
             writeln!(out)
         }),
-        Ok(summary) => super::print(|out| summary.write(out, super::prints_in_colour())),
+        Ok(summary) => super::print(|out| summary.write(out, super::palette())),
         Err(error) => {
             super::complain(&error);
             ExitCode::FAILURE

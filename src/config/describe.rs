@@ -1,11 +1,11 @@
 //! Says in plain words what each route allows.
 
 use super::Config;
-use super::units::duration_in_words;
 use crate::limit::{BanScope, Kind, Period, Rule};
 use crate::policy::{
     Action, KeyPart, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Rules, Source,
 };
+use crate::words::length_in_full;
 
 /// For each route, a line on what it does and a line for each of its rules.
 pub(crate) fn describe(config: &Config) -> Vec<(String, Vec<String>)> {
@@ -108,7 +108,7 @@ fn terms(policy: &LimitPolicy, rules: &Rules, cost: u32) -> String {
     words.extend((!policy.filter.is_empty()).then(|| "only where its conditions hold".into()));
     words.extend(limit.ban.map(|ban| {
         let whom = if ban.scope == BanScope::Address { "address" } else { "key" };
-        let (within, duration) = (duration_in_words(ban.within), duration_in_words(ban.duration));
+        let (within, duration) = (length_in_full(ban.within), length_in_full(ban.duration));
         format!("{} refusals in {within} ban the {whom} for {duration}", ban.after)
     }));
     words.extend(limit.sharing.as_ref().map(|sharing| match sharing.lease {
@@ -123,7 +123,7 @@ fn allowance(kind: Kind, rule: &Rule) -> String {
     let (count, capacity) = (rule.quota.rate.count, rule.quota.capacity);
     let period = match rule.quota.rate.period {
         Period::Month => "calendar month".into(),
-        period => duration_in_words(period.length()).trim_start_matches("1 ").to_owned(),
+        period => length_in_full(period.length()).trim_start_matches("1 ").to_owned(),
     };
     let allowed = match kind {
         Kind::LeakyBucket if capacity == 1 => format!("{count} per {period}, evenly spaced"),
@@ -138,10 +138,7 @@ fn allowance(kind: Kind, rule: &Rule) -> String {
     match rule.queue.places {
         0 => allowed,
         places => {
-            format!(
-                "{allowed}, {places} more wait up to {}",
-                duration_in_words(rule.queue.max_wait)
-            )
+            format!("{allowed}, {places} more wait up to {}", length_in_full(rule.queue.max_wait))
         }
     }
 }

@@ -43,17 +43,6 @@ pub(crate) fn parse_duration(text: &str) -> Option<Nanos> {
     length.as_nanos().try_into().ok().filter(|length| *length <= LONGEST)
 }
 
-/// As in "10 minutes", in the largest unit that leaves a whole number.
-pub(super) fn duration_in_words(length: Nanos) -> String {
-    let units =
-        [(DAY, "day"), (3600 * SECOND, "hour"), (60 * SECOND, "minute"), (SECOND, "second")];
-    match units.into_iter().find(|(unit, _)| length >= *unit && length.is_multiple_of(*unit)) {
-        Some((unit, name)) if length == unit => format!("1 {name}"),
-        Some((unit, name)) => format!("{} {name}s", length / unit),
-        None => format!("{:.3?}", Duration::from_nanos(length)).replace(".000", ""),
-    }
-}
-
 impl Value<'_> {
     pub(super) fn rate(self) -> Option<Rate> {
         let text = if self.is_text() { self.text()? } else { String::new() };

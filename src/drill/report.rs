@@ -10,6 +10,8 @@ use super::flood::SLOW_ADDRESSES;
 use super::plan::Plan;
 use super::tally::{Counts, Tally};
 use super::{Options, Scenario, Verdict};
+use crate::terminal::{Palette, paint};
+use crate::words::number;
 
 const WIDTH: usize = 96;
 const LABEL_WIDTH: usize = 12;
@@ -112,7 +114,7 @@ pub(crate) fn json(options: &Options, outcomes: &[Outcome], has_held: bool) -> S
 }
 
 pub(crate) struct Printer {
-    pub(crate) has_colour: bool,
+    pub(crate) palette: Palette,
 }
 
 impl Printer {
@@ -121,19 +123,19 @@ impl Printer {
         format!(
             "Drilling a private copy of {}.\n\
              The upstream is a stand-in, and all clients are on loopback{naming}.\n",
-            self.paint("1", &options.file.display().to_string())
+            paint(self.palette.bold, &options.file.display().to_string())
         )
     }
 
     pub(crate) fn outcome(&self, outcome: &Outcome) -> String {
         let (colour, mark, word) = match outcome.verdict {
-            Verdict::Held => ("1;32", '✓', "held"),
-            Verdict::Failed => ("1;31", '✗', "FAILED"),
-            Verdict::Unjudged => ("1;33", '?', "could not be judged"),
-            Verdict::Skipped => ("2", '-', "does not apply"),
+            Verdict::Held => (self.palette.good, '✓', "held"),
+            Verdict::Failed => (self.palette.bad, '✗', "FAILED"),
+            Verdict::Unjudged => (self.palette.caution, '?', "could not be judged"),
+            Verdict::Skipped => (self.palette.faint, '-', "does not apply"),
         };
         let heading = format!("{mark} {}: {word}", outcome.scenario.name());
-        let mut text = format!("\n{}\n", self.paint(colour, &heading));
+        let mut text = format!("\n{}\n", paint(colour, &heading));
         wrap(&outcome.reason, WIDTH - 2).iter().for_each(|line| text += &format!("  {line}\n"));
         if let Some(figures) = &outcome.figures {
             text +=
@@ -146,7 +148,7 @@ impl Printer {
         for advice in &outcome.advice {
             text += &self.row("To fix", &advice.text);
             for line in advice.toml.iter().flat_map(|toml| toml.lines()) {
-                text += &format!("{:LABEL_WIDTH$}  {}\n", "", self.paint("36", line));
+                text += &format!("{:LABEL_WIDTH$}  {}\n", "", paint(self.palette.setting, line));
             }
         }
         text
@@ -163,16 +165,18 @@ impl Printer {
             let count = outcomes.iter().filter(|outcome| outcome.verdict == verdict).count();
             (count > 0).then(|| format!("{count} {word}"))
         });
-        format!("\n{}\n", self.paint("1", &format!("{}.", parts.collect::<Vec<_>>().join(", "))))
+        format!(
+            "\n{}\n",
+            paint(self.palette.bold, &format!("{}.", parts.collect::<Vec<_>>().join(", ")))
+        )
     }
 
     fn row(&self, label: &str, text: &str) -> String {
         let lines = wrap(text, WIDTH - LABEL_WIDTH).join(&format!("\n{:LABEL_WIDTH$}", ""));
-        format!("{}{lines}\n", self.paint("2", &format!("{:LABEL_WIDTH$}", format!("  {label}"))))
-    }
-
-    fn paint(&self, code: &str, text: &str) -> String {
-        if self.has_colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+        format!(
+            "{}{lines}\n",
+            paint(self.palette.faint, &format!("{:LABEL_WIDTH$}", format!("  {label}")))
+        )
     }
 }
 
@@ -231,10 +235,6 @@ pub(super) fn breakdown(tally: &Tally, served: &str) -> String {
     ]);
     let parts = parts.filter(|(count, _)| *count > 0);
     parts.map(|(count, what)| format!("{} {what}", number(count))).collect::<Vec<_>>().join(", ")
-}
-
-pub(super) fn number(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
 }
 
 fn wrap(text: &str, width: usize) -> Vec<String> {

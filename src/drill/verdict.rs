@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use super::Scenario;
 use super::plan::Plan;
-use super::report::{breakdown, number};
+use super::report::breakdown;
 use super::stand_in::WORK;
 use super::tally::{Counts, Side};
+use crate::words::number;
 
 /// The most wrong passwords that may reach the upstream from one address, or for one account.
 const MOST_GUESSES: u64 = 30;

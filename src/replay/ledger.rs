@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::demand::Demand;
 use super::timeline::Timeline;
-use super::words::printable;
 use crate::access_log::{Entry, Field};
 use crate::limit::{Claim, Key, Nanos};
 use crate::policy::{LimitPolicy, Rejection, Route};
+use crate::terminal::printable;
 
 /// When this many keys have been hit, the lighter half is forgotten.
 const MOST_HIT_KEYS: usize = 20_000;

@@ -8,9 +8,9 @@ use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::source::{LogError, Skipped, Source};
-use super::words::plural;
 use crate::access_log::Entry;
 use crate::limit::{DAY, Nanos};
+use crate::words::plural;
 
 /// A log has reached a time once this many lines in a row are past it, so that a few wild
 /// timestamps do not make all the other lines late.

@@ -10,9 +10,9 @@ mod source;
 mod stage;
 mod summary;
 mod text;
+mod time;
 mod timeline;
 mod warnings;
-mod words;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
@@ -28,7 +28,6 @@ use stage::Stage;
 pub(crate) use source::{LogError, Source};
 pub(crate) use stage::{Assumed, port_for};
 pub(crate) use summary::Summary;
-pub(crate) use words::printable;
 
 const BATCH: usize = 512;
 const BATCHES_AHEAD: usize = 4;

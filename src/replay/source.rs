@@ -5,8 +5,8 @@ use std::io::{self, Read};
 
 use serde::Serialize;
 
-use super::words::excerpt;
 use crate::access_log::{self, EXAMPLES, Entry, Lines};
+use crate::terminal::printable;
 
 const MOST_EXAMPLES: usize = 5;
 
@@ -116,4 +116,14 @@ impl Source {
             _ => Ok(None),
         }
     }
+}
+
+/// The start of a line, without its queries, which may hold keys.
+fn excerpt(line: &[u8]) -> String {
+    let text = String::from_utf8_lossy(line);
+    let words = text.split(' ').map(|word| match word.split_once('?') {
+        Some((path, _)) => format!("{path}?…"),
+        None => word.into(),
+    });
+    printable(&words.collect::<Vec<_>>().join(" "), 110)
 }

@@ -11,10 +11,11 @@ use super::judge::Findings;
 use super::ledger::{HitKey, Hits, Ledger, Rejected};
 use super::merge::Reading;
 use super::source::Skipped;
+use super::time::Time;
 use super::warnings;
-use super::words::{self, Time};
 use crate::limit::{MILLISECOND, Nanos, SECOND};
 use crate::policy::{LimitUse, Policy};
+use crate::words;
 
 const MOST_LISTED_KEYS: usize = 100;
 

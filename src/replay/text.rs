@@ -2,33 +2,23 @@
 
 use std::io::{self, Write};
 
-use clap::builder::styling::{AnsiColor, Style};
-use indicatif::HumanCount;
-
 use super::ledger::Hits;
 use super::summary::{Judged, Suggestion, Summary};
-use super::words::{length, plural, share};
 use crate::limit::{MILLISECOND, SECOND};
+use crate::terminal::{Palette, paint};
+use crate::words::{length, number, plural, share};
 
 const MOST_ROWS: usize = 5;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 struct Page<W> {
     out: W,
-    bold: Style,
-    good: Style,
-    caution: Style,
+    palette: Palette,
 }
 
 impl Summary {
-    pub(crate) fn write(&self, out: impl Write, in_colour: bool) -> io::Result<()> {
-        let style = |style: Style| if in_colour { style.bold() } else { Style::new() };
-        let mut page = Page {
-            out,
-            bold: style(Style::new()),
-            good: style(AnsiColor::Green.on_default()),
-            caution: style(AnsiColor::Yellow.on_default()),
-        };
+    pub(crate) fn write(&self, out: impl Write, palette: Palette) -> io::Result<()> {
+        let mut page = Page { out, palette };
         page.totals(self)?;
         self.limits.iter().try_for_each(|limit| page.limit(limit))?;
         page.not_judged(self)?;
@@ -40,14 +30,14 @@ impl Summary {
 impl<W: Write> Page<W> {
     fn totals(&mut self, summary: &Summary) -> io::Result<()> {
         let Summary { requests, from, to, rejected, .. } = summary;
-        let (bold, caution) = (self.bold, self.caution);
+        let Palette { bold, caution, .. } = self.palette;
         let (count, span) = (plural(*requests, "request"), length(to.0 - from.0));
         writeln!(self.out, "{bold}{count}{bold:#} over {span}, {} UTC\n", from.until(*to))?;
         let delayed = match summary.delayed {
             0 => String::new(),
-            delayed => format!("{} of them after a wait", HumanCount(delayed)),
+            delayed => format!("{} of them after a wait", number(delayed)),
         };
-        let width = HumanCount(summary.skipped.max(*requests)).to_string().len();
+        let width = number(summary.skipped.max(*requests)).len();
         let rows = [
             ("allowed", summary.allowed, &*delayed),
             ("refused", summary.refused, ""),
@@ -59,13 +49,13 @@ impl<W: Write> Page<W> {
         for (_, (name, count, note)) in
             rows.iter().enumerate().filter(|(n, row)| *n < 2 || row.1 > 0)
         {
-            let (number, share) = (HumanCount(*count).to_string(), share(*count, *requests));
-            let row = format!("  {name:<10}{number:>width$}  {share:>6}  {note}");
+            let (amount, share) = (number(*count), share(*count, *requests));
+            let row = format!("  {name:<10}{amount:>width$}  {share:>6}  {note}");
             writeln!(self.out, "{}", row.trim_end())?;
         }
         if summary.skipped > 0 {
-            let number = HumanCount(summary.skipped).to_string();
-            writeln!(self.out, "  {:<10}{number:>width$}  of the lines: see below", "skipped")?;
+            let amount = number(summary.skipped);
+            writeln!(self.out, "  {:<10}{amount:>width$}  of the lines: see below", "skipped")?;
         }
         for (index, warning) in summary.warnings.iter().enumerate() {
             let gap = if index == 0 { "\n" } else { "" };
@@ -81,7 +71,7 @@ impl<W: Write> Page<W> {
     }
 
     fn limit(&mut self, limit: &Judged) -> io::Result<()> {
-        let bold = self.bold;
+        let bold = self.palette.bold;
         writeln!(self.out, "\n{bold}{}{bold:#}: {}", limit.name, limit.rule)?;
         self.item("Dry run", limit.dry_run.then(|| "judged as if it were switched on".into()))?;
         self.item("As if", limit.as_if.iter().cloned())?;
@@ -91,26 +81,29 @@ impl<W: Write> Page<W> {
         let Hits { refused, delayed } = limit.hits;
         let of_all = |count| {
             let (all, share) = (plural(limit.requests, "request"), share(count, limit.requests));
-            format!("{} of {all} ({share})", HumanCount(count))
+            format!("{} of {all} ({share})", number(count))
         };
         self.item("Refused", [of_all(refused)])?;
         let wait = |millis: f64| length((millis * MILLISECOND as f64) as u64);
         let (mean, longest) = (wait(limit.mean_wait_ms), wait(limit.longest_wait_ms));
         let waits = format!("{}, by {mean} on average and {longest} at most", of_all(delayed));
         self.item("Delayed", (delayed > 0).then_some(waits))?;
-        self.item("Bans", (limit.bans > 0).then(|| HumanCount(limit.bans).to_string()))?;
+        self.item("Bans", (limit.bans > 0).then(|| number(limit.bans)))?;
         if refused + delayed > 0 {
             self.item("Who", who(limit))?;
             self.item("When", when(limit))?;
             let routes = limit.routes.iter().map(|route| (&*route.name, route.hits, String::new()));
             self.item("Routes", table(routes, limit.routes.len() as u64))?;
         }
-        let good = self.good;
-        self.item("Suggested", limit.suggestions.iter().flat_map(|it| advice(it, limit.noun, good)))
+        let palette = self.palette;
+        self.item(
+            "Suggested",
+            limit.suggestions.iter().flat_map(|it| advice(it, limit.noun, palette)),
+        )
     }
 
     fn not_judged(&mut self, summary: &Summary) -> io::Result<()> {
-        let bold = self.bold;
+        let bold = self.palette.bold;
         if !summary.not_judged.is_empty() {
             writeln!(self.out, "\n{bold}Not judged{bold:#}, and so taken to refuse nobody")?;
         }
@@ -128,7 +121,7 @@ impl<W: Write> Page<W> {
                 "\nEvery line was read. Disorder of up to {window} is put right."
             );
         }
-        let bold = self.bold;
+        let bold = self.palette.bold;
         writeln!(self.out, "\n{bold}Skipped{bold:#}. Disorder of up to {window} is put right.")?;
         for (count, why) in [
             (
@@ -147,7 +140,7 @@ impl<W: Write> Page<W> {
 }
 
 fn who(limit: &Judged) -> Vec<String> {
-    let (hit, all) = (HumanCount(limit.clients_hit), plural(limit.clients, limit.noun));
+    let (hit, all) = (number(limit.clients_hit), plural(limit.clients, limit.noun));
     let heading = if limit.approximate {
         format!("at least {hit} of about {all}")
     } else {
@@ -169,7 +162,7 @@ fn when(limit: &Judged) -> Vec<String> {
         0 => '·',
         hits => BARS[(hits * BARS.len() as u64).div_ceil(worst.hits.sum()) as usize - 1],
     });
-    let (width, most) = (length(limit.slice_seconds * SECOND), HumanCount(worst.hits.sum()));
+    let (width, most) = (length(limit.slice_seconds * SECOND), number(worst.hits.sum()));
     vec![bars.collect(), format!("{width} to a mark; at worst {most}, from {}", worst.from)]
 }
 
@@ -181,8 +174,8 @@ fn table<'a>(rows: impl Iterator<Item = (&'a str, Hits, String)>, count: u64) ->
         let Some(most) = rows.iter().map(|row| of(row.1)).max().filter(|most| *most > 0) else {
             return String::new();
         };
-        let width = HumanCount(most).to_string().len();
-        format!("  {:>width$} {word}", HumanCount(of(hits)).to_string())
+        let width = number(most).len();
+        format!("  {:>width$} {word}", number(of(hits)))
     };
     let lines = rows.iter().map(|(name, hits, note)| {
         let refused = column(*hits, |hits| hits.refused, "refused");
@@ -190,10 +183,10 @@ fn table<'a>(rows: impl Iterator<Item = (&'a str, Hits, String)>, count: u64) ->
         format!("{name:<name_width$}{refused}{delayed}  {note}").trim_end().into()
     });
     let more = count - rows.len() as u64;
-    lines.chain((more > 0).then(|| format!("and {} more", HumanCount(more)))).collect()
+    lines.chain((more > 0).then(|| format!("and {} more", number(more)))).collect()
 }
 
-fn advice(suggestion: &Suggestion, noun: &str, good: Style) -> [String; 2] {
+fn advice(suggestion: &Suggestion, noun: &str, palette: Palette) -> [String; 2] {
     let Suggestion { plan, rate, burst, rate_for_half, rate_for_all, .. } = suggestion;
     let burst = burst.map(|burst| format!(", burst = {burst}")).unwrap_or_default();
     let setting = match plan {
@@ -212,5 +205,5 @@ fn advice(suggestion: &Suggestion, noun: &str, good: Style) -> [String; 2] {
         1 => format!("leaves the one {noun} untouched"),
         _ => format!("leaves {whom} untouched; half stay within {rate_for_half}{busiest}"),
     };
-    [format!("{good}{setting}{good:#}"), effect]
+    [paint(palette.good, &setting), effect]
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Options;
 use super::judge::Findings;
-use super::words::{plural, share};
 use crate::access_log::Format;
 use crate::policy::{Filter, KeyPart, LimitUse, Policy, Source};
+use crate::words::{plural, share};
 
 pub(super) fn of(policy: &Policy, findings: &Findings, options: &Options) -> Vec<String> {
     let Findings { totals, details, ledgers } = findings;

@@ -8,14 +8,14 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::builder::styling::Style;
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Uri};
 
 use crate::config::{Origin, Report};
 use crate::policy::{Peer, Scheme};
-use crate::replay::{port_for, printable};
+use crate::replay::port_for;
+use crate::terminal::printable;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -105,7 +105,7 @@ fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
 }
 
 fn write(out: &mut dyn Write, sections: &[account::Section]) -> std::io::Result<()> {
-    let bold = if super::prints_in_colour() { Style::new().bold() } else { Style::new() };
+    let bold = super::palette().bold;
     for (index, (label, lines)) in sections.iter().enumerate() {
         if index > 0 {
             writeln!(out)?;
