@@ -14,7 +14,6 @@ use crate::config::{Origin, Report};
 use crate::drill::{self, Drill, Options, Printer, Scenario, Verdict};
 use crate::server;
 
-const WRONG_ARGUMENTS: u8 = 2;
 const STEPS: u64 = 100;
 
 #[derive(clap::Args)]
@@ -31,7 +30,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "NAME|PATH")]
     route: Option<String>,
     /// The method of every request [default: one that the route takes]
-    #[arg(short = 'X', long, value_parser = parse_method)]
+    #[arg(short = 'X', long, value_parser = super::parse_method)]
     method: Option<Method>,
     /// A header for every request, such as 'Host: api.example'; may be repeated
     #[arg(short = 'H', long = "header", value_name = "HEADER", value_parser = parse_header)]
@@ -50,13 +49,8 @@ pub(super) struct Arguments {
     be_the_copy: bool,
 }
 
-fn parse_method(text: &str) -> Result<Method, &'static str> {
-    text.to_uppercase().parse().map_err(|_| "write a method, such as POST")
-}
-
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parts = text.split_once(':');
-    match parts.and_then(|(name, value)| name.parse().ok().zip(value.trim().parse().ok())) {
+    match super::parse_header(text) {
         Some((CONTENT_LENGTH | TRANSFER_ENCODING | EXPECT, _)) => {
             Err("leave it out: the drill frames its own bodies")
         }
@@ -90,7 +84,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
         Ok(drill) => drill,
         Err(mistake) => {
             super::complain(&mistake);
-            return WRONG_ARGUMENTS.into();
+            return super::WRONG_ARGUMENTS.into();
         }
     };
     match play(&drill, arguments.json).inspect_err(|error| super::complain(error)) {

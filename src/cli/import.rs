@@ -38,21 +38,10 @@ pub(super) fn run(Arguments { source: Source::Nginx { file } }: Arguments) -> Ex
     for warning in &translation.warnings {
         writeln!(io::stderr(), "warning: {warning}").ok();
     }
-    match io::stdout().write_all(translation.toml.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            super::complain(&format!("cannot write the result: {error}"));
-            return ExitCode::FAILURE;
-        }
-        _ => {}
-    }
+    let printed = super::print(|out| out.write_all(translation.toml.as_bytes()));
     // nginx takes some values that the gateway does not, and success must mean a file that loads.
-    let report = Report::default();
-    Origin::Text { name: "the result", text: translation.toml }.load(&report);
-    if report.has_mistakes() {
-        super::show(&report);
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    let result = Origin::Text { name: "the result", text: translation.toml };
+    super::load(&result, &Report::default()).map_or(ExitCode::FAILURE, |_| printed)
 }
 
 fn read_text(path: &Path) -> io::Result<String> {

@@ -16,6 +16,7 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use http::{HeaderName, HeaderValue, Method};
 
 use crate::config::{Config, Origin, Report};
 use crate::server::{self, StartError};
@@ -23,6 +24,8 @@ use crate::telemetry::main_log;
 use crate::terminal::Palette;
 
 const DEFAULT_FILE: &str = "gateway.toml";
+/// The exit status, as clap has it.
+const WRONG_ARGUMENTS: u8 = 2;
 
 /// A rate-limiting reverse proxy.
 #[derive(Parser)]
@@ -127,6 +130,15 @@ fn show(report: &Report) {
 
 fn complain(error: &dyn std::fmt::Display) {
     writeln!(stderr(), "error: {error}").ok();
+}
+
+fn parse_method(text: &str) -> Result<Method, &'static str> {
+    text.to_uppercase().parse().map_err(|_| "write one method, such as POST")
+}
+
+fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once(':')?;
+    Some((name.trim().parse().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
 }
 
 fn parse_address(text: &str) -> Result<std::net::SocketAddr, &'static str> {

@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use super::Located;
 use super::reader::{Table, Value};
-use crate::policy::Trust;
+use super::{Config, Located};
+use crate::policy::{Scheme, Trust};
 
 #[derive(Clone)]
 pub(crate) struct Listener {
@@ -25,6 +25,17 @@ pub(crate) enum ListenerTls {
 pub(crate) struct CertificateFiles {
     pub(crate) cert: Located<PathBuf>,
     pub(crate) key: Located<PathBuf>,
+}
+
+impl Config {
+    /// The port that a request came to: the one in its host, or that of a listener for its scheme.
+    pub(crate) fn port_for(&self, scheme: Scheme, host: &[u8]) -> u16 {
+        let is_https = scheme == Scheme::Https;
+        let named = || str::from_utf8(host).ok()?.rsplit_once(':')?.1.parse().ok();
+        let listener = self.listeners.iter().find(|listener| listener.tls.is_some() == is_https);
+        let listening = listener.map(|listener| listener.address.value.port());
+        named().or(listening).unwrap_or(if is_https { 443 } else { 80 })
+    }
 }
 
 pub(super) fn read(root: &Table, trust: &Trust) -> Vec<Listener> {

@@ -8,7 +8,7 @@ use super::client::Client;
 use super::manners::Manners;
 use super::play::Stage;
 use super::tally::Fate;
-use super::wire::Stream;
+use crate::upstream::Stream;
 
 pub(super) struct Polite {
     stage: Rc<Stage>,

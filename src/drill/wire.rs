@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 
@@ -13,13 +13,10 @@ use super::client::Host;
 use super::request::MARK;
 use super::tally::Fate;
 use super::tls;
-use crate::upstream::{LARGEST_HEAD, MOST_HEADERS};
+use crate::upstream::{LARGEST_HEAD, MOST_HEADERS, Stream};
 
 /// How long a client waits for an answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(8);
-
-pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
 
 /// Linux answers on all of 127.0.0.0/8; macOS and the BSDs on one address.
 pub(super) fn has_many_addresses() -> bool {

@@ -26,7 +26,7 @@ use merge::Merge;
 use stage::Stage;
 
 pub(crate) use source::{LogError, Source};
-pub(crate) use stage::{Assumed, port_for};
+pub(crate) use stage::Assumed;
 pub(crate) use summary::Summary;
 
 const BATCH: usize = 512;

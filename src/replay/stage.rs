@@ -72,7 +72,7 @@ impl<'p> Stage<'p> {
 
         self.peer.address = entry.client;
         self.peer.scheme = entry.scheme.unwrap_or(self.assumed.scheme);
-        self.peer.local_port = port_for(self.config, self.peer.scheme, host);
+        self.peer.local_port = self.config.port_for(self.peer.scheme, host);
         let policy: &'p Policy = &self.config.policy;
         policy.resolve(&self.head, &self.peer)
     }
@@ -86,15 +86,6 @@ impl<'p> Stage<'p> {
             };
         }
     }
-}
-
-/// The port that a request came to: the one in its host, or that of a listener for its scheme.
-pub(crate) fn port_for(config: &Config, scheme: Scheme, host: &[u8]) -> u16 {
-    let is_https = scheme == Scheme::Https;
-    let named = || str::from_utf8(host).ok()?.rsplit_once(':')?.1.parse().ok();
-    let listener = config.listeners.iter().find(|listener| listener.tls.is_some() == is_https);
-    let listening = listener.map(|listener| listener.address.value.port());
-    named().or(listening).unwrap_or(if is_https { 443 } else { 80 })
 }
 
 /// Bytes beyond ASCII are encoded, so that a stray one does not lose a request its route.

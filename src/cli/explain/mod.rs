@@ -10,11 +10,10 @@ use std::process::ExitCode;
 
 use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, Uri};
+use http::{Method, Uri};
 
 use crate::config::{Origin, Report};
 use crate::policy::{Peer, Scheme};
-use crate::replay::port_for;
 use crate::terminal::printable;
 
 #[derive(clap::Args)]
@@ -23,7 +22,7 @@ pub(super) struct Arguments {
     #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
     config: PathBuf,
     /// The request's method [default: GET, or POST with a body]
-    #[arg(short = 'X', long = "request", visible_alias = "method", value_parser = parse_method)]
+    #[arg(short = 'X', long = "request", visible_alias = "method", value_parser = super::parse_method)]
     method: Option<Method>,
     /// A header, such as 'X-Api-Key: abc'. May be repeated
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
@@ -38,17 +37,13 @@ pub(super) struct Arguments {
     url: String,
 }
 
-fn parse_method(text: &str) -> Result<Method, &'static str> {
-    text.to_uppercase().parse().map_err(|_| "write one method, such as POST")
-}
-
 pub(super) fn run(arguments: Arguments) -> ExitCode {
     // clap would quote a value that it refuses, and these may hold secrets.
     let (head, scheme) = match request(&arguments) {
         Ok(request) => request,
         Err(cure) => {
             super::complain(&cure);
-            return ExitCode::from(2);
+            return super::WRONG_ARGUMENTS.into();
         }
     };
     let report = Report::for_advice(None);
@@ -57,7 +52,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     };
     let authority = arguments.url.split_once("://").map_or(&*arguments.url, |(_, rest)| rest);
     let authority = authority.split(['/', '?', '#']).next().unwrap_or_default();
-    let peer = Peer::new(arguments.ip, scheme, port_for(&config, scheme, authority.as_bytes()));
+    let peer = Peer::new(arguments.ip, scheme, config.port_for(scheme, authority.as_bytes()));
     let body = arguments.data.unwrap_or_default();
 
     let mut sections = account::of(&config, &head, &peer, body.as_bytes());
@@ -86,8 +81,8 @@ fn request(arguments: &Arguments) -> Result<(Parts, Scheme), String> {
     let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
     head.uri = format!("{}{query}", url.path()).parse().map_err(|_| URL_CURE)?;
     for (index, line) in arguments.headers.iter().enumerate() {
-        let added =
-            parse_header(line).and_then(|(name, value)| head.headers.try_append(name, value).ok());
+        let added = super::parse_header(line)
+            .and_then(|(name, value)| head.headers.try_append(name, value).ok());
         added.ok_or(format!("header number {} is not of the form 'Name: value'", index + 1))?;
     }
     if !head.headers.contains_key(HOST) {
@@ -97,11 +92,6 @@ fn request(arguments: &Arguments) -> Result<(Parts, Scheme), String> {
             .map_err(|_| "there are too many headers")?;
     }
     Ok((head, scheme))
-}
-
-fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
-    let (name, value) = line.split_once(':')?;
-    Some((name.trim().parse().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
 }
 
 fn write(out: &mut dyn Write, sections: &[account::Section]) -> std::io::Result<()> {
