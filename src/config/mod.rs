@@ -10,6 +10,8 @@ mod consumers;
 mod cors;
 mod describe;
 mod edits;
+mod endpoint;
+mod header_styles;
 mod jwt;
 mod keys;
 mod limits;
@@ -24,6 +26,7 @@ pub(crate) mod schema;
 mod secrets;
 mod server;
 mod shape;
+mod shield;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -39,13 +42,15 @@ pub(crate) use self::redis::{Redis, RedisLayout};
 pub(crate) use addresses::parse as parse_network;
 pub(crate) use admin::Admin;
 pub(crate) use describe::describe;
+pub(crate) use endpoint::{Address, Endpoint, Protocol};
+pub(crate) use header_styles::HeaderStyles;
 pub(crate) use jwt::Jwks;
 pub(crate) use listeners::{CertificateFiles, Listener, ListenerTls, parse_address};
 pub(crate) use log::{AccessFormat, Destination, Log};
 pub(crate) use report::{Located, Report};
-pub(crate) use server::{HeaderStyles, Server};
+pub(crate) use server::Server;
 pub(crate) use units::{parse_duration, parse_rate};
-pub(crate) use upstreams::{Address, Balance, Endpoint, HealthCheck, Protocol, Upstream};
+pub(crate) use upstreams::{Balance, HealthCheck, Upstream};
 
 pub(crate) struct Config {
     pub(crate) server: Server,
@@ -102,7 +107,7 @@ fn read(root: &Table) -> Config {
     let redis = root.get("redis").and_then(redis::read);
     let limits = limits::read(root, &identities, redis.as_ref());
     let routes = routes::read(root, &limits, &identities, &mut upstreams);
-    let header_styles = server::read_header_styles(root);
+    let header_styles = header_styles::read(root);
 
     let notes = lints::Notes::take(&limits, &routes);
     let limits = limits.into_iter().map(|limit| limit.policy).collect();

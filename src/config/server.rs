@@ -1,14 +1,13 @@
-//! `[server]`, `[shield]` and `[rate_limit_headers]`.
+//! `[server]`.
 
-use std::net::{IpAddr, Ipv6Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use http::HeaderName;
 
 use super::reader::{Table, Value};
+use super::shield::{self, Shield};
 use super::{Located, addresses};
-use crate::limit::{Period, Quota};
 use crate::policy::{AddressSet, Trust};
 
 #[derive(Clone)]
@@ -27,28 +26,6 @@ pub(crate) struct Server {
     pub(crate) shield: Shield,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Shield {
-    pub(crate) pace_refusals: bool,
-    pub(crate) pace_handshakes: bool,
-    pub(crate) connections_per_ip: Option<usize>,
-    pub(crate) connection_rate: Option<Quota>,
-    ipv6_prefix: u32,
-}
-
-impl Shield {
-    /// One customer has a whole IPv6 prefix, as another has one IPv4 address.
-    pub(crate) fn network_of(&self, address: IpAddr) -> IpAddr {
-        match address.to_canonical() {
-            IpAddr::V6(address) => {
-                let mask = u128::MAX.unbounded_shl(128 - self.ipv6_prefix);
-                Ipv6Addr::from_bits(address.to_bits() & mask).into()
-            }
-            address => address,
-        }
-    }
-}
-
 pub(super) fn read(root: &Table) -> (Server, Trust) {
     let table = root.get("server").and_then(Value::table);
     let get = |name| table.as_ref()?.get(name);
@@ -65,26 +42,9 @@ pub(super) fn read(root: &Table) -> (Server, Trust) {
         drain_timeout: drain_timeout.map_or(Duration::from_secs(25), Duration::from_nanos),
         max_connections: get("max_connections").and_then(|most| most.number(1..=100_000_000)),
         max_waiting: get("max_waiting").and_then(|n| n.number(0..=100_000_000)).unwrap_or(10_000),
-        shield: read_shield(root),
+        shield: shield::read(root),
     };
     (server, read_trust(get("trusted_proxies"), get("client_ip_header")))
-}
-
-fn read_shield(root: &Table) -> Shield {
-    let table = root.get("shield").and_then(Value::table);
-    let get = |name| table.as_ref()?.get(name);
-    let read_quota = |value: Value| match value.rate()? {
-        rate if rate.period == Period::Month => value
-            .reject("connections cannot be counted by the month", "write a rate such as `50/s`"),
-        rate => Some(Quota::new(rate, rate.count)),
-    };
-    Shield {
-        pace_refusals: get("pace_refusals").and_then(Value::flag).unwrap_or(true),
-        pace_handshakes: get("pace_handshakes").and_then(Value::flag).unwrap_or(true),
-        connections_per_ip: get("connections_per_ip").and_then(|n| n.number(1..=100_000_000)),
-        connection_rate: get("connection_rate").and_then(read_quota),
-        ipv6_prefix: get("ipv6_prefix").and_then(|bits| bits.number(1..=128)).unwrap_or(64),
-    }
 }
 
 fn read_trust(listed: Option<Value>, header: Option<Value>) -> Trust {
@@ -99,24 +59,4 @@ fn read_trust(listed: Option<Value>, header: Option<Value>) -> Trust {
     }
     let header = header.and_then(Value::header_name);
     Trust { proxies, header: header.unwrap_or(HeaderName::from_static("x-forwarded-for")) }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct HeaderStyles {
-    pub(crate) x_ratelimit: bool,
-    pub(crate) ietf: bool,
-    /// `X-RateLimit-Reset` is a number of seconds from now, not a Unix time.
-    pub(crate) relative_reset: bool,
-}
-
-pub(super) fn read_header_styles(root: &Table) -> HeaderStyles {
-    let mut styles = HeaderStyles { x_ratelimit: true, ietf: false, relative_reset: false };
-    let Some(table) = root.get("rate_limit_headers").and_then(Value::table) else { return styles };
-    if table.get("styles").is_some() {
-        let is_ietf = table
-            .list("styles", |style| style.choice(&[("x-ratelimit", false), ("ietf-11", true)]));
-        (styles.x_ratelimit, styles.ietf) = (is_ietf.contains(&false), is_ietf.contains(&true));
-    }
-    let reset = table.get("reset").and_then(|r| r.choice(&[("epoch", false), ("seconds", true)]));
-    HeaderStyles { relative_reset: reset.unwrap_or(false), ..styles }
 }

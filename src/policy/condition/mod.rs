@@ -1,5 +1,7 @@
 //! `when` and `unless`.
 
+mod reasons;
+
 use std::sync::Arc;
 
 use http::{HeaderName, Method};
@@ -42,22 +44,6 @@ impl Filter {
         (self.when.is_empty() || self.when.iter().any(holds)) && !self.unless.iter().any(holds)
     }
 
-    /// Why it does not apply, in words, if it does not.
-    pub(super) fn objection(&self, request: &Request, reading: Reading) -> Option<String> {
-        let method = &request.head.method;
-        if self.applies(request, method, reading) {
-            return None;
-        }
-        let unmet = self.when.iter().map(|when| when.unmet(request, reading));
-        Some(match unmet.collect::<Option<Vec<_>>>().filter(|fields| !fields.is_empty()) {
-            Some(mut fields) => {
-                fields.dedup();
-                format!("the request does not meet `when.{}`", fields.join("` or `when."))
-            }
-            None => "the request meets its `unless`".into(),
-        })
-    }
-
     /// Whether it could apply to some request of this client, for a report of its usage.
     pub(super) fn may_apply_to_client(&self, request: &Request) -> bool {
         let holds = |condition: &Condition| condition.holds_for_client(request);
@@ -67,25 +53,6 @@ impl Filter {
 }
 
 impl Condition {
-    /// The first field that does not hold.
-    fn unmet(&self, request: &Request, reading: Reading) -> Option<&'static str> {
-        let Self { ips, plans, methods, scheme, ports, path, headers } = self.clone();
-        let fields = [
-            ("ips", Self { ips, ..Self::default() }),
-            ("plans", Self { plans, ..Self::default() }),
-            ("methods", Self { methods, ..Self::default() }),
-            ("scheme", Self { scheme, ..Self::default() }),
-            ("port", Self { ports, ..Self::default() }),
-            ("path_regex", Self { path, ..Self::default() }),
-            ("headers", Self { headers, ..Self::default() }),
-        ];
-        let holds = |field: &Self| {
-            field.holds_for_request(request, &request.head.method, reading)
-                && field.holds_for_client(request)
-        };
-        fields.into_iter().find(|(_, field)| !holds(field)).map(|(name, _)| name)
-    }
-
     fn holds_for_client(&self, request: &Request) -> bool {
         self.ips.as_ref().is_none_or(|ips| ips.contains(request.client))
             && (self.plans.is_empty() || self.plans.iter().any(|plan| plan == request.plan()))

@@ -1,5 +1,7 @@
 //! The facts of one request that routes, conditions and keys refer to.
 
+mod reasons;
+
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
@@ -10,8 +12,7 @@ use serde_json::Value;
 
 use super::path::Path;
 use super::{
-    ANONYMOUS_PLAN, Consumer, DEFAULT_PLAN, KeyPart, Peer, Policy, Rejection, Scheme, Source,
-    client, host,
+    ANONYMOUS_PLAN, Consumer, DEFAULT_PLAN, Peer, Policy, Rejection, Scheme, client, host,
 };
 
 const LONGEST_REQUEST_ID: usize = 128;
@@ -135,33 +136,6 @@ impl<'p, 'h> Request<'p, 'h> {
             Ok(Identity { token_owner: Some(_), .. }) => DEFAULT_PLAN,
             _ => ANONYMOUS_PLAN,
         }
-    }
-
-    /// What came of each way of telling who the client is, in words.
-    pub(crate) fn credentials_in_words(&self) -> Vec<String> {
-        let Ok(identity) = self.identity() else {
-            return vec!["given twice, with different values".into()];
-        };
-        let key = self.policy.consumers.as_ref().map(|known| {
-            (&known.from, "API key", identity.consumer.is_some(), "is known", "is nobody's")
-        });
-        let token = self.policy.jwt.as_ref().map(|jwt| {
-            let failure = match jwt.jwks_url {
-                Some(_) => "cannot be verified here, as `jwks_url` is not fetched",
-                None => "is not valid",
-            };
-            (&jwt.from, "token", identity.claims.is_some(), "is valid", failure)
-        });
-        let words = |(from, what, is_good, good, bad): (&Source, _, _, _, _)| {
-            let place = KeyPart::Sent(from.clone());
-            match from.value(self.head) {
-                Ok(Some(_)) => {
-                    format!("the {what} in `{place}` {}", if is_good { good } else { bad })
-                }
-                _ => format!("no {what} in `{place}`"),
-            }
-        };
-        key.into_iter().chain(token).map(words).collect()
     }
 
     /// The id that a trusted proxy gave the request, or else a random one.
