@@ -38,13 +38,12 @@ pub(super) fn parse(line: &[u8], with_headers: bool) -> Result<Entry, Unreadable
         return Err(Unreadable::Request);
     }
     let agent = if with_headers { bytes(&line.user_agent) } else { b"" };
-    let is_logged = |scheme: &Scheme| scheme.name().as_bytes() == bytes(&line.scheme);
     Ok(Entry {
         time,
         client,
         status: line.status.ok_or(Unreadable::Status)?,
         format: Format::Json,
-        scheme: [Scheme::Http, Scheme::Https].into_iter().find(is_logged),
+        scheme: line.scheme.as_ref().and_then(|scheme| Scheme::named(&scheme.0)),
         texts: Texts::new([method, path, host, consumer, plan, b"", agent, b""])?,
     })
 }

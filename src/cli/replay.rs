@@ -69,10 +69,9 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
 }
 
 fn replay(arguments: &Arguments, written: &Config, config: Config) -> Result<Summary, LogError> {
-    let has_tls = || config.listeners.iter().any(|listener| listener.tls.is_some());
-    let is_https =
-        arguments.scheme.as_ref().map_or_else(has_tls, |it| it.eq_ignore_ascii_case("https"));
-    let scheme = if is_https { Scheme::Https } else { Scheme::Http };
+    let has_tls = config.listeners.iter().any(|listener| listener.tls.is_some());
+    let usual = if has_tls { Scheme::Https } else { Scheme::Http };
+    let scheme = arguments.scheme.as_deref().and_then(Scheme::named).unwrap_or(usual);
     let limits = written.policy.limits.iter().enumerate();
     let options = Options {
         window: arguments.window,

@@ -1,11 +1,7 @@
 //! Lists of addresses and networks, inline or from files.
 
-use std::net::IpAddr;
-
-use ipnet::{IpNet, Ipv4Net};
-
 use super::reader::Value;
-use crate::policy::AddressSet;
+use crate::policy::{AddressSet, parse_network};
 
 const KIND: &str = "an address or a network";
 const CURE: &str = "write `192.0.2.7`, `192.0.2.0/24` or `2001:db8::/32`";
@@ -16,7 +12,9 @@ pub(super) fn read(list: Value) -> AddressSet {
         let Some(text) = item.text() else { continue };
         match text.strip_prefix("file:") {
             Some(path) => read_file(item, path.trim(), &mut set),
-            None => item.parsed(KIND, CURE, parse).into_iter().for_each(|net| set.insert(net)),
+            None => {
+                item.parsed(KIND, CURE, parse_network).into_iter().for_each(|net| set.insert(net))
+            }
         }
     }
     set
@@ -31,7 +29,7 @@ fn read_file(item: Value, path: &str, set: &mut AddressSet) {
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         let entry = line.split('#').next().unwrap_or_default();
-        match parse(entry.trim()) {
+        match parse_network(entry.trim()) {
             Some(network) => set.insert(network),
             None if entry.trim().is_empty() => {}
             None => bad_lines.push(start..start + entry.trim_end().len()),
@@ -43,15 +41,5 @@ fn read_file(item: Value, path: &str, set: &mut AddressSet) {
         for span in bad_lines.into_iter().take(MOST_REPORTED) {
             report.mistake(file.within(span), format!("this is not {KIND}"), CURE);
         }
-    }
-}
-
-pub(crate) fn parse(text: &str) -> Option<IpNet> {
-    let network = text.parse().or_else(|_| text.parse().map(|one: IpAddr| one.into())).ok()?;
-    // Clients' addresses are compared in their IPv4 form, where they have one.
-    let IpNet::V6(v6) = network else { return Some(network) };
-    match v6.addr().to_ipv4_mapped().zip(v6.prefix_len().checked_sub(96)) {
-        Some((v4, prefix)) => Ipv4Net::new(v4, prefix).ok().map(IpNet::V4),
-        None => Some(network),
     }
 }

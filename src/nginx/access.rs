@@ -1,8 +1,9 @@
 //! Who may use a location.
 
-use super::addresses::{Addresses, parse_network};
+use super::addresses::Addresses;
 use super::directive::{Directive, Scope};
 use super::notes::Notes;
+use crate::policy::parse_network;
 
 /// Checks that the gateway cannot make.
 const GUARDS: [&str; 15] = [

@@ -14,10 +14,6 @@ const LAST: [u128; 2] = [u32::MAX as u128, u128::MAX];
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Addresses([Vec<Span>; 2]);
 
-pub(super) fn parse_network(text: &str) -> Option<IpNet> {
-    text.parse().or_else(|_| text.parse().map(|one: IpAddr| one.into())).ok()
-}
-
 impl Addresses {
     pub(super) fn all() -> Self {
         Self::default().others()

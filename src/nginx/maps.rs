@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::addresses::{Addresses, parse_network};
+use super::addresses::Addresses;
 use super::conditions::{Condition, Subject};
 use super::directive::{Directive, Place};
 use super::expressions;
@@ -11,6 +11,7 @@ use super::notes::Notes;
 use super::variables::{
     self, Cases, MOST_CASES, Outcome, Piece, Variables, always, joined, refine,
 };
+use crate::policy::parse_network;
 
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE PROPFIND PROPPATCH MKCOL COPY \
     MOVE LOCK UNLOCK PURGE";

@@ -1,11 +1,12 @@
 //! `[server]`: what nginx sets for each server, but the gateway once for all.
 
-use super::addresses::{Addresses, parse_network};
+use super::addresses::Addresses;
 use super::directive::{Directive, Scope};
 use super::listeners::{Port, Server};
 use super::notes::Notes;
 use super::toml::{Entries, Section};
 use super::units;
+use crate::policy::parse_network;
 
 const TIMEOUTS: [(&str, &str); 3] = [
     ("client_header_timeout", "header_timeout"),

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::addresses::{Addresses, parse_network};
+use super::addresses::Addresses;
 use super::{Files, MOST_BYTES, Note, translate};
 use crate::config::{Origin, Report};
+use crate::policy::parse_network;
 use crate::testing::seeded;
 
 /// `twice/N` includes the next such file twice, and `deeper/N` once. No other file exists.

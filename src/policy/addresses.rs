@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use prefix_trie::joint::JointPrefixSet;
 
 #[derive(Clone, Default)]
@@ -27,5 +27,16 @@ impl AddressSet {
 
     pub(crate) fn has_everyone(&self) -> bool {
         self.networks.iter().any(|network| network.prefix_len() == 0)
+    }
+}
+
+/// A network, or one address.
+pub(crate) fn parse_network(text: &str) -> Option<IpNet> {
+    let network = text.parse().or_else(|_| text.parse().map(|one: IpAddr| one.into())).ok()?;
+    // Clients' addresses are compared in their IPv4 form, where they have one.
+    let IpNet::V6(v6) = network else { return Some(network) };
+    match v6.addr().to_ipv4_mapped().zip(v6.prefix_len().checked_sub(96)) {
+        Some((v4, prefix)) => Ipv4Net::new(v4, prefix).ok().map(IpNet::V4),
+        None => Some(network),
     }
 }

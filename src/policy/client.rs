@@ -15,6 +15,11 @@ pub(crate) enum Scheme {
 }
 
 impl Scheme {
+    /// In any letter case.
+    pub(crate) fn named(text: &str) -> Option<Self> {
+        [Self::Http, Self::Https].into_iter().find(|known| text.eq_ignore_ascii_case(known.name()))
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Http => "http",
@@ -67,7 +72,7 @@ impl Trust {
 /// The scheme that a trusted proxy says the client used.
 pub(super) fn forwarded_scheme(headers: &HeaderMap) -> Option<Scheme> {
     let first = headers.get(&X_FORWARDED_PROTO)?.to_str().ok()?.split(',').next()?.trim();
-    [Scheme::Http, Scheme::Https].into_iter().find(|known| first.eq_ignore_ascii_case(known.name()))
+    Scheme::named(first)
 }
 
 fn forwarded_for(element: &str) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{KeyPart, KeyRule, Target};
-use crate::limit::{BanScope, Claim};
+use crate::limit::Claim;
 
 const LONGEST_PART: usize = 80;
 const MOST_OF_A_SECRET: usize = 6;
@@ -18,25 +18,23 @@ impl Target<'_, '_> {
 
     /// The claim's key, its parts joined by spaces, with secrets and long texts cut short.
     pub(crate) fn key_label(&self, claim: &Claim, body: &[u8]) -> String {
-        let (id, rule) = (claim.id, &self.request.policy.limits[claim.id].key);
-        let bans_addresses = claim.limit.ban.is_some_and(|ban| ban.scope == BanScope::Address);
-        if bans_addresses && claim.ban_key == Some(claim.key) {
-            return rule.network_label(self.request.client);
+        let (limit, route) = (&self.request.policy.limits[claim.id], self.route_with(claim.id));
+        let address = || limit.key.network_label(self.request.client);
+        if limit.bans_addresses() && claim.ban_key == Some(claim.key) {
+            return address();
         }
-        let route = self.routes().find(|route| route.limits.iter().any(|usage| usage.id == id));
-        let label =
-            |part: &KeyPart| match (part, part.value(self, route.unwrap_or(self.route), body)) {
-                (KeyPart::Global, _) => "global".into(),
-                (KeyPart::Ip, _) | (_, Ok(None) | Err(_)) => {
-                    rule.network_label(self.request.client)
-                }
-                (KeyPart::Sent(_), Ok(Some(secret))) => {
-                    start_of(&secret, MOST_OF_A_SECRET.min(secret.len() / 3))
-                }
-                (_, Ok(Some(text))) => start_of(&text, LONGEST_PART),
-            };
-        rule.parts.iter().map(label).collect::<Vec<_>>().join(" ")
+        let label = |part: &KeyPart| match (part, part.value(self, route, body)) {
+            (KeyPart::Global, _) => "global".into(),
+            (KeyPart::Ip, _) | (_, Ok(None) | Err(_)) => address(),
+            (KeyPart::Sent(_), Ok(Some(secret))) => start_of_secret(&secret),
+            (_, Ok(Some(text))) => start_of(&text, LONGEST_PART),
+        };
+        limit.key.parts.iter().map(label).collect::<Vec<_>>().join(" ")
     }
+}
+
+pub(crate) fn start_of_secret(secret: &[u8]) -> String {
+    start_of(secret, MOST_OF_A_SECRET.min(secret.len() / 3))
 }
 
 fn start_of(text: &[u8], most: usize) -> String {

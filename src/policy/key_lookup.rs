@@ -3,14 +3,13 @@
 use std::net::IpAddr;
 
 use http::header::AUTHORIZATION;
-use ipnet::IpNet;
 
 use super::key::{Tag, without_bearer};
 use super::{
     ANONYMOUS_PLAN, DEFAULT_PLAN, KeyPart, LimitPolicy, OnMissing, Policy, Source, body_fields,
-    host, key_digest, path,
+    host, key_digest, parse_network, path,
 };
-use crate::limit::{BanScope, Key, Rule};
+use crate::limit::{Key, Rule};
 
 const MOST_READINGS: usize = 64;
 
@@ -164,7 +163,7 @@ impl LimitPolicy {
 
     fn subject(&self, pieces: &[Piece], plan: &str) -> Subject<'_> {
         let (mut hasher, mut address) = (self.limit.hasher(), None);
-        if !self.names_owner() && self.rules.plans.iter().any(|(listed, _)| listed == plan) {
+        if self.counts_plans_apart() && self.rules.plans.iter().any(|(listed, _)| listed == plan) {
             hasher.part(Tag::Plan as u8, plan.as_bytes());
         }
         for piece in pieces {
@@ -181,18 +180,10 @@ impl LimitPolicy {
             *part != KeyPart::Ip && matches!(piece, Piece::Address(_))
         };
         subject.is_fallback = self.key.parts.iter().zip(pieces).any(stands_in);
-        if self.limit.ban.is_some_and(|ban| ban.scope == BanScope::Address) {
-            subject.ban_key = address.map(|address| {
-                let mut hasher = self.limit.hasher();
-                self.key.hash_address(&mut hasher, address);
-                hasher.finish()
-            });
+        if self.bans_addresses() {
+            subject.ban_key = address.map(|address| self.address_key(address));
         }
         subject
-    }
-
-    fn names_owner(&self) -> bool {
-        self.key.parts.iter().any(|part| matches!(part, KeyPart::Consumer | KeyPart::Jwt(_)))
     }
 
     fn likely_plans<'a>(&'a self, pieces: &[Piece<'a>]) -> Vec<&'a str> {
@@ -208,9 +199,8 @@ impl LimitPolicy {
 
     /// An address, or a network that the limit counts as one client.
     fn address_in(&self, text: &str) -> Result<IpAddr, String> {
-        let network = text.parse().or_else(|_| text.parse().map(|one: IpAddr| one.into()));
-        let network: IpNet = network.map_err(|_| "this is not an IP address")?;
-        let address = network.addr().to_canonical();
+        let network = parse_network(text).ok_or("this is not an IP address")?;
+        let address = network.addr();
         let prefix = if address.is_ipv4() { self.key.ipv4_prefix } else { self.key.ipv6_prefix };
         if network.prefix_len() < prefix {
             return Err(format!("this network has many keys, one for each /{prefix}"));

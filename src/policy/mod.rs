@@ -23,9 +23,7 @@ mod witness;
 
 use http::request::Parts;
 
-use crate::limit::BanScope;
-
-pub(crate) use addresses::AddressSet;
+pub(crate) use addresses::{AddressSet, parse_network};
 pub(crate) use client::{Peer, Scheme, Trust};
 pub(crate) use condition::{Condition, Filter};
 pub(crate) use consumers::{ANONYMOUS_PLAN, Consumer, Consumers, DEFAULT_PLAN, key_digest};
@@ -33,6 +31,7 @@ pub(crate) use cors::Cors;
 pub(crate) use host::HostPattern;
 pub(crate) use jwt::{Jwt, VerifyingKey};
 pub(crate) use key::{KeyPart, KeyRule, OnMissing, Source};
+pub(crate) use key_label::start_of_secret;
 pub(crate) use key_lookup::{KeyForm, Subject};
 pub(crate) use limits::{LimitPolicy, LimitUse, Rules};
 pub(crate) use pattern::{PathPattern, PathRegex};
@@ -86,10 +85,8 @@ impl Policy {
         limits: Vec<LimitPolicy>,
         routes: Vec<Route>,
     ) -> Self {
-        let bans_addresses =
-            |id: &usize| limits[*id].limit.ban.is_some_and(|ban| ban.scope == BanScope::Address);
         Self {
-            address_bans: (0..limits.len()).filter(bans_addresses).collect(),
+            address_bans: (0..limits.len()).filter(|id| limits[*id].bans_addresses()).collect(),
             has_body_keys: limits
                 .iter()
                 .flat_map(|limit| &limit.key.parts)
@@ -146,6 +143,11 @@ impl<'p> Target<'p, '_> {
     fn routes(&self) -> impl Iterator<Item = &'p Route> {
         let other = self.lenient_route.filter(|other| !std::ptr::eq(*other, self.route));
         std::iter::once(self.route).chain(other)
+    }
+
+    /// The first of them that names the limit `id`.
+    fn route_with(&self, id: usize) -> &'p Route {
+        self.routes().find(|route| route.limits.iter().any(|it| it.id == id)).unwrap_or(self.route)
     }
 
     pub(crate) fn check_address(&self) -> Result<(), Rejection> {

@@ -72,8 +72,7 @@ fn request(arguments: &Arguments) -> Result<(Parts, Scheme), String> {
         bare => format!("http://{bare}").parse(),
     }
     .map_err(|_| URL_CURE)?;
-    let is_named = |it: &Scheme| url.scheme_str().is_some_and(|named| named == it.name());
-    let scheme = [Scheme::Http, Scheme::Https].into_iter().find(is_named).ok_or(URL_CURE)?;
+    let scheme = url.scheme_str().and_then(Scheme::named).ok_or(URL_CURE)?;
 
     let (mut head, ()) = http::Request::new(()).into_parts();
     let usual = if arguments.data.is_some() { Method::POST } else { Method::GET };

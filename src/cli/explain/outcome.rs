@@ -3,7 +3,7 @@
 use http::header::HOST;
 
 use crate::config::{Config, Upstream};
-use crate::policy::{Action, Escape, Policy, Rejection, Target, Template};
+use crate::policy::{Action, Escape, Policy, Rejection, Target, Template, start_of_secret};
 
 pub(super) fn of(config: &Config, target: &Target, body: &[u8]) -> Vec<String> {
     passage(config, target, body).unwrap_or_else(|it| vec![refusal(&config.policy, it)])
@@ -85,18 +85,20 @@ fn forwarding(upstream: &Upstream, target: &Target, path: &str, proviso: &str) -
 
 /// Text that the file spells out is often the upstream's own key. A lone placeholder never is.
 fn unless_secret(template: &Template, value: String) -> String {
-    if template.sample() == "1" { without_values(&value) } else { start_of(&value) }
-}
-
-fn start_of(secret: &str) -> String {
-    secret.chars().take((secret.chars().count() / 3).min(6)).chain(['…']).collect()
+    if template.sample() == "1" {
+        without_values(&value)
+    } else {
+        start_of_secret(value.as_bytes())
+    }
 }
 
 /// A URL with only the start of each value in its query, since any of them may be a key.
 pub(super) fn without_values(url: &str) -> String {
     let Some((path, query)) = url.split_once('?') else { return url.into() };
     let pairs = query.split('&').map(|pair| match pair.split_once('=') {
-        Some((name, value)) if !value.is_empty() => format!("{name}={}", start_of(value)),
+        Some((name, value)) if !value.is_empty() => {
+            format!("{name}={}", start_of_secret(value.as_bytes()))
+        }
         _ => pair.into(),
     });
     format!("{path}?{}", pairs.collect::<Vec<_>>().join("&"))

@@ -5,7 +5,7 @@ mod reasons;
 use super::key::Tag;
 use super::path::Reading;
 use super::{Action, KeyPart, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target};
-use crate::limit::{BanScope, Claim, Claims, Key};
+use crate::limit::{Claim, Claims};
 
 impl<'p> Target<'p, '_> {
     /// Whether a key lies in the body, which must then be read before the limits are asked.
@@ -48,11 +48,7 @@ impl<'p> Target<'p, '_> {
         }
         for id in &policy.address_bans {
             if !claims.iter().any(|claim| claim.id == *id) {
-                let limit = &policy.limits[*id];
-                let key = self.address_key(limit);
-                let mut claim = Claim::new(&limit.limit, *id, &limit.rules.own, key, 0);
-                claim.ban_key = Some(key);
-                claims.push(claim);
+                claims.push(policy.address_claim(*id, self.request.client));
             }
         }
         Ok(claims)
@@ -88,11 +84,7 @@ impl<'p> Target<'p, '_> {
             None => &usage.rules.own,
             Some((_, None)) => return Ok(None),
             Some((plan, Some(rule))) => {
-                // Clients on different plans can share an address, but not one count. A key that
-                // names its owner has one plan at a time, and keeps its count when that changes.
-                let names_owner =
-                    |part: &KeyPart| matches!(part, KeyPart::Consumer | KeyPart::Jwt(_));
-                if !limit.key.parts.iter().any(names_owner) {
+                if limit.counts_plans_apart() {
                     hasher.part(Tag::Plan as u8, plan.as_bytes());
                 }
                 rule
@@ -112,16 +104,10 @@ impl<'p> Target<'p, '_> {
                 listed.and_then(|(plan, _)| alone.plans.iter().find(|(other, _)| other == plan));
             claim.rule_alone = same_plan.and_then(|(_, rule)| rule.as_ref()).unwrap_or(&alone.own);
         }
-        if limit.limit.ban.is_some_and(|ban| ban.scope == BanScope::Address) {
-            claim.ban_key = Some(self.address_key(limit));
+        if limit.bans_addresses() {
+            claim.ban_key = Some(limit.address_key(self.request.client));
         }
         Ok(Some(claim))
-    }
-
-    fn address_key(&self, limit: &LimitPolicy) -> Key {
-        let mut hasher = limit.limit.hasher();
-        limit.key.hash_address(&mut hasher, self.request.client);
-        hasher.finish()
     }
 }
 

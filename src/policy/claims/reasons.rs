@@ -42,8 +42,4 @@ impl<'p> Target<'p, '_> {
         let names = rule.parts.iter().filter(is_missing).map(|part| format!("`{part}`"));
         names.collect::<Vec<_>>().join(" or ")
     }
-
-    fn route_with(&self, id: usize) -> &'p Route {
-        self.routes().find(|route| route.limits.iter().any(|it| it.id == id)).unwrap_or(self.route)
-    }
 }
