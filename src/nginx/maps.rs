@@ -149,8 +149,7 @@ impl Choice<'_> {
         let subject = match (variable, variables::header_name(variable)) {
             _ if self.entries.is_empty() => return Ok(always(self.default.clone())),
             ("uri" | "document_uri" | "request_uri", _) => Subject::Path,
-            // HTTP/2 sends no Host header to match.
-            (_, Some(name)) if name != "Host" => Subject::Header(name),
+            (_, Some(name)) => Subject::Header(name),
             _ => return Err(format!("the gateway has no condition on `${variable}`")),
         };
         let mut cases = Vec::new();

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::net::Ipv6Addr;
 
-use http::Version;
 use http::header::HOST;
 use http::request::Parts;
+use http::{HeaderName, HeaderValue, Version};
 
 use super::Rejection;
 
@@ -53,6 +53,17 @@ pub(super) fn authority(head: &Parts) -> Result<&str, Rejection> {
         (None, None | Some("")) => Err(MISSING),
         (Some(authority), _) | (None, Some(authority)) => Ok(authority),
     }
+}
+
+/// The lines of a header. HTTP/2 sends `Host` in the request's target instead.
+pub(super) fn header_lines<'h>(
+    head: &'h Parts,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'h [u8]> {
+    let in_target =
+        head.uri.authority().filter(|_| name == HOST && !head.headers.contains_key(HOST));
+    let lines = head.headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+    lines.chain(in_target.map(|authority| authority.as_str().as_bytes()))
 }
 
 const MISSING: Rejection = Rejection::Malformed("the Host header is missing");

@@ -10,7 +10,7 @@ use http::request::Parts;
 use percent_encoding::percent_decode;
 
 use super::path::{self, Reading};
-use super::{Rejection, Route, Target, body_fields, jwt};
+use super::{Rejection, Route, Target, body_fields, host, jwt};
 use crate::limit::KeyHasher;
 
 /// A place in a request's head where a client puts a value.
@@ -66,8 +66,8 @@ type Found<'a> = Result<Option<Cow<'a, [u8]>>, Rejection>;
 impl Source {
     pub(super) fn value<'h>(&self, head: &'h Parts) -> Found<'h> {
         match self {
-            Self::Header(name) => the_one(head.headers.get_all(name).iter().map(|line| {
-                let line = line.as_bytes().trim_ascii();
+            Self::Header(name) => the_one(host::header_lines(head, name).map(|line| {
+                let line = line.trim_ascii();
                 Cow::from(if name == AUTHORIZATION { without_bearer(line) } else { line })
             })),
             Self::Query(name) => {

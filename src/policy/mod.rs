@@ -19,6 +19,8 @@ mod request;
 mod route;
 mod router;
 mod template;
+#[cfg(test)]
+mod tests;
 mod witness;
 
 use http::request::Parts;

@@ -9,7 +9,7 @@ use regex::bytes::Regex;
 
 use super::path::Reading;
 use super::route::lists_method;
-use super::{AddressSet, PathRegex, Request, Scheme};
+use super::{AddressSet, PathRegex, Request, Scheme, host};
 
 #[derive(Clone, Default)]
 pub(crate) struct Filter {
@@ -60,7 +60,7 @@ impl Condition {
 
     fn holds_for_request(&self, request: &Request, method: &Method, reading: Reading) -> bool {
         let has_header = |(name, regex): &(HeaderName, Regex)| {
-            request.head.headers.get_all(name).iter().any(|line| regex.is_match(line.as_bytes()))
+            host::header_lines(request.head, name).any(|line| regex.is_match(line))
         };
         lists_method(&self.methods, method)
             && self.scheme.is_none_or(|scheme| scheme == request.scheme)
