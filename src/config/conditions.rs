@@ -25,7 +25,9 @@ fn read_one(table: &Table, identities: &Identities) -> Option<Condition> {
         );
         return None;
     }
-    let read_plan = |plan: Value| plan.text().inspect(|name| identities.check_plan(name, plan));
+    let read_plan = |plan: Value| {
+        plan.text().inspect(|name| identities.check_plan(name, plan.place(), plan.report()))
+    };
     let read_header = |header: Value| {
         Some((header.key_as_header_name()?, read_regex(header, regex::bytes::Regex::new)?))
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::reader::{Table, Value};
-use super::report::suggest;
+use super::report::{Place, Report, suggest};
 use crate::policy::{
     ANONYMOUS_PLAN, Consumers, DEFAULT_PLAN, Jwt, KeyPart, KeyRule, OnMissing, Source,
 };
@@ -45,10 +45,10 @@ impl Identities {
         }
     }
 
-    pub(super) fn check_plan(&self, plan: &str, named_at: Value) {
+    pub(super) fn check_plan(&self, plan: &str, named_at: Place, report: &Report) {
         if let Some(plans) = self.plans.as_ref().filter(|plans| !plans.contains(plan)) {
             let cure = suggest(plan, plans.iter().map(String::as_str));
-            named_at.report().warn(named_at.place(), format!("nobody has the plan `{plan}`"), cure);
+            report.warn(named_at, format!("nobody has the plan `{plan}`"), cure);
         }
     }
 }

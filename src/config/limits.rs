@@ -143,7 +143,7 @@ fn read_shapes(table: &Table, kind: Kind, dry_run: bool, identities: &Identities
     };
     let named = table.get("plans").map(Value::named_entries).unwrap_or_default();
     let plans = named.into_iter().map(|plan| {
-        identities.check_plan(plan.name, plan);
+        identities.check_plan(plan.name, plan.place(), plan.report());
         (plan.name.to_owned(), read_plan(plan, own))
     });
     let shapes = Shapes { own, plans: plans.collect(), nodes: 1 };

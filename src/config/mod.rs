@@ -104,6 +104,9 @@ fn read(root: &Table) -> Config {
     let consumers = root.get("consumers").and_then(consumers::read);
     let (jwt, jwks) = root.get("jwt").and_then(jwt::read).unzip();
     let identities = keys::Identities::given(root, consumers.as_ref(), jwt.as_ref());
+    for (plan, _) in upstreams.iter().flat_map(|upstream| &upstream.plan_weights) {
+        identities.check_plan(&plan.value, plan.place, root.report());
+    }
     let redis = root.get("redis").and_then(redis::read);
     let limits = limits::read(root, &identities, redis.as_ref());
     let routes = routes::read(root, &limits, &identities, &mut upstreams);

@@ -161,6 +161,20 @@ fn likely_mistakes_draw_a_warning_and_sound_files_none() {
 }
 
 #[test]
+fn a_weight_for_a_plan_that_nobody_has_draws_a_warning() {
+    let with_weight_for = |plan| {
+        findings(&format!(
+            "consumers.list = {{ name = 'acme', plan = 'pro', keys = 'k' }}\n\
+         upstreams.a = {{ servers = 'http://a', max_in_flight = 1, plan_weights.{plan} = 2 }}\n\
+         routes.upstream = 'a'"
+        ))
+    };
+    assert_eq!(with_weight_for("pro"), (false, String::new()));
+    let (has_mistakes, rendered) = with_weight_for("proo");
+    assert!(!has_mistakes && rendered.contains("did you mean `pro`?"), "{rendered}");
+}
+
+#[test]
 fn no_message_quotes_a_secret() {
     for text in [
         "jwt = { secret = 'hunter2', oops = 1 }",
