@@ -24,7 +24,7 @@ const REASONS: [(&str, &str); 13] = [
     ("gzip* brotli* gunzip zstd*", "the gateway does not compress"),
     ("*_lua* lua_* js_* perl*", "the gateway runs no scripts"),
     ("fastcgi_* uwsgi_* scgi_* memcached_*", "the gateway speaks only HTTP to upstreams"),
-    ("*_log *_log_level", "the gateway logs to standard error"),
+    ("*_log *_log_level", "the gateway's logs are set under `[log]`"),
     ("ssl_*", "the gateway chooses its own TLS settings"),
     ("error_page *_intercept_errors", "the gateway's own errors are JSON, and others pass as is"),
     ("stream mail", "the gateway proxies only HTTP"),
