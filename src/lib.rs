@@ -1,8 +1,6 @@
 //! A rate-limiting reverse proxy. This library exists for its binary, tests and benchmarks.
 //!
-//! Modules import only from those listed after them:
-//! `cli`, `drill`, `replay`, `server`, `admin`, `proxy`, `admission`, `telemetry`, `shield`,
-//! `store`, `upstream`, `tls`, `nginx`, `config`, `access_log`, `policy`, `limit`.
+//! docs/architecture.md lists the modules, in the order in which they may import from each other.
 
 mod access_log;
 mod admin;

@@ -9,6 +9,7 @@ mod commands;
 mod drill;
 mod fleet;
 mod import;
+mod layers;
 mod limits;
 mod proxy;
 mod routes;
