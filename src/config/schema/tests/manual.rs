@@ -43,8 +43,12 @@ fn check(chapter: &str, settings: &[&Setting]) {
     for setting in settings {
         let (row, own) =
             (rows.iter().find(|row| row.0 == setting.name).unwrap().1, inner(&setting.form));
-        if let Some(Some(default)) = setting.default_value().as_ref().map(|it| it.as_str()) {
-            assert!(row.contains(default), "the default of `{}` is `{default}`", setting.name);
+        if let Some(default) = setting.default_value() {
+            let default = default.as_str().map_or_else(|| default.to_string(), String::from);
+            let is_it =
+                |stated: &str| stated == default || stated.ends_with(&format!(" \"{default}\""));
+            let stated = row.split(" |").next().unwrap();
+            assert!(quoted(stated).any(is_it), "the default of `{}` is `{default}`", setting.name);
         }
         if let Some(chapter) = self::chapter(&[setting.name.into()]) {
             check(chapter, &own);
