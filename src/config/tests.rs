@@ -130,6 +130,21 @@ fn a_mistake_in_a_route_is_located() {
 }
 
 #[test]
+fn a_sign_that_only_looks_like_toml_is_named() {
+    for (text, expected) in [
+        ("[server]\rworkers = 1", "LF or CRLF"),
+        ("log.level = “warn”", "straight quotes"),
+        ("log.level\u{a0}= 'warn'", "no-break space"),
+        ("log.level =\u{a0}'warn'", "no-break space"),
+        ("log.level = 'warn'\u{a0}", "no-break space"),
+        ("\u{a0}\u{a0}log.level = 'warn'", "no-break space"),
+        ("log.level = warn", "texts need quotes"),
+    ] {
+        assert_one_mistake(text, expected);
+    }
+}
+
+#[test]
 fn likely_mistakes_draw_a_warning_and_sound_files_none() {
     let limits = "limits.ip.rate = '9/s'\nlimits.key = { rate = '1/s', key = 'header:K' }\n\
                   route_defaults.upstream = 'http://a'\n";

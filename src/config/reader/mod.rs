@@ -48,18 +48,31 @@ impl Document<'_> {
         let start = report.add_source(path, secrets::blank_out(text, root.get_ref(), broken_at));
         // Later syntax errors are mostly echoes of the first.
         if let Some(error) = errors.first() {
-            let cure = match error.message() {
-                cause if cause.contains("escape") => {
-                    "put a text with backslashes in 'single quotes'"
-                }
-                cause if cause.contains("duplicate") => "give it only once",
-                _ => "mend the TOML here; texts need quotes, as in `rate = \"100/min\"`",
-            };
-            report.mistake(start.within(error.span().unwrap_or_default()), error.message(), cure);
+            let span = error.span().unwrap_or_default();
+            let cure = cure_for(error.message(), text.get(span.start..).unwrap_or_default());
+            report.mistake(start.within(span), error.message(), cure);
             return None;
         }
         let document = Document { report, start, folder: path.parent().unwrap_or(Path::new("")) };
         Some(read(&Table::new(&document, root.get_ref(), start, false)))
+    }
+}
+
+/// `rest` is the text from the syntax error on. Pasted text brings signs that look like TOML's own.
+fn cure_for(cause: &str, rest: &str) -> &'static str {
+    let word = rest.split([' ', '\n']).next().unwrap_or_default();
+    if cause.contains("escape") {
+        "put a text with backslashes in 'single quotes'"
+    } else if cause.contains("duplicate") {
+        "give it only once"
+    } else if cause.contains("carriage return") {
+        "save the file with LF or CRLF line ends"
+    } else if word.contains(['“', '”', '‘', '’']) {
+        "use straight quotes in place of these curly ones"
+    } else if word.contains(|sign: char| sign.is_whitespace() && !sign.is_ascii()) {
+        "this has a no-break space or the like; type a plain one"
+    } else {
+        "mend the TOML here; texts need quotes, as in `rate = \"100/min\"`"
     }
 }
 
