@@ -42,7 +42,7 @@ const SERVER: Section = Section { name: "server", groups: &[&[
     setting("idle_timeout", DURATION, "Between requests.").or("75s"),
     setting("tunnel_timeout", DURATION, "How long a WebSocket or other upgraded connection may be silent.").or("1h"),
     setting("drain_timeout", DURATION, "How long requests may go on after SIGTERM.").or("25s"),
-    setting("max_connections", Number(1, 100_000_000), "Further ones are closed. Default: half the descriptor limit."),
+    setting("max_connections", Number(1, 100_000_000), "At this many, an idle or stalled one makes room for a new one. Default: half the descriptor limit."),
     setting("max_waiting", Number(0, 100_000_000), "Requests waiting in all queues together. Further ones get 503.").or("10000"),
 ]] };
 
