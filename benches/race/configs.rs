@@ -5,12 +5,27 @@
 //! either out of reach or one request a minute, the lowest that nginx can express.
 //! Files are named relative to the folder in which the programs run.
 
+use crate::dial::Protocol;
 use crate::peers::{IDENTITY, nginx_around};
-use crate::workload::{Protocol, Workload};
+use crate::workload::{Work, Workload};
 
 pub(crate) const REPLY: &str =
     r#"{"id":12345,"name":"example","status":"active","tags":["a","b","c"]}"#;
 const _: () = assert!(REPLY.len() == 68);
+
+pub(crate) const PATH: &str = "/api/items";
+/// The upstream serves this file of its folder, at the same path.
+pub(crate) const LARGE_FILE: &str = "large";
+pub(crate) const LARGE_BYTES: usize = 1_000_000;
+
+/// Turns off what the peers do not do.
+const SAME_WORK: &str = "
+[rate_limit_headers]
+styles = []
+
+[shield]
+pace_refusals = false
+pace_handshakes = false";
 
 const NGINX_CONNECTIONS: usize = 4096;
 
@@ -20,14 +35,14 @@ pub(crate) struct Job {
     pub(crate) upstream_port: u16,
 }
 
-pub(crate) fn sluicegate(job: &Job, with_headers: bool) -> String {
+pub(crate) fn sluicegate(job: &Job, has_defaults: bool) -> String {
     let Job { workload, port, upstream_port } = job;
     let tls = match workload.uses_tls() {
         true => format!(r#"tls = [{{ cert = "{IDENTITY}" }}]"#),
         false => String::new(),
     };
-    let rate = if workload.is_refused { "1/min" } else { "1000000/s" };
-    let headers = if with_headers { "" } else { "[rate_limit_headers]\nstyles = []" };
+    let rate = if workload.is_refused() { "1/min" } else { "1000000/s" };
+    let changes = if has_defaults { "" } else { SAME_WORK };
     format!(
         r#"
 [server]
@@ -45,7 +60,7 @@ path = "/"
 upstream = "http://127.0.0.1:{upstream_port}"
 limits = ["per_ip"]
 
-{headers}
+{changes}
 "#
     )
 }
@@ -58,7 +73,12 @@ pub(crate) fn nginx(job: &Job) -> String {
         Protocol::Http2 => "ssl http2",
     };
     let (rate, burst) =
-        if workload.is_refused { ("1r/m", "") } else { ("1000000r/s", "burst=1000000 nodelay") };
+        if workload.is_refused() { ("1r/m", "") } else { ("1000000r/s", "burst=1000000 nodelay") };
+    // By default it moves 4 KiB at a time, and spools the rest of a large response to disk.
+    let buffers = match workload.work {
+        Work::Large => "proxy_max_temp_file_size 0; proxy_buffer_size 64k; proxy_buffers 4 64k;",
+        _ => "",
+    };
     let http = format!(
         r#"
     limit_req_zone $binary_remote_addr zone=per_ip:10m rate={rate};
@@ -77,6 +97,7 @@ pub(crate) fn nginx(job: &Job) -> String {
         location / {{
             limit_req zone=per_ip {burst};
             proxy_pass http://api;
+            {buffers}
             proxy_http_version 1.1;
             proxy_set_header Connection "";
             proxy_set_header Host $host;
@@ -86,7 +107,7 @@ pub(crate) fn nginx(job: &Job) -> String {
         }}
     }}"#
     );
-    nginx_around("nginx", NGINX_CONNECTIONS, &http)
+    whole_nginx(&format!("nginx-{port}"), &http)
 }
 
 pub(crate) fn haproxy(job: &Job) -> String {
@@ -95,12 +116,14 @@ pub(crate) fn haproxy(job: &Job) -> String {
         true => ("https", format!("ssl crt {IDENTITY} alpn h2,http/1.1")),
         false => ("http", String::new()),
     };
-    let (period, most) = if workload.is_refused { ("1m", 1) } else { ("1s", 1_000_000) };
+    let (period, most) = if workload.is_refused() { ("1m", 1) } else { ("1s", 1_000_000) };
+    let buffers = if workload.work == Work::Large { "tune.bufsize 65536" } else { "" };
     format!(
         r#"
 global
     nbthread 1
     maxconn 4000
+    {buffers}
 
 defaults
     mode http
@@ -131,8 +154,20 @@ pub(crate) fn upstream(port: u16) -> String {
     server {{
         listen 127.0.0.1:{port} backlog=4096;
         default_type application/json;
-        return 200 '{REPLY}';
+        location / {{
+            return 200 '{REPLY}';
+        }}
+        location = /{LARGE_FILE} {{
+            root .;
+            sendfile on;
+        }}
     }}"#
     );
-    nginx_around("upstream", NGINX_CONNECTIONS, &http)
+    whole_nginx("upstream", &http)
+}
+
+fn whole_nginx(name: &str, http: &str) -> String {
+    // Started by root, its worker would become a user who may not exist, or not see the folder.
+    let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
+    format!("{user}{}", nginx_around(name, NGINX_CONNECTIONS, http))
 }

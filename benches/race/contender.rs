@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Result;
 use crate::configs::{self, Job};
+use crate::dial::Dialler;
 use crate::peers::{self, HAPROXY_ARGUMENTS, NGINX_ARGUMENTS, SLUICEGATE_ARGUMENTS};
 use crate::process::{self, Server, absolute};
 use crate::track::Track;
 use crate::workload::Workload;
+use crate::{Result, cpu};
 
 pub(crate) struct Contender {
     pub(crate) name: String,
@@ -19,7 +20,7 @@ pub(crate) struct Contender {
 enum Kind {
     Nginx,
     Haproxy,
-    Sluicegate { with_headers: bool },
+    Sluicegate { has_defaults: bool },
 }
 
 impl Contender {
@@ -29,8 +30,8 @@ impl Contender {
             all.push(Self::peer("nginx", Kind::Nginx, absolute(program)?)?);
         }
         all.push(Self::peer("HAProxy", Kind::Haproxy, process::find("haproxy")?)?);
-        for (name, with_headers) in [("Sluicegate", false), ("Sluicegate, defaults", true)] {
-            let kind = Kind::Sluicegate { with_headers };
+        for (name, has_defaults) in [("Sluicegate", false), ("Sluicegate, defaults", true)] {
+            let kind = Kind::Sluicegate { has_defaults };
             all.push(Self { name: name.into(), kind, program: absolute(sluicegate)? });
         }
         Ok(all)
@@ -45,16 +46,48 @@ impl Contender {
         !matches!(self.kind, Kind::Sluicegate { .. })
     }
 
-    pub(crate) fn start(&self, track: &Track, workload: Workload) -> Result<Server> {
+    pub(crate) fn paces(&self) -> bool {
+        matches!(self.kind, Kind::Sluicegate { has_defaults: true })
+    }
+
+    pub(crate) fn start(&self, track: &Track, workload: Workload) -> Result<Entrant<'_>> {
         let job = Job { workload, port: process::free_port()?, upstream_port: track.upstream.port };
         let (config, arguments) = match self.kind {
             Kind::Nginx => (configs::nginx(&job), NGINX_ARGUMENTS),
             Kind::Haproxy => (configs::haproxy(&job), HAPROXY_ARGUMENTS),
-            Kind::Sluicegate { with_headers } => {
-                (configs::sluicegate(&job, with_headers), SLUICEGATE_ARGUMENTS)
+            Kind::Sluicegate { has_defaults } => {
+                (configs::sluicegate(&job, has_defaults), SLUICEGATE_ARGUMENTS)
             }
         };
         let mut command = process::pinned(track.proxy_core, &self.program);
-        Server::start(command.args(arguments), &track.file("proxy.conf"), &config, job.port)
+        let file = track.file(&format!("proxy-{}.conf", job.port));
+        let server = Server::start(command.args(arguments), &file, &config, job.port);
+        let server = server.map_err(|error| format!("{}: {error}", self.name))?;
+        Ok(Entrant {
+            contender: self,
+            server,
+            dialler: track.dialler(job.port, workload.protocol)?,
+        })
     }
+}
+
+/// A contender that is running.
+pub(crate) struct Entrant<'a> {
+    pub(crate) contender: &'a Contender,
+    pub(crate) server: Server,
+    pub(crate) dialler: Dialler,
+}
+
+impl Entrant<'_> {
+    /// Says whose failure it is.
+    pub(crate) fn named<T>(&self, outcome: Result<T>) -> Result<T> {
+        Ok(outcome.map_err(|error| format!("{}: {error}", self.contender.name))?)
+    }
+}
+
+/// The CPU microseconds that a process uses during `work`.
+pub(crate) fn microseconds_of(process: u32, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let before = cpu::nanoseconds_used(process)?;
+    work()?;
+    Ok(cpu::nanoseconds_used(process)?.saturating_sub(before) as f64 / 1000.0)
 }

@@ -1,10 +1,13 @@
-//! Sends requests to a proxy on loopback, and checks its answers.
+//! Sends requests to a proxy on loopback with h2load, and checks its answers.
 
 use std::time::Instant;
 
+use crate::contender::microseconds_of;
+use crate::dial::Protocol;
 use crate::peers::IDENTITY;
+use crate::process::Server;
 use crate::track::Track;
-use crate::workload::{Protocol, Workload};
+use crate::workload::{Work, Workload};
 use crate::{Result, configs, process};
 
 pub(crate) const CONNECTIONS: u32 = 64;
@@ -12,36 +15,39 @@ pub(crate) const CONNECTIONS: u32 = 64;
 pub(crate) const STREAMS: u32 = 8;
 /// The only one offered, so that no proxy can prefer another.
 pub(crate) const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
+/// Large responses go over fewer connections, with fewer streams on each.
+pub(crate) const LARGE_SHAPE: (u32, u32) = (16, 2);
+/// So many small requests take about as long as one large one.
+pub(crate) const LARGE_WEIGHT: u32 = 40;
 const TIME_LIMIT: &str = "120s";
 
 pub(crate) struct Load<'a> {
     pub(crate) track: &'a Track,
     pub(crate) workload: Workload,
-    pub(crate) port: u16,
     /// A time before the proxy's first request.
     pub(crate) started: Instant,
 }
 
 impl Load<'_> {
-    fn url(&self) -> String {
+    fn url(&self, port: u16, path: &str) -> String {
         let scheme = if self.workload.uses_tls() { "https" } else { "http" };
-        format!("{scheme}://127.0.0.1:{}/api/items", self.port)
+        format!("{scheme}://127.0.0.1:{port}{path}")
     }
 
     /// Reads one answer in full, and sees that it leaves the connection open. The request before
     /// it uses up the allowance of a workload that is to be refused.
-    pub(crate) fn check_sample(&self) -> Result<()> {
+    pub(crate) fn check_sample(&self, port: u16) -> Result<()> {
         let version = if self.workload.protocol == Protocol::Http2 { "2" } else { "1.1" };
         let mut curl = process::pinned(self.track.load_core, "curl");
         curl.args(["--disable", "--silent", "--show-error", "--noproxy", "*", "--max-time", "10"]);
         curl.arg(format!("--http{version}")).arg("--cacert");
         curl.arg(self.track.file(IDENTITY));
         curl.args(["--write-out", "\t%{http_code} %{http_version} %{num_connects}\t"]);
-        let output = process::output(curl.args([self.url(), self.url(), self.url()]))?;
+        let output = process::output(curl.args([&self.url(port, configs::PATH); 3]))?;
 
         let is_right = match output.split('\t').collect::<Vec<_>>()[..] {
             [first, _, body, facts, _, next, _] if first == configs::REPLY => {
-                let (status, has_body) = match self.workload.is_refused {
+                let (status, has_body) = match self.workload.is_refused() {
                     true => (429, body.contains("Too Many Requests")),
                     false => (200, body == configs::REPLY),
                 };
@@ -52,16 +58,33 @@ impl Load<'_> {
         if is_right { Ok(()) } else { Err(format!("wrong answers to curl:\n{output}").into()) }
     }
 
-    /// Fails unless every answer is of the right class.
-    pub(crate) fn send(&self, requests: u32) -> Result<()> {
+    /// CPU microseconds a request, over `requests` small ones or their worth in large ones.
+    pub(crate) fn cost(&self, proxy: &Server, requests: u32) -> Result<f64> {
+        let (requests, shape) = match self.workload.work {
+            Work::Large => (requests.div_ceil(LARGE_WEIGHT), LARGE_SHAPE),
+            _ => (requests, (CONNECTIONS, STREAMS)),
+        };
+        let cost_of =
+            |more| microseconds_of(proxy.id(), || self.send(proxy.port, shape.0 + more, shape));
+        // Handshakes differ far more between TLS libraries than requests do, so they are taken out.
+        let connecting = cost_of(0)?;
+        Ok((cost_of(requests)? - connecting) / f64::from(requests))
+    }
+
+    /// Fails unless every answer is of the right class, and every reply of the right size.
+    fn send(&self, port: u16, requests: u32, (connections, streams): (u32, u32)) -> Result<()> {
+        let (path, size) = match self.workload.work {
+            Work::Large => (format!("/{}", configs::LARGE_FILE), configs::LARGE_BYTES),
+            _ => (configs::PATH.into(), configs::REPLY.len()),
+        };
         let mut h2load = process::pinned(self.track.load_core, "timeout");
         h2load.args(["--foreground", TIME_LIMIT, "h2load", "--tls13-ciphers", CIPHER]);
-        h2load.args([format!("--requests={requests}"), format!("--clients={CONNECTIONS}")]);
+        h2load.args([format!("--requests={requests}"), format!("--clients={connections}")]);
         let (flag, protocol) = match self.workload.protocol {
-            Protocol::Http2 => (format!("--max-concurrent-streams={STREAMS}"), "h2"),
+            Protocol::Http2 => (format!("--max-concurrent-streams={streams}"), "h2"),
             Protocol::Plain | Protocol::Tls => ("--h1".into(), "http/1.1"),
         };
-        let output = process::output(h2load.arg(flag).arg(self.url()))?;
+        let output = process::output(h2load.arg(flag).arg(self.url(port, &path)))?;
 
         let stated = |label: &str| output.lines().find_map(|line| line.strip_prefix(label));
         let count = |class: &str| -> Option<u32> {
@@ -69,17 +92,22 @@ impl Load<'_> {
             counts.find_map(|count| count.strip_suffix(class))?.parse().ok()
         };
         let (passed, refused) = (count(" 2xx").unwrap_or(0), count(" 4xx").unwrap_or(0));
-        let has_right_answers = match self.workload.is_refused {
+        let has_right_answers = match self.workload.is_refused() {
             true => {
                 let minutes = self.started.elapsed().as_secs() / 60;
                 passed + refused == requests && u64::from(passed) <= minutes
             }
-            false => passed == requests && count_succeeded(&output) == Some(requests),
+            false => {
+                let bodies = format!("({}) data", requests as usize * size);
+                passed == requests
+                    && count_succeeded(&output) == Some(requests)
+                    && stated("traffic: ").is_some_and(|traffic| traffic.ends_with(&bodies))
+            }
         };
         let has_right_terms = stated("Application protocol: ") == Some(protocol)
             && (!self.workload.uses_tls() || stated("Cipher: ") == Some(CIPHER));
         if !(has_right_answers && has_right_terms) {
-            return Err(format!("wrong status, protocol or cipher:\n{output}").into());
+            return Err(format!("wrong status, size, protocol or cipher:\n{output}").into());
         }
         Ok(())
     }

@@ -2,109 +2,117 @@
 //!
 //! The proxy has one core, and the load generator and the upstream share another. The measure is
 //! the proxy's CPU time for each request, so it does not matter which core is the bottleneck.
-//! With `--redis`, Sluicegate races itself, with its limits in memory and in Redis.
+//! With `--self` or `--redis`, Sluicegate races itself under different settings.
 
+mod client;
 mod configs;
 mod contender;
 mod cpu;
+#[path = "../support/dial.rs"]
+mod dial;
+#[path = "../support/gauges.rs"]
+mod gauges;
+mod itself;
 mod load;
 #[path = "../support/peers.rs"]
 mod peers;
 mod process;
-mod report;
+mod rivals;
+mod rounds;
 mod shared;
+#[path = "../support/statistics.rs"]
+mod statistics;
 mod track;
 mod workload;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
 
 use clap::{Parser, value_parser};
 
-use contender::Contender;
-use load::{CONNECTIONS, Load};
-use track::Track;
-use workload::Workload;
+use rounds::Effort;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const WARM_UP_REQUESTS: u32 = 2048;
-
-/// Races Sluicegate against nginx and HAProxy on loopback, and prints a Markdown table.
+/// Races Sluicegate against nginx and HAProxy on loopback, and prints Markdown tables.
 #[derive(Parser)]
 struct Options {
-    /// Only the workloads whose names contain one of these: {plain,tls,h2}-{forwarded,refused}
+    /// Only the rows whose names contain one of these: {plain,tls,h2}-{forwarded,refused,large},
+    /// tls-handshake-{full,resumed}, {plain,tls}-latency. With --self: control, routes, keys,
+    /// admin, log, builds, workers, idle
     filters: Vec<String>,
-    /// Measurements of each proxy under each workload
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
-    rounds: u32,
-    /// Requests in each measurement. With few, the noise of the TLS handshakes swamps them
-    #[arg(long, default_value_t = 30_000)]
-    #[arg(value_parser = value_parser!(u32).range(1000..=1_000_000))]
-    requests: u32,
+    /// Measurements of each proxy in each row [default: 11; 100 with --self; 5 with --redis]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]
+    rounds: Option<u32>,
+    /// Small requests in each measurement; heavier rows take fewer. With few, the noise of the
+    /// TLS handshakes swamps them [default: 10000; 3000 with --self; 30000 with --redis]
+    #[arg(long, value_parser = value_parser!(u32).range(200..=1_000_000))]
+    requests: Option<u32>,
     /// The binary to race
     #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_sluicegate"))]
     sluicegate: PathBuf,
     /// Another build of nginx to race as well; may be repeated
     #[arg(long, value_name = "PATH")]
     extra_nginx: Vec<PathBuf>,
+    /// Also draw the results in this SVG file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["itself", "redis"])]
+    chart: Option<PathBuf>,
+    /// Race Sluicegate against itself with more routes, keys, logs and workers instead, and
+    /// measure the memory of an idle connection
+    #[arg(long = "self")]
+    itself: bool,
+    /// Count instructions with callgrind in place of CPU time, where one worker serves
+    #[arg(long, requires = "itself")]
+    instructions: bool,
+    /// Another build of Sluicegate, for the row `builds` to compare this one with
+    #[arg(long, value_name = "PATH", requires = "itself")]
+    baseline: Option<PathBuf>,
+    /// The keys in the full table
+    #[arg(long, default_value_t = 1_000_000, requires = "itself")]
+    #[arg(value_parser = value_parser!(u32).range(2..=5_000_000))]
+    keys: u32,
     /// Race limits in Redis against limits in memory instead, and measure Redis's memory a key
-    #[arg(long, conflicts_with_all = ["filters", "extra_nginx"])]
+    #[arg(long, conflicts_with_all = ["filters", "extra_nginx", "itself"])]
     redis: bool,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
+impl Options {
+    fn effort(&self, usual: Effort) -> Effort {
+        Effort {
+            rounds: self.rounds.unwrap_or(usual.rounds),
+            requests: self.requests.unwrap_or(usual.requests),
+        }
+    }
+
+    /// The rows that the filters ask for. With no filters, all of them.
+    fn choose<T>(&self, mut rows: Vec<T>, name: impl Fn(&T) -> String) -> Result<Vec<T>> {
+        let (filters, names) = (&self.filters, rows.iter().map(&name).collect::<Vec<_>>());
+        if let Some(odd) = filters.iter().find(|f| !names.iter().any(|name| name.contains(*f))) {
+            return Err(format!("no row matches `{odd}`; try {}", names.join(", ")).into());
+        }
+        rows.retain(|row| filters.is_empty() || filters.iter().any(|f| name(row).contains(f)));
+        Ok(rows)
+    }
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
-    let outcome = if options.redis { shared::race(&options) } else { race(&options) };
-    match outcome {
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this build's client is slow, which distorts latency and throughput");
+    }
+    let race = match (options.redis, options.itself) {
+        (true, _) => shared::race,
+        (_, true) => itself::race,
+        _ => rivals::race,
+    };
+    match race(&options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE
         }
     }
-}
-
-fn race(options: &Options) -> Result<()> {
-    let workloads = Workload::matching(&options.filters)?;
-    process::check_programs(&["nginx", "haproxy", "h2load", "curl", "timeout"])?;
-    let contenders = Contender::all(&options.sluicegate, &options.extra_nginx)?;
-    let track = Track::new()?;
-
-    let mut times = vec![vec![Vec::new(); contenders.len()]; workloads.len()];
-    for round in 0..options.rounds as usize {
-        eprintln!("round {} of {}", round + 1, options.rounds);
-        for (workload, times) in workloads.iter().zip(&mut times) {
-            // Each round starts with another proxy, so that none always follows the same one.
-            for turn in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-                let contender = &contenders[turn];
-                let time = measure(&track, contender, *workload, options.requests)
-                    .map_err(|error| format!("{}, {workload}: {error}", contender.name))?;
-                times[turn].push(time);
-            }
-        }
-    }
-    report::print(options, &contenders, &workloads, &times);
-    Ok(())
-}
-
-/// CPU microseconds a request, in a process started for this measurement alone.
-fn measure(track: &Track, contender: &Contender, workload: Workload, requests: u32) -> Result<f64> {
-    let proxy = contender.start(track, workload)?;
-    let load = Load { track, workload, port: proxy.port, started: Instant::now() };
-    load.check_sample()?;
-    load.send(WARM_UP_REQUESTS)?;
-
-    let cost_of = |requests| -> Result<f64> {
-        let before = cpu::nanoseconds_used(proxy.id())?;
-        load.send(requests)?;
-        Ok(cpu::nanoseconds_used(proxy.id())?.saturating_sub(before) as f64)
-    };
-    // Handshakes differ far more between TLS libraries than requests do, so they are taken out.
-    let connecting = cost_of(CONNECTIONS)?;
-    Ok((cost_of(CONNECTIONS + requests)? - connecting) / f64::from(requests) / 1000.0)
 }

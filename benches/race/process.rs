@@ -1,6 +1,7 @@
 //! Finds, starts and stops other programs.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
@@ -12,12 +13,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::Result;
 
 /// Each program with its Debian package.
-const PROGRAMS: [(&str, &str); 8] = [
+const PROGRAMS: [(&str, &str); 9] = [
     ("nginx", "nginx"),
     ("haproxy", "haproxy"),
     ("h2load", "nghttp2-client"),
     ("curl", "curl"),
     ("redis-server", "redis-server"),
+    ("valgrind", "valgrind"),
     ("timeout", "coreutils"),
     ("taskset", "util-linux"),
     ("setpriv", "util-linux"),
@@ -56,17 +58,18 @@ pub(crate) fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
-/// A command that stays on one core, and ends with this process even if that is killed.
-pub(crate) fn pinned(core: u32, program: impl AsRef<OsStr>) -> Command {
+/// A command that stays on a core, or on a list of them, and ends with this process even if that
+/// is killed.
+pub(crate) fn pinned(cores: impl Display, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
-    command.args(["--pdeathsig", "TERM", "taskset", "-c", &core.to_string()]).arg(program);
+    command.args(["--pdeathsig", "TERM", "taskset", "-c", &cores.to_string()]).arg(program);
     command.stdin(Stdio::null());
     command
 }
 
-/// Keeps the main thread on one core.
-pub(crate) fn pin_self(core: u32) -> Result<()> {
-    let arguments = [core, std::process::id()].map(|number| number.to_string());
+/// Keeps the main thread on a core, or on a list of them.
+pub(crate) fn pin_self(cores: impl Display) -> Result<()> {
+    let arguments = [cores.to_string(), std::process::id().to_string()];
     output(Command::new("taskset").arg("-pc").args(arguments)).map(drop)
 }
 
@@ -82,7 +85,7 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
 
 /// Stopped when dropped.
 pub(crate) struct Server {
-    child: Child,
+    pub(crate) child: Child,
     pub(crate) port: u16,
 }
 
@@ -102,7 +105,8 @@ impl Server {
 
         let mut server = Self { child, port };
         let listens = || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok();
-        if !wait_until(|| server.has_ended() || listens()) || server.has_ended() {
+        // Under valgrind, or with thousands of routes, a start takes longer than one wait.
+        if !(0..12).any(|_| wait_until(|| server.has_ended() || listens())) || server.has_ended() {
             return Err(format!("it did not start:\n{}", fs::read_to_string(log_path)?).into());
         }
         Ok(server)

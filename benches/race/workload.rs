@@ -2,39 +2,65 @@
 
 use std::fmt;
 
-use crate::Result;
+use crate::dial::Protocol;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Protocol {
-    Plain,
-    Tls,
-    /// Over TLS.
-    Http2,
+pub(crate) enum Work {
+    Forwarded,
+    Refused,
+    Large,
+    /// One forwarded request on each connection.
+    Handshake {
+        is_resumed: bool,
+    },
+    /// Forwarded, at half of full load.
+    Latency,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Workload {
     pub(crate) protocol: Protocol,
-    pub(crate) is_refused: bool,
+    pub(crate) work: Work,
 }
 
 impl Workload {
-    /// With no filters, all of them.
-    pub(crate) fn matching(filters: &[String]) -> Result<Vec<Self>> {
-        let all = [Protocol::Plain, Protocol::Tls, Protocol::Http2]
-            .map(|protocol| [false, true].map(|is_refused| Self { protocol, is_refused }))
-            .concat();
-        let matches = |workload: &Self, filter: &String| workload.to_string().contains(filter);
-        if let Some(odd) = filters.iter().find(|filter| !all.iter().any(|w| matches(w, filter))) {
-            let names: Vec<_> = all.iter().map(Self::to_string).collect();
-            return Err(format!("no workload matches `{odd}`; try {}", names.join(", ")).into());
-        }
-        let is_wanted = |w: &Self| filters.is_empty() || filters.iter().any(|f| matches(w, f));
-        Ok(all.into_iter().filter(is_wanted).collect())
+    pub(crate) fn all() -> Vec<Self> {
+        let each = |work| {
+            [Protocol::Plain, Protocol::Tls, Protocol::Http2]
+                .map(|protocol| Self { protocol, work })
+        };
+        let handshakes = [false, true].map(|is_resumed| Self {
+            protocol: Protocol::Tls,
+            work: Work::Handshake { is_resumed },
+        });
+        let requests = [Work::Forwarded, Work::Refused, Work::Large].map(each).concat();
+        [&requests[..], &handshakes, &each(Work::Latency)[..2]].concat()
     }
 
     pub(crate) fn uses_tls(self) -> bool {
         self.protocol != Protocol::Plain
+    }
+
+    pub(crate) fn is_refused(self) -> bool {
+        self.work == Work::Refused
+    }
+
+    /// For readers. `Display` gives the name for filters.
+    pub(crate) fn title(self) -> String {
+        let protocol = match self.protocol {
+            Protocol::Plain => "Plain",
+            Protocol::Tls => "TLS",
+            Protocol::Http2 => "HTTP/2",
+        };
+        let work = match self.work {
+            Work::Forwarded => "forwarded",
+            Work::Refused => "refused",
+            Work::Large => "1 MB responses",
+            Work::Handshake { is_resumed: false } => "new connections",
+            Work::Handshake { is_resumed: true } => "resumed connections",
+            Work::Latency => "p99 at half load",
+        };
+        format!("{protocol}, {work}")
     }
 }
 
@@ -45,6 +71,14 @@ impl fmt::Display for Workload {
             Protocol::Tls => "tls",
             Protocol::Http2 => "h2",
         };
-        write!(formatter, "{protocol}-{}", if self.is_refused { "refused" } else { "forwarded" })
+        let work = match self.work {
+            Work::Forwarded => "forwarded",
+            Work::Refused => "refused",
+            Work::Large => "large",
+            Work::Handshake { is_resumed: false } => "handshake-full",
+            Work::Handshake { is_resumed: true } => "handshake-resumed",
+            Work::Latency => "latency",
+        };
+        write!(formatter, "{protocol}-{work}")
     }
 }

@@ -6,7 +6,8 @@
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use super::gateway::Bench;
-use super::traffic::write_request;
+use super::traffic::path;
+use crate::client::write_request;
 use crate::{Result, process};
 
 const LIMITS: u32 = 100;
@@ -41,7 +42,7 @@ fn measure(bench: &Bench, algorithm: &str, quota: &str) -> Result<f64> {
         // One at a time, so that Redis's buffers stay small.
         let begin_request = |key| -> Result<_> {
             let mut client = TcpStream::connect((Ipv4Addr::LOCALHOST, gateway.port))?;
-            write_request(&mut client, key)?;
+            write_request(&mut client, &path(key))?;
             let mut forwarded = None;
             process::wait_until(|| {
                 forwarded = upstream.accept().ok();

@@ -7,12 +7,16 @@ mod row;
 mod store;
 mod traffic;
 
+use crate::rounds::Effort;
 use crate::track::Track;
-use crate::{Options, Result, WARM_UP_REQUESTS, cpu, process};
+use crate::{Options, Result, cpu, process};
 use gateway::Bench;
 use row::{ROWS, Row};
 use store::Store;
 use traffic::Traffic;
+
+const EFFORT: Effort = Effort { rounds: 5, requests: 30_000 };
+const WARM_UP_REQUESTS: u32 = 2048;
 
 /// For one request. Times are CPU microseconds.
 #[derive(Clone, Copy)]
@@ -28,19 +32,18 @@ pub(crate) fn race(options: &Options) -> Result<()> {
     let track = Track::new()?;
     let store = Store::start(&track).map_err(|error| format!("Redis: {error}"))?;
     let bench = Bench { track: &track, store: &store, program: &program };
-    // The load comes from this thread.
-    process::pin_self(track.load_core)?;
+    let effort = options.effort(EFFORT);
 
     let mut costs = vec![Vec::new(); ROWS.len()];
-    for round in 0..options.rounds as usize {
-        eprintln!("round {} of {}", round + 1, options.rounds);
+    for round in 0..effort.rounds as usize {
+        eprintln!("round {} of {}", round + 1, effort.rounds);
         for turn in (0..ROWS.len()).map(|turn| (turn + round) % ROWS.len()) {
             let row = ROWS[turn];
-            let cost = measure(&bench, row, options.requests);
+            let cost = measure(&bench, row, effort.requests);
             costs[turn].push(cost.map_err(|error| format!("{row}: {error}"))?);
         }
     }
-    report::print_costs(options, &store.version()?, &costs);
+    report::print_costs(effort, &store.version()?, &costs);
     report::print_footprints(&footprint::of_each_algorithm(&bench)?);
     Ok(())
 }
@@ -48,7 +51,7 @@ pub(crate) fn race(options: &Options) -> Result<()> {
 fn measure(bench: &Bench, row: Row, requests: u32) -> Result<Cost> {
     let store = bench.store;
     bench.with_gateway(row.is_shared(), &row.rules(bench.track.upstream.port), |gateway| {
-        let mut traffic = Traffic::connect(gateway.port, row.pattern)?;
+        let mut traffic = Traffic::connect(bench.track, gateway.port, row.pattern)?;
         traffic.send(WARM_UP_REQUESTS)?;
 
         let used = || -> Result<_> {

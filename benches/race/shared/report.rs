@@ -4,12 +4,12 @@ use super::Cost;
 use super::footprint::KEYS;
 use super::row::ROWS;
 use super::traffic::MANY_KEYS;
-use crate::Options;
 use crate::load::CONNECTIONS;
-use crate::report::{median, spread};
+use crate::rounds::{Effort, spread};
+use crate::statistics::median;
 
 /// `costs` is indexed by row and round.
-pub(super) fn print_costs(options: &Options, server: &str, costs: &[Vec<Cost>]) {
+pub(super) fn print_costs(effort: Effort, server: &str, costs: &[Vec<Cost>]) {
     println!("\n| Traffic | Gateway CPU | Over memory | Script calls | Redis CPU | Spread |");
     println!("|---|--:|--:|--:|--:|--:|");
     let mut in_memory = f64::NAN;
@@ -27,7 +27,7 @@ pub(super) fn print_costs(options: &Options, server: &str, costs: &[Vec<Cost>]) 
         };
         println!("| {row} | {time:.2} | {comparison} | {spread:.0}% |");
     }
-    let Options { rounds, requests, .. } = options;
+    let Effort { rounds, requests } = effort;
     println!(
         "\nCPU microseconds and script calls a request: the median of {rounds} rounds of \
          {requests} requests, over\n{CONNECTIONS} plain HTTP/1.1 connections, with a token bucket \

@@ -1,0 +1,118 @@
+//! A gateway's settings, and the requests that go with them.
+
+use std::path::PathBuf;
+
+use crate::configs::REPLY;
+use crate::dial::Protocol;
+use crate::load::CONNECTIONS;
+use crate::peers::IDENTITY;
+
+/// A prime above any count of routes or keys. Steps of it visit them all, and not in order.
+const STRIDE: u64 = 2_654_435_761;
+
+#[derive(Clone)]
+pub(super) struct Setup {
+    pub(super) program: PathBuf,
+    pub(super) protocol: Protocol,
+    pub(super) connections: u32,
+    pub(super) workers: u32,
+    pub(super) routes: u32,
+    /// What the limit counts by.
+    pub(super) key: &'static str,
+    pub(super) keys: u32,
+    pub(super) has_admin: bool,
+    pub(super) is_polled: bool,
+    pub(super) log_format: Option<&'static str>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Ports {
+    pub(super) gateway: u16,
+    pub(super) admin: u16,
+    pub(super) upstream: u16,
+}
+
+impl Ports {
+    pub(super) fn access_log(self) -> String {
+        format!("access-{}.log", self.gateway)
+    }
+}
+
+impl Setup {
+    pub(super) fn usual(program: PathBuf) -> Self {
+        Self {
+            program,
+            protocol: Protocol::Plain,
+            connections: CONNECTIONS,
+            workers: 1,
+            routes: 1,
+            key: "ip",
+            keys: 1,
+            has_admin: false,
+            is_polled: false,
+            log_format: None,
+        }
+    }
+
+    /// Of the same length whatever the route and the key.
+    pub(super) fn forwarded_path(&self, number: u32) -> String {
+        let pick = |count| u64::from(number) * STRIDE % u64::from(count);
+        format!("/api/service{:05}/items?k={:07}", pick(self.routes), pick(self.keys))
+    }
+
+    /// Under the same limit, but answered by the gateway itself.
+    pub(super) fn direct_path(&self, number: u32) -> String {
+        format!("/direct?k={:07}", number % self.keys)
+    }
+
+    /// The bucket refills so slowly that keys stay in use, and is too deep to run out.
+    pub(super) fn config(&self, ports: Ports) -> String {
+        let Ports { gateway, admin, upstream } = ports;
+        let Self { workers, key, .. } = self;
+        let tls = match self.protocol {
+            Protocol::Plain => String::new(),
+            Protocol::Tls | Protocol::Http2 => format!(r#"tls = [{{ cert = "{IDENTITY}" }}]"#),
+        };
+        // With room to spare, as a table that is full evicts.
+        let max_keys = (2 * self.keys).max(1_000_000);
+        let mut config = format!(
+            r#"
+[server]
+workers = {workers}
+header_timeout = "10min"
+
+[[listeners]]
+address = "127.0.0.1:{gateway}"
+{tls}
+
+[upstreams.api]
+servers = ["http://127.0.0.1:{upstream}"]
+
+[limits.per_key]
+rate = "1/min"
+burst = 30000000
+key = "{key}"
+max_keys = {max_keys}
+
+[route_defaults]
+limits = ["per_key"]
+
+[[routes]]
+path = "/direct"
+respond = {{ body = '{REPLY}' }}
+"#
+        );
+        for route in 0..self.routes {
+            config +=
+                &format!("[[routes]]\npath = \"/api/service{route:05}\"\nupstream = \"api\"\n");
+        }
+        if self.has_admin {
+            config += &format!("[admin]\naddress = \"127.0.0.1:{admin}\"\n");
+        }
+        if let Some(format) = self.log_format {
+            config +=
+                &format!("[log]\naccess = \"{}\"\nformat = \"{format}\"\n", ports.access_log());
+        }
+        config
+    }
+}
