@@ -37,6 +37,10 @@ workers = 1
 [[listeners]]
 address = "127.0.0.1:{port}"
 
+# A paced flood would take a second for each refusal.
+[shield]
+pace_refusals = false
+
 {redis}
 {rules}"#
         );
