@@ -20,17 +20,25 @@ use crate::load::{CONNECTIONS, STREAMS};
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Answer {
+#[derive(Clone, Copy)]
+pub(crate) enum Answer<'a> {
     Reply,
     Refusal,
+    /// A refusal, or else a reply, which is counted here.
+    Counted(&'a Cell<u64>),
 }
 
-impl Answer {
+impl Answer<'_> {
     fn check(self, status: u16, body: &[u8]) -> Result<()> {
         let is_right = match self {
             Self::Reply => status == 200 && body == REPLY.as_bytes(),
-            Self::Refusal => status == 429 && str::from_utf8(body)?.contains("Too Many Requests"),
+            Self::Counted(passed) if status == 200 => {
+                passed.update(|count| count + 1);
+                body == REPLY.as_bytes()
+            }
+            Self::Refusal | Self::Counted(_) => {
+                status == 429 && str::from_utf8(body)?.contains("Too Many Requests")
+            }
         };
         if !is_right {
             let body = String::from_utf8_lossy(body);
@@ -87,7 +95,7 @@ impl Clients {
         &mut self,
         requests: u32,
         path: impl Fn(u32) -> String,
-        answer: Answer,
+        answer: Answer<'_>,
     ) -> Result<()> {
         let (next, end, path) = (&Cell::new(self.sent), self.sent + requests, &path);
         let pipeline = self.pipeline;
@@ -124,7 +132,7 @@ impl Lane {
     pub(crate) async fn exchange(
         &mut self,
         paths: impl IntoIterator<Item = impl AsRef<str>>,
-        answer: Answer,
+        answer: Answer<'_>,
     ) -> Result<()> {
         match self {
             Self::Http1(stream, buffer) => exchange(stream, buffer, paths, answer).await,
@@ -147,7 +155,7 @@ pub(crate) async fn exchange(
     stream: &mut impl Stream,
     buffer: &mut Vec<u8>,
     paths: impl IntoIterator<Item = impl AsRef<str>>,
-    answer: Answer,
+    answer: Answer<'_>,
 ) -> Result<()> {
     buffer.clear();
     let mut owed = 0;
@@ -171,7 +179,7 @@ pub(crate) async fn exchange(
 }
 
 /// The length of the first answer, once all of it is there.
-fn check_once_whole(bytes: &[u8], answer: Answer) -> Result<Option<usize>> {
+fn check_once_whole(bytes: &[u8], answer: Answer<'_>) -> Result<Option<usize>> {
     let mut headers = [httparse::EMPTY_HEADER; 24];
     let mut head = httparse::Response::new(&mut headers);
     let httparse::Status::Complete(start) = head.parse(bytes)? else { return Ok(None) };
@@ -183,7 +191,11 @@ fn check_once_whole(bytes: &[u8], answer: Answer) -> Result<Option<usize>> {
     Ok(Some(start + length))
 }
 
-async fn exchange_on_stream(sender: &SendRequest<Bytes>, path: &str, answer: Answer) -> Result<()> {
+async fn exchange_on_stream(
+    sender: &SendRequest<Bytes>,
+    path: &str,
+    answer: Answer<'_>,
+) -> Result<()> {
     let request = http::Request::get(format!("https://127.0.0.1{path}")).body(())?;
     let (response, _) = sender.clone().ready().await?.send_request(request, true)?;
     let (head, mut chunks) = response.await?.into_parts();

@@ -6,6 +6,7 @@ use crate::contender::microseconds_of;
 use crate::dial::Protocol;
 use crate::peers::IDENTITY;
 use crate::process::Server;
+use crate::rounds::Effort;
 use crate::track::Track;
 use crate::workload::{Work, Workload};
 use crate::{Result, configs, process};
@@ -18,8 +19,13 @@ pub(crate) const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
 /// Large responses go over fewer connections, with fewer streams on each.
 pub(crate) const LARGE_SHAPE: (u32, u32) = (16, 2);
 /// So many small requests take about as long as one large one.
-pub(crate) const LARGE_WEIGHT: u32 = 40;
+pub(crate) const LARGE_WEIGHT: u32 = 60;
 const TIME_LIMIT: &str = "120s";
+
+/// h2load connects anew for each round, so the same requests go into fewer and longer ones.
+pub(crate) fn effort(usual: Effort) -> Effort {
+    Effort { rounds: usual.rounds.div_ceil(3), requests: 3 * usual.requests }
+}
 
 pub(crate) struct Load<'a> {
     pub(crate) track: &'a Track,

@@ -41,11 +41,11 @@ struct Options {
     /// tls-handshake-{full,resumed}, {plain,tls}-latency. With --self: control, routes, keys,
     /// admin, log, builds, workers, idle
     filters: Vec<String>,
-    /// Measurements of each proxy in each row [default: 11; 100 with --self; 5 with --redis]
+    /// Measurements of each proxy in each row [default: 30; 100 with --self; 5 with --redis]
     #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]
     rounds: Option<u32>,
-    /// Small requests in each measurement; heavier rows take fewer. With few, the noise of the
-    /// TLS handshakes swamps them [default: 10000; 3000 with --self; 30000 with --redis]
+    /// Small requests in each measurement; heavier rows take fewer [default: 3000; 30000 with
+    /// --redis]
     #[arg(long, value_parser = value_parser!(u32).range(200..=1_000_000))]
     requests: Option<u32>,
     /// The binary to race
@@ -54,6 +54,9 @@ struct Options {
     /// Another build of nginx to race as well; may be repeated
     #[arg(long, value_name = "PATH")]
     extra_nginx: Vec<PathBuf>,
+    /// Send the small requests with h2load, as a check on this benchmark's own client
+    #[arg(long, conflicts_with_all = ["itself", "redis"])]
+    h2load: bool,
     /// Also draw the results in this SVG file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["itself", "redis"])]
     chart: Option<PathBuf>,
@@ -101,7 +104,7 @@ impl Options {
 fn main() -> ExitCode {
     let options = Options::parse();
     if cfg!(debug_assertions) {
-        eprintln!("warning: this build's client is slow, which distorts latency and throughput");
+        eprintln!("warning: this build's client is slow, which distorts the figures");
     }
     let race = match (options.redis, options.itself) {
         (true, _) => shared::race,

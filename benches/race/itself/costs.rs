@@ -40,11 +40,10 @@ pub(super) fn race(
     println!(
         "\n{method} plain forwarded requests on {CONNECTIONS} connections, in all threads, with \
          default settings and one token bucket by address, or in the rows of keys by a query \
-         parameter. Requests are spread over all routes and keys. \
-         A ratio is the median of the rounds' own, with its 95% margin \
-         from six rounds on; the control shows what two like processes differ by. The admin \
-         listener is asked for its metrics and heaviest keys once a round. Both are counted with \
-         or without it, so that row is the cost of reading them."
+         parameter. Requests are spread over all routes and keys. A ratio is the median of the \
+         rounds' own, with its 95% margin from six rounds on; the control shows what two like \
+         processes differ by. The admin listener is asked for its metrics and heaviest keys once \
+         a round. Both are counted with or without it, so that row is the cost of reading them."
     );
     Ok(())
 }

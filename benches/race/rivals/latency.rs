@@ -21,16 +21,16 @@ use crate::workload::Workload;
 
 const FULL_LOAD_ROUNDS: u32 = 3;
 
-/// A tail is noisier than a mean, so the same requests go into more and shorter rounds.
+/// Half the requests take as long at half the rate.
 pub(super) fn effort(usual: Effort) -> Effort {
-    Effort { rounds: 2 * usual.rounds, requests: usual.requests / 4 }
+    Effort { requests: usual.requests / 2, ..usual }
 }
 
 pub(super) fn run(workload: Workload, entrants: &[Entrant], usual: Effort) -> Result<Row> {
     let connected = entrants.iter().map(|entrant| Ok((entrant, Clients::usual(&entrant.dialler)?)));
     let mut connected = connected.collect::<Result<Vec<_>>>()?;
     let rates = interleave(&mut connected, FULL_LOAD_ROUNDS, |(entrant, clients)| {
-        let (requests, started) = (usual.requests / 2, Instant::now());
+        let (requests, started) = (usual.requests, Instant::now());
         entrant.named(clients.send(requests, |_| PATH.into(), Answer::Reply))?;
         Ok(f64::from(requests) / started.elapsed().as_secs_f64())
     })?;

@@ -5,19 +5,20 @@ mod handshakes;
 mod latency;
 mod paced;
 mod report;
+mod requests;
 
 use std::fs;
 use std::time::Instant;
 
 use crate::contender::{Contender, Entrant};
-use crate::load::Load;
+use crate::load::{self, Load};
 use crate::rounds::{Effort, Ratio, interleave};
 use crate::statistics::median;
 use crate::track::Track;
 use crate::workload::{Work, Workload};
 use crate::{Options, Result, process};
 
-const EFFORT: Effort = Effort { rounds: 11, requests: 10_000 };
+const EFFORT: Effort = Effort { rounds: 30, requests: 3000 };
 
 /// One workload's results, with a cell for each contender.
 struct Row {
@@ -63,12 +64,12 @@ pub(crate) fn race(options: &Options) -> Result<()> {
     let mut rows = Vec::new();
     report::print_head(&contenders);
     for workload in workloads {
-        let row = run(&track, &contenders, workload, effort);
+        let row = run(&track, &contenders, workload, effort, options.h2load);
         let row = row.map_err(|error| format!("{workload}: {error}"))?;
         report::print_row(&row);
         rows.push(row);
     }
-    report::print_legend(&rows, effort);
+    report::print_legend(&rows, effort, options.h2load);
     if let Some(file) = &options.chart {
         let written = fs::write(file, chart::draw(&contenders, &rows));
         written.map_err(|error| format!("{}: {error}", file.display()))?;
@@ -76,7 +77,13 @@ pub(crate) fn race(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn run(track: &Track, contenders: &[Contender], workload: Workload, effort: Effort) -> Result<Row> {
+fn run(
+    track: &Track,
+    contenders: &[Contender],
+    workload: Workload,
+    effort: Effort,
+    uses_h2load: bool,
+) -> Result<Row> {
     let started = Instant::now();
     let entrants = contenders.iter().map(|contender| contender.start(track, workload));
     let mut entrants = entrants.collect::<Result<Vec<_>>>()?;
@@ -96,12 +103,15 @@ fn run(track: &Track, contenders: &[Contender], workload: Workload, effort: Effo
     let pacer = entrants.pop_if(|last| workload.is_refused() && last.contender.paces());
     // First, while the sample has the minute's one request used up.
     let paced = pacer.map(|pacer| pacer.named(paced::measure(&pacer, effort))).transpose()?;
-    for entrant in &entrants {
-        entrant.named(load.cost(&entrant.server, effort.requests / 4))?;
-    }
-    let times = interleave(&mut entrants, effort.rounds, |entrant| {
-        entrant.named(load.cost(&entrant.server, effort.requests))
-    })?;
+    let times = match uses_h2load || workload.work == Work::Large {
+        true => {
+            let Effort { rounds, requests } = load::effort(effort);
+            let cost = |entrant: &Entrant, count| entrant.named(load.cost(&entrant.server, count));
+            entrants.iter().try_for_each(|entrant| cost(entrant, requests / 4).map(drop))?;
+            interleave(&mut entrants, rounds, |entrant| cost(entrant, requests))?
+        }
+        false => requests::run(workload, &entrants, effort, started)?,
+    };
     let mut row = Row::new(workload, &entrants, times);
     row.cells.extend(paced);
     Ok(row)

@@ -2,7 +2,7 @@
 
 use super::{Cell, Row, handshakes, latency, paced};
 use crate::contender::Contender;
-use crate::load::{CIPHER, CONNECTIONS, LARGE_SHAPE, LARGE_WEIGHT, STREAMS};
+use crate::load::{self, CIPHER, CONNECTIONS, LARGE_SHAPE, LARGE_WEIGHT, STREAMS};
 use crate::rounds::{Effort, spread};
 use crate::statistics::median;
 use crate::workload::Work;
@@ -29,8 +29,8 @@ pub(super) fn figure(cell: &Cell) -> String {
     format!("{time:.*}", usize::from(time < 100.0))
 }
 
-pub(super) fn print_legend(rows: &[Row], effort: Effort) {
-    let Effort { rounds, requests } = effort;
+pub(super) fn print_legend(rows: &[Row], effort: Effort, uses_h2load: bool) {
+    let Effort { rounds, requests } = if uses_h2load { load::effort(effort) } else { effort };
     println!(
         "\nCPU microseconds a request: the median of {rounds} rounds of {requests} requests, over \
          {CONNECTIONS} connections ({STREAMS} streams each on HTTP/2; {CIPHER}; handshakes left \
@@ -58,9 +58,11 @@ fn method(row: &Row, effort: Effort) -> Option<String> {
             paced::AT_ONCE
         ),
         Work::Large => format!(
-            "1 MB responses: {} a round over {} connections ({} streams each on HTTP/2). The \
-             peers have 64 KiB buffers; nginx does not spool to disk, and HAProxy does not splice.",
-            effort.requests.div_ceil(LARGE_WEIGHT),
+            "1 MB responses: {} rounds of {}, from h2load over {} connections ({} streams each on \
+             HTTP/2). The peers have 64 KiB buffers; nginx does not spool to disk, and \
+             HAProxy does not splice.",
+            load::effort(effort).rounds,
+            load::effort(effort).requests.div_ceil(LARGE_WEIGHT),
             LARGE_SHAPE.0,
             LARGE_SHAPE.1
         ),
