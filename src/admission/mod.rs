@@ -127,15 +127,12 @@ impl<'p> Pass<'p> {
         // during the wait is charged now, or its holds would turn the overload into 429s.
         let refills = |claim: &Claim| {
             let quota = claim.rule.quota;
-            claim.is_spent_on_admission()
-                && quota.interval.saturating_mul(quota.capacity) <= who.max_wait
+            quota.interval.saturating_mul(quota.capacity) <= who.max_wait
         };
         let (LocalPass { ticket, now, .. }, mut waits_since) = (&mut self.local, None);
         let on_waiting = || {
             waits_since = Some(*now);
-            if ticket.claims().iter().any(refills) {
-                ticket.spend(*now);
-            }
+            ticket.spend_ahead(*now, refills);
         };
         let slot = turn::take_slot(gate, who, &door, departure, on_waiting).await;
         self.local.now = clock::now();
@@ -154,7 +151,7 @@ impl<'p> Pass<'p> {
         departure: impl Fn() -> F,
     ) -> Result<(), Declined> {
         let Some(shared) = &mut self.shared else { return Ok(()) };
-        self.local.ticket.only_hold();
+        let is_last = self.local.ticket.only_hold();
         self.local.admit(door, &departure).await?;
         let taken = shared.take(door, departure()).await;
         self.local.now = clock::now();
@@ -168,7 +165,9 @@ impl<'p> Pass<'p> {
             outcome?;
         }
         shared.commit();
-        self.local.ticket.spend(self.local.now);
+        if is_last {
+            self.local.ticket.spend(self.local.now);
+        }
         Ok(())
     }
 

@@ -113,19 +113,25 @@ impl<'a> Ticket<'a> {
         Step::Admitted
     }
 
-    pub(crate) fn only_hold(&mut self) {
-        self.only_holds = true;
+    /// Says whether it was to spend until now.
+    pub(crate) fn only_hold(&mut self) -> bool {
+        !std::mem::replace(&mut self.only_holds, true)
     }
 
     /// Spends what was held only to pass the other limits.
     pub(crate) fn spend(&mut self, now: Nanos) {
+        self.spend_ahead(now, |_| true);
+        self.progress = Progress::Admitted;
+    }
+
+    /// Spends some of that before the request is admitted.
+    pub(crate) fn spend_ahead(&mut self, now: Nanos, is_due: impl Fn(&Claim) -> bool) {
         let moment = Moment { now, due: self.due };
         for claim in &mut self.claims {
-            if claim.stage == Stage::Held && claim.is_spent_on_admission() {
+            if claim.stage == Stage::Held && claim.is_spent_on_admission() && is_due(claim) {
                 claim.settle(moment, claim.cost.into());
             }
         }
-        self.progress = Progress::Admitted;
     }
 
     /// Fills in each claim's standing, in place of any poll.

@@ -33,7 +33,14 @@ impl Gateway {
     pub(crate) fn bars(&self, address: IpAddr, is_tls: bool) -> bool {
         let is_banned = |claim: Claim| {
             let now = clock::now();
-            claim.survey(now).1 > now
+            match claim.limit.sharing {
+                None => claim.banned_until(now).is_some(),
+                // Asking Redis would cost more than the handshake. The fleet's list is at hand.
+                Some(_) => {
+                    let id = Bans::offender_id(claim.limit, claim.key);
+                    self.bans.offenders(claim.limit).get(&id, now).is_some()
+                }
+            }
         };
         self.bans.covers(address) || (is_tls && self.policy.address_claims(address).any(is_banned))
     }

@@ -11,6 +11,7 @@ use tracing::{error, info, warn};
 use super::workers::Workers;
 use crate::clock;
 use crate::proxy::Gateway;
+use crate::shield::Action;
 use crate::store::StateFile;
 use crate::tls::Certificates;
 
@@ -70,8 +71,28 @@ pub(super) fn sum_up(gateway: &Gateway, workers: &Workers) {
     if let Some(count) = take(&gateway.waiting_room.turned_away) {
         warn!("{count} requests got 503 because `max_waiting` was reached");
     }
-    if let count @ 1.. = workers.turned_away.take() {
-        warn!("{count} connections were closed because `max_connections` was reached");
+    for action in Action::ALL {
+        let total = workers.shield.count(action);
+        match (total - workers.summed_up[action as usize].replace(total), action) {
+            (0, _) => {}
+            (count, Action::MaxConnections | Action::Evicted) => warn!("{count} {}", told(action)),
+            (count, _) => info!("{count} {}", told(action)),
+        }
+    }
+}
+
+fn told(action: Action) -> &'static str {
+    match action {
+        Action::PacedRefusal => "refusals were paced because their address floods",
+        Action::Rested => "times a flooding connection was left unread for a second",
+        Action::Evicted => "idle or stalled connections made room at `max_connections`",
+        Action::Banned => "connections were closed because their address is banned",
+        Action::ConnectionsPerIp => "connections were closed because of `connections_per_ip`",
+        Action::ConnectionRate => "connections were closed because of `connection_rate`",
+        Action::HandshakePaced => {
+            "connections were closed because their address abandons handshakes"
+        }
+        Action::MaxConnections => "connections were closed because `max_connections` was reached",
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) struct Traffic {
 }
 
 pub(super) struct Socket {
-    /// Shared, so that the connection can still reach it under hyper and TLS.
+    /// Shared, so that the connection can still reach it under HTTP and TLS.
     pub(super) stream: Rc<RefCell<TcpStream>>,
     pub(super) traffic: Rc<Traffic>,
     /// Read already to see what the client speaks, and not yet passed on.

@@ -58,7 +58,8 @@ pub(super) struct Workers {
     descriptors: u64,
     gateway: RefCell<Arc<Gateway>>,
     pub(super) shield: Arc<Shield>,
-    pub(super) turned_away: Cell<u64>,
+    /// The shield's counts when the log last told of them.
+    pub(super) summed_up: [Cell<u64>; Action::ALL.len()],
 }
 
 impl Workers {
@@ -93,7 +94,7 @@ impl Workers {
             descriptors,
             gateway: gateway.clone().into(),
             shield: Arc::default(),
-            turned_away: Cell::new(0),
+            summed_up: Default::default(),
         };
         info!("{} workers, {descriptors} file descriptors", workers.desks.len());
         Ok(workers)
@@ -126,11 +127,7 @@ impl Workers {
         let source = screen(&self.shield, &self.gateway.borrow(), address, entrance);
         let seat = match source.and_then(|source| self.shield.seat(source, most)) {
             Ok(seat) => seat,
-            Err(rebuff) => {
-                self.turned_away
-                    .update(|count| count + u64::from(rebuff.cause == Action::MaxConnections));
-                return turn_away(&stream, rebuff, &self.shield, entrance);
-            }
+            Err(rebuff) => return turn_away(&stream, rebuff, &self.shield, entrance),
         };
         if let Some((orders, load)) = self.desks.iter().min_by_key(|(_, load)| load.load(Relaxed)) {
             load.fetch_add(1, Relaxed);

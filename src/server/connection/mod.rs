@@ -83,6 +83,7 @@ async fn greet(
     entrance: &Entrance,
     worker: &Worker,
 ) -> io::Result<(Transport, Peer, Seat, bool)> {
+    stream.set_nonblocking(true)?;
     let (mut stream, mut early) = (TcpStream::from_std(stream)?, BytesMut::new());
     // From anyone else, such a header is just a malformed request.
     if entrance.proxy_protocol

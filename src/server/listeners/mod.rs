@@ -3,13 +3,14 @@
 pub(super) mod screening;
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, SockRef, Socket, Type};
-use tokio::net::TcpListener;
+use socket2::{Domain, Socket, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
@@ -27,7 +28,8 @@ pub(super) struct Bound {
     /// As the file has it, where the port may be 0.
     configured: SocketAddr,
     pub(super) local: SocketAddr,
-    socket: Rc<TcpListener>,
+    /// tokio's own listener would register each connection here, though a worker serves it.
+    socket: Rc<AsyncFd<TcpListener>>,
 }
 
 /// How the connections of one listener begin.
@@ -91,8 +93,10 @@ fn open(address: SocketAddr, only_v6: bool) -> io::Result<Bound> {
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    let listener = TcpListener::from_std(socket.into())?;
-    Ok(Bound { configured: address, local: listener.local_addr()?, socket: Rc::new(listener) })
+    let listener = TcpListener::from(socket);
+    let local = listener.local_addr()?;
+    let socket = Rc::new(AsyncFd::with_interest(listener, Interest::READABLE)?);
+    Ok(Bound { configured: address, local, socket })
 }
 
 impl Bound {
@@ -103,8 +107,7 @@ impl Bound {
     pub(super) async fn accept(self, entrance: Arc<Entrance>, workers: Rc<Workers>, limit: usize) {
         let mut is_failing = false;
         loop {
-            let accepted = self.socket.accept().await;
-            match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+            match self.socket.async_io(Interest::READABLE, TcpListener::accept).await {
                 Ok((stream, peer)) => {
                     is_failing = false;
                     workers.receive(stream, peer.ip(), &entrance, limit);
@@ -125,11 +128,9 @@ impl Bound {
 
     /// Serves the connections that the system has already accepted, which closing would reset.
     pub(super) fn close(self, entrance: &Arc<Entrance>, workers: &Workers) {
-        let waiting = std::iter::from_fn(|| SockRef::from(&*self.socket).accept().ok());
+        let waiting = std::iter::from_fn(|| self.socket.get_ref().accept().ok());
         for (stream, peer) in waiting.take(BACKLOG as usize) {
-            if let (Ok(()), Some(peer)) = (stream.set_nonblocking(true), peer.as_socket()) {
-                workers.receive(stream.into(), peer.ip(), entrance, usize::MAX);
-            }
+            workers.receive(stream, peer.ip(), entrance, usize::MAX);
         }
     }
 }

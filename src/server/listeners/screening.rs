@@ -40,6 +40,9 @@ pub(in crate::server) fn turn_away(
         Action::ConnectionsPerIp | Action::ConnectionRate => (429, "Too Many Requests"),
         _ => return,
     };
+    if stream.set_nonblocking(true).is_err() {
+        return;
+    }
     let body = format!(r#"{{"error":"{reason}","retry_after":{retry_after}}}"#);
     let response = format!(
         "HTTP/1.1 {status} {reason}\r\ncontent-type: application/json\r\ncache-control: no-store\r\n\

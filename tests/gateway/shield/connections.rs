@@ -3,6 +3,7 @@
 use rustls::version::TLS13;
 
 use super::*;
+use crate::fleet::servers::Redis;
 use crate::proxy::kit::http2::{Client, request};
 
 const HELD: &str = "GET / HTTP/1.1\r\nHost: a\r\nX-Hold: 1\r\n\r\n";
@@ -61,6 +62,28 @@ async fn a_banned_address_gets_no_handshake() {
     }
     assert!(connect(2).await.is_err());
     assert!(connect(3).await.is_ok());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_address_banned_in_redis_gets_no_handshake_from_any_gateway() {
+    let (ca, api, redis) = (Ca::new(), Api::start().await, Redis::start("").await);
+    let settings = format!(
+        "limits.once = {{ rate = '1/h', ban = {{ after = 1, duration = '1h', scope = 'address' }} }}
+         route_defaults.limits = ['once']\nredis.timeout = '10s'\nredis.{}",
+        redis.setting()
+    );
+    let [one, two] = [secure(&ca, &api, &settings).await, secure(&ca, &api, &settings).await];
+    one.wait_for_log("limits are shared").await;
+    let client = ca.client(&TLS13, "http/1.1");
+    let connect =
+        async |host, to: &Gateway| client.over(stream_from(host, to.address).await, "a.test").await;
+    for status in ["200", "429"] {
+        assert_eq!(&pki::get(&mut connect(2, &one).await.unwrap()).await[9..12], status);
+    }
+    assert!(connect(2, &one).await.is_err());
+    eventually("the ban to get round", async || connect(2, &two).await.is_err()).await;
+    assert!(connect(3, &two).await.is_ok());
 }
 
 #[tokio::test]

@@ -106,6 +106,21 @@ async fn a_request_that_is_shed_gets_503_and_is_not_charged() {
 }
 
 #[tokio::test]
+async fn a_shed_request_is_not_charged_to_a_slow_limit_because_a_quick_one_stands_beside_it() {
+    let api = Api::start().await;
+    let limits = "limits = { slow.rate = '1/h', quick = { rate = '1000/s', burst = 5 } }\n\
+        route_defaults.limits = ['slow', 'quick']\nupstreams.api.max_wait = '50ms'";
+    let gateway = front(&api.url, &format!("{ONE}\n{limits}")).await;
+    let mut first = held(&gateway, "10.0.0.1").begin().await;
+    api.wait_for(1).await;
+    let second = gateway.get("/").from("10.0.0.2");
+    assert_eq!(second.clone().await.status, 503);
+    api.release();
+    assert_eq!(first.answer().await.status, 200);
+    assert_eq!(second.statuses(2).await, [200, 429]);
+}
+
+#[tokio::test]
 async fn clients_that_leave_give_up_their_turns_and_their_slots() {
     let api = Api::start().await;
     let gateway = front(&api.url, ONE).await;
