@@ -19,7 +19,6 @@ use tokio::time::Instant;
 
 use super::{
     Failure, LARGEST_HEAD, Outbound, Upload, UploadError, connect, content_length, is_hop_by_hop,
-    remove_fields,
 };
 use crate::clock::Deadline;
 use crate::config::Protocol;
