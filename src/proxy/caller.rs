@@ -60,7 +60,7 @@ impl Caller {
     }
 
     pub(super) fn rest_until(&self, until: Instant) {
-        if self.rests_until.replace(Some(until)).is_none() {
+        if self.rests_until.replace(self.rests_until.get().max(Some(until))).is_none() {
             self.seat.shield().note(Action::Rested);
         }
     }

@@ -51,15 +51,19 @@ pub(crate) async fn serve(
         let response = match &resolved {
             Ok(target) => {
                 let outcome = respond(target, &mut upload, &mut lease, &busy, site, visit).await;
-                let mut response =
-                    outcome.unwrap_or_else(|why| why.noted_in(visit).on_route(target));
+                let mut response = match outcome {
+                    Ok(response) => response,
+                    Err(why) => {
+                        pacing::pace(why.noted_in(visit), &busy, gateway).await.on_route(target)
+                    }
+                };
                 edit_response(target, &mut response);
                 response
             }
             Err(rejection) => {
                 let is_banned = gateway.bans.covers(policy.client_of(head, peer));
                 let refusal = if is_banned { Refusal::Banned } else { Refusal::from(*rejection) };
-                refusal.noted_in(visit).response(head, policy)
+                pacing::pace(refusal.noted_in(visit), &busy, gateway).await.response(head, policy)
             }
         };
         let line = visit.line(response.status);
@@ -132,7 +136,7 @@ async fn respond<'p>(
     let outcome = match (admission, &route.action) {
         (Err(declined), _) => {
             let mut refusal = Refusal::from(declined);
-            if gateway.server.shield.pace_refusals && pacing::is_due(refusal, target, caller, now) {
+            if pacing::is_due(refusal, caller, gateway, now) {
                 Box::pin(pacing::hold(&mut refusal, busy)).await;
                 now = clock::now();
             }

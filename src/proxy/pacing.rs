@@ -5,39 +5,55 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::refusal::Refusal;
-use super::{Busy, Caller};
-use crate::limit::{Nanos, whole_seconds};
-use crate::policy::Target;
+use super::{Busy, Caller, Gateway};
+use crate::clock;
+use crate::limit::{Denial, Nanos, whole_seconds};
 use crate::shield::PACE;
 use crate::upstream::Sender;
 
 /// Counts the refusal against its address, and says whether it is to wait.
-pub(super) fn is_due(refusal: Refusal, target: &Target, caller: &Caller, now: Nanos) -> bool {
-    matches!(refusal, Refusal::OverLimit(_) | Refusal::Overloaded { .. })
-        && !target.request.via_trusted_proxy
+pub(super) fn is_due(refusal: Refusal, caller: &Caller, gateway: &Gateway, now: Nanos) -> bool {
+    gateway.server.shield.pace_refusals
+        && refusal.is_paced()
+        && !gateway.policy.trust.proxies.contains(caller.peer.address)
         && caller.seat.note_refusal(now)
+}
+
+/// Gives the refusal back when it may be sent.
+pub(super) async fn pace(mut refusal: Refusal, busy: &Busy, gateway: &Gateway) -> Refusal {
+    if is_due(refusal, busy.caller(), gateway, clock::now()) {
+        Box::pin(hold(&mut refusal, busy)).await;
+    }
+    refusal
 }
 
 /// Waits, and takes that time off the refusal's `retry_after`.
 pub(super) async fn hold(refusal: &mut Refusal, busy: &Busy) {
     let (caller, due) = (busy.caller(), Instant::now() + Duration::from_nanos(PACE));
-    let mut debt = Debt(caller, Some(due));
-    let Some(_place) = caller.seat.pace() else { return };
+    let Some(_place) = caller.seat.pace() else { return caller.rest_until(due) };
+    let debt = Debt(caller, due);
     busy.note_stall(Some(Instant::now()));
     tokio::time::sleep_until(due).await;
-    debt.1 = None;
+    std::mem::forget(debt);
     busy.note_stall(None);
-    if let Refusal::OverLimit(denial) = refusal {
-        denial.retry_after = denial.retry_after.saturating_sub(whole_seconds(PACE)).max(1);
+    if let Refusal::OverLimit(Denial { retry_after, .. })
+    | Refusal::Overloaded { retry_after }
+    | Refusal::UpstreamPaused { retry_after } = refusal
+    {
+        *retry_after = retry_after.saturating_sub(whole_seconds(PACE)).max(1);
     }
 }
 
-/// A wait that the refusal does not serve falls on its connection. Otherwise resetting the stream,
-/// or filling the places, would be a way round.
-struct Debt<'a>(&'a Caller, Option<Instant>);
+/// A wait that the client walks out on. Resetting the stream, or hanging up and coming straight
+/// back, would otherwise be a way round.
+struct Debt<'a>(&'a Caller, Instant);
 
 impl Drop for Debt<'_> {
     fn drop(&mut self) {
-        self.1.into_iter().for_each(|due| self.0.rest_until(due));
+        if self.0.is_http2 {
+            self.0.rest_until(self.1);
+        } else {
+            self.0.seat.note_abandoned_handshake();
+        }
     }
 }

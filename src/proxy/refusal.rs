@@ -72,6 +72,29 @@ impl Refusal {
         }
     }
 
+    /// Whether the gateway turned the request away, and not for a fault on its own side.
+    pub(super) fn is_paced(self) -> bool {
+        match self {
+            Self::Malformed(_)
+            | Self::MissingKey(_)
+            | Self::Banned
+            | Self::Forbidden
+            | Self::NoRoute
+            | Self::BodyTooLarge
+            | Self::OverLimit(_)
+            | Self::UpstreamPaused { .. }
+            | Self::TooManyWaiting
+            | Self::Overloaded { .. } => true,
+            Self::Unreadable(..)
+            | Self::ClientLeft
+            | Self::BodyStalled
+            | Self::StoreUnavailable
+            | Self::NoHealthyServer
+            | Self::UpstreamBroken
+            | Self::UpstreamSlow => false,
+        }
+    }
+
     fn retry_after(self) -> Option<u64> {
         match self {
             Self::OverLimit(Denial { retry_after, .. })

@@ -61,7 +61,7 @@ pub(super) fn sum_up(gateway: &Gateway, workers: &Workers) {
         let (name, tally) = (&limit.name, &limit.memory.tally);
         let (refused, would_refuse) = gateway.meters.take_new_refusals(id);
         if refused > 0 {
-            let bans = take(&tally.bans).map(|bans| format!(" and began {bans} bans"));
+            let bans = take(&tally.bans).map(|bans| format!("; bans begun: {bans}"));
             info!("limit {name} refused {refused} requests{}", bans.unwrap_or_default());
         }
         if would_refuse > 0 {

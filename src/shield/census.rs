@@ -21,8 +21,8 @@ pub(super) struct Census {
     members: Slab<Member>,
     open: HashMap<Key, usize>,
     leaving: usize,
-    /// Slots and their weights, with the first to go at the end.
-    ranking: Vec<(usize, usize)>,
+    /// Weights, since when each has been spare, and slots, with the first to go at the end.
+    ranking: Vec<(Reverse<usize>, Nanos, usize)>,
     ranking_kept_until: Nanos,
 }
 
@@ -88,15 +88,13 @@ impl Census {
             self.rank(now);
         }
         let (slot, weight, spare_for) = loop {
-            let (slot, ranked_weight) = *self.ranking.last()?;
-            let member = self.members.get(slot).filter(|member| !member.is_leaving);
-            let standing = member.and_then(|member| {
-                Some((self.weight(member.source), now.checked_sub(member.presence.spare_from())?))
-            });
-            match standing {
-                // Or else the slot has gone to another address since, or this one has paid enough.
-                Some((weight, spare_for)) if 2 * weight >= ranked_weight => {
-                    break (slot, weight, spare_for);
+            let (Reverse(ranked_weight), since, slot) = *self.ranking.last()?;
+            // Since the ranking it may have been at work, or left its slot to another.
+            let is_same = |m: &&Member| !m.is_leaving && m.presence.spare_from() == since;
+            match self.members.get(slot).filter(is_same).map(|member| self.weight(member.source)) {
+                // Or else its address has paid enough.
+                Some(weight) if 2 * weight >= ranked_weight => {
+                    break (slot, weight, now.saturating_sub(since));
                 }
                 _ => drop(self.ranking.pop()),
             }
@@ -130,8 +128,8 @@ impl Census {
             spare.select_nth_unstable(kept);
             spare.truncate(kept);
         }
-        spare.sort_unstable();
-        self.ranking = spare.iter().rev().map(|(weight, _, slot)| (*slot, weight.0)).collect();
+        spare.sort_unstable_by_key(|entry| Reverse(*entry));
+        self.ranking = spare;
         self.ranking_kept_until = now + self.members.len() as Nanos * RANKING_KEPT_PER_CONNECTION;
     }
 }
@@ -178,6 +176,15 @@ mod tests {
         assert_eq!(victim(&mut census, &all, address(2), 5 * MILLISECOND), -1);
         assert_eq!(victim(&mut census, &all, address(9), 5 * MILLISECOND), 1);
         assert_eq!(victim(&mut census, &all, address(2), LATER), 2);
+    }
+
+    #[test]
+    fn a_fresh_connection_in_a_ranked_slot_does_not_shelter_the_idle_ones_behind_it() {
+        let (mut census, all) = census_of(&[1, 2, 3].map(address));
+        assert_eq!(victim(&mut census, &all, address(8), LATER), 0);
+        census.leave(1);
+        assert_eq!(census.enter(address(8), LATER).0, 1);
+        assert_eq!(victim(&mut census, &all, address(9), LATER), 2);
     }
 
     #[test]

@@ -159,6 +159,13 @@ impl Shield {
         Ok(Seat { shield: self.clone(), slot, source, presence })
     }
 
+    /// Has a connection give way for one that cannot be accepted yet, and says whether any did.
+    pub(crate) fn make_room(&self) -> bool {
+        let stranger = Some(Key::from_bits(0));
+        let gave_way = self.census.lock().make_room(stranger, clock::now()).map(Presence::evict);
+        gave_way.inspect(|()| self.note(Action::Evicted)).is_some()
+    }
+
     pub(crate) fn connections(&self) -> usize {
         let census = self.census.lock();
         census.staying() + census.leaving()

@@ -121,7 +121,11 @@ impl FairQueue {
     /// `spare_places` is how many more may wait. With none, the last in the queue may be displaced.
     pub(crate) fn arrive(&mut self, who: Applicant, spare_places: usize, now: Nanos) -> Reception {
         if self.in_flight < self.slots {
-            self.grant(who.client, now);
+            // A flood must not earn a place among the regulars, nor crowd them out of the table.
+            if !self.grant(who.client, now) && !self.is_overloaded(now) {
+                let regular = Regular { since: now, last_served: now };
+                self.regulars.write(who.client, now, |new| *new = regular);
+            }
             return Reception::Granted;
         }
         if self.waiters.is_empty() && !self.is_overloaded(now) {
@@ -147,7 +151,9 @@ impl FairQueue {
         let patience = if ahead < self.slots as u64 { Nanos::MAX } else { patience };
         // Newcomers leave a quarter of the places to regulars, and to the queues of limits.
         let places = if is_regular { 0 } else { (self.waiters.len() + spare_places) / 4 };
-        if self.time_for(ahead + 1) >= patience.min(who.max_wait)
+        // With nobody waiting, the estimate could never learn that the upstream has recovered.
+        let wait = if self.waiters.is_empty() { 0 } else { self.time_for(ahead + 1) };
+        if wait >= patience.min(who.max_wait)
             || (spare_places <= places && !self.displace_one_behind(turn))
         {
             self.backlog.has_overflowed = true;
@@ -277,13 +283,10 @@ impl FairQueue {
         Some((who, waker))
     }
 
-    fn grant(&mut self, client: Key, now: Nanos) {
+    /// Says whether the client is known as a regular.
+    fn grant(&mut self, client: Key, now: Nanos) -> bool {
         self.in_flight += 1;
-        let is_known = self.regulars.with(client, now, |known| known.last_served = now).is_some();
-        // A flood must not earn a place among the regulars, nor crowd them out of the table.
-        if !is_known && !self.is_overloaded(now) {
-            self.regulars.write(client, now, |new| *new = Regular { since: now, last_served: now });
-        }
+        self.regulars.with(client, now, |known| known.last_served = now).is_some()
     }
 }
 

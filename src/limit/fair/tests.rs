@@ -191,3 +191,28 @@ fn a_slot_granted_to_a_waiter_that_has_left_goes_to_the_next() {
     queue.resize(2, HOUR);
     assert_eq!((queue.attend(c, Waker::noop()), queue.in_flight()), (Reception::Granted, 2));
 }
+
+#[test]
+fn after_the_upstream_has_hung_requests_may_wait_again() {
+    let mut queue = FairQueue::new(1);
+    assert_eq!(queue.arrive(client(1), PLACES, HOUR), Reception::Granted);
+    queue.arrive(client(2), PLACES, HOUR);
+    queue.backlog.has_overflowed = true;
+    let later = HOUR + 60 * SECOND;
+    queue.release(later);
+    assert!(matches!(queue.arrive(client(3), PLACES, later), Reception::Waiting(_)));
+}
+
+#[test]
+fn a_flood_that_comes_in_pulses_does_not_become_regular() {
+    let mut world = World::new(1);
+    world.send(0, client(1));
+    for _ in 0..2 {
+        world.fates = Default::default();
+        world.send(0, client(1));
+        (100..150).for_each(|bot| world.send(1, client(bot)));
+        world.send(2, client(1));
+        world.run(3 * SECOND, |_, _| {});
+    }
+    assert_eq!(world.fates[2].waits, [SERVICE]);
+}

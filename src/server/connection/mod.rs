@@ -12,9 +12,12 @@ use std::net::IpAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::listeners::Entrance;
@@ -28,6 +31,9 @@ use crate::shield::Seat;
 use crate::tls::ALPN_HTTP2;
 use crate::upstream::Stream;
 use timeouts::Timeouts;
+
+/// A handshake counts as abandoned after this, though it may still finish.
+const HANDSHAKE_LEFT_OPEN: Duration = Duration::from_secs(4);
 
 enum Transport {
     Plain(Socket),
@@ -103,14 +109,25 @@ async fn greet(
         let transport = Transport::Plain(Socket::new(stream, early.freeze()));
         return Ok((transport, Peer::new(address, Scheme::Http, entrance.port), seat, is_http2));
     };
-    let handshake = Handshake(&seat);
-    let stream = Box::new(acceptor.accept(Socket::new(stream, early.freeze())).await?);
-    std::mem::forget(handshake);
+    let stream = Box::new(shake_hands(acceptor, Socket::new(stream, early.freeze()), &seat).await?);
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
     Ok((Transport::Tls(stream), Peer::new(address, Scheme::Https, entrance.port), seat, is_http2))
 }
 
-/// Counts as abandoned when dropped, whether it failed, timed out or gave way.
+async fn shake_hands(
+    acceptor: &TlsAcceptor,
+    socket: Socket,
+    seat: &Seat,
+) -> io::Result<TlsStream<Socket>> {
+    let (handshake, mut accepting) = (Handshake(seat), acceptor.accept(socket));
+    let Ok(stream) = timeout(HANDSHAKE_LEFT_OPEN, &mut accepting).await else {
+        drop(handshake);
+        return accepting.await;
+    };
+    stream.inspect(|_| std::mem::forget(handshake))
+}
+
+/// Counts as abandoned when dropped, whether it failed, was left open or gave way.
 struct Handshake<'a>(&'a Seat);
 
 impl Drop for Handshake<'_> {

@@ -3,14 +3,14 @@
 pub(super) mod screening;
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
@@ -19,17 +19,22 @@ use crate::config::{Listener, Report};
 
 /// The system lowers this to its own limit.
 const BACKLOG: i32 = 65535;
+/// Or the system takes megabytes at a time, and a slow reader shows no progress for seconds.
+#[cfg(target_os = "linux")]
+const MOST_UNSENT: u32 = 128 * 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 /// Connections that have given way and are yet to close, before accepting waits for them.
 const MOST_LEAVING: usize = 32;
+const TIME_TO_LEAVE: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
 pub(super) struct Bound {
     /// As the file has it, where the port may be 0.
     configured: SocketAddr,
     pub(super) local: SocketAddr,
-    /// tokio's own listener would register each connection here, though a worker serves it.
-    socket: Rc<AsyncFd<TcpListener>>,
+    /// Only waited on. tokio's listener would register each connection with this thread's runtime,
+    /// though a worker serves it.
+    socket: Rc<TcpStream>,
 }
 
 /// How the connections of one listener begin.
@@ -90,13 +95,13 @@ fn open(address: SocketAddr, only_v6: bool) -> io::Result<Bound> {
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit this.
     socket.set_tcp_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_notsent_lowat(MOST_UNSENT)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    let listener = TcpListener::from(socket);
-    let local = listener.local_addr()?;
-    let socket = Rc::new(AsyncFd::with_interest(listener, Interest::READABLE)?);
-    Ok(Bound { configured: address, local, socket })
+    let socket = Rc::new(TcpStream::from_std(socket.into())?);
+    Ok(Bound { configured: address, local: socket.local_addr()?, socket })
 }
 
 impl Bound {
@@ -107,12 +112,12 @@ impl Bound {
     pub(super) async fn accept(self, entrance: Arc<Entrance>, workers: Rc<Workers>, limit: usize) {
         let mut is_failing = false;
         loop {
-            match self.socket.async_io(Interest::READABLE, TcpListener::accept).await {
+            match self.socket.async_io(Interest::READABLE, || self.take()).await {
                 Ok((stream, peer)) => {
                     is_failing = false;
-                    workers.receive(stream, peer.ip(), &entrance, limit);
+                    workers.receive(stream, peer, &entrance, limit);
                     if workers.connections() > limit && workers.shield.leaving() > MOST_LEAVING {
-                        tokio::time::sleep(Duration::from_millis(1)).await;
+                        tokio::time::sleep(TIME_TO_LEAVE).await;
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
@@ -120,7 +125,10 @@ impl Bound {
                     if !std::mem::replace(&mut is_failing, true) {
                         warn!("cannot accept connections on {} for now: {error}", self.local);
                     }
-                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                    // Most likely the descriptors have run out, as HTTP/2 can take many a client.
+                    let has_room = workers.shield.make_room();
+                    tokio::time::sleep(if has_room { TIME_TO_LEAVE } else { PAUSE_AFTER_ERROR })
+                        .await;
                 }
             }
         }
@@ -128,9 +136,13 @@ impl Bound {
 
     /// Serves the connections that the system has already accepted, which closing would reset.
     pub(super) fn close(self, entrance: &Arc<Entrance>, workers: &Workers) {
-        let waiting = std::iter::from_fn(|| self.socket.get_ref().accept().ok());
-        for (stream, peer) in waiting.take(BACKLOG as usize) {
-            workers.receive(stream, peer.ip(), entrance, usize::MAX);
+        for (stream, peer) in std::iter::from_fn(|| self.take().ok()).take(BACKLOG as usize) {
+            workers.receive(stream, peer, entrance, usize::MAX);
         }
+    }
+
+    fn take(&self) -> io::Result<(std::net::TcpStream, IpAddr)> {
+        let (stream, peer) = SockRef::from(&*self.socket).accept()?;
+        Ok((stream.into(), peer.as_socket().ok_or(ErrorKind::ConnectionAborted)?.ip()))
     }
 }

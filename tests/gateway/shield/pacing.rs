@@ -57,6 +57,35 @@ async fn a_flooding_address_waits_for_its_refusals_and_for_nothing_else() {
 }
 
 #[tokio::test]
+async fn a_flood_is_paced_whatever_it_is_refused_for() {
+    let api = Api::start().await;
+    let keyed = "limits.keyed = { rate = '1/h', key = 'header:K', on_missing_key = 'reject' }
+        route_defaults.limits = ['keyed']";
+    let (denied, unrouted) =
+        ("route_defaults.deny_ips = ['127.0.0.1']", "route_defaults.hosts = ['b']");
+    let cases = [(keyed, 401), (denied, 403), (unrouted, 404)].map(async |(setting, status)| {
+        let gateway = front(&api.url, setting).await;
+        assert_eq!(gateway.get("/").await.status, status);
+        flood(&Client::connect(gateway.address).await).await;
+    });
+    futures_util::future::join_all(cases).await;
+}
+
+#[tokio::test]
+async fn handshakes_that_are_left_open_count_as_abandoned() {
+    let (ca, api) = (Ca::new(), Api::start().await);
+    let gateway = secure(&ca, &api, "server.header_timeout = '9min'").await;
+    let (client, mut open) = (ca.client(&TLS13, "http/1.1"), Vec::new());
+    eventually("its handshakes are turned away", async || {
+        for _ in 0..if open.len() < 600 { 150 } else { 0 } {
+            open.push(stream_from(2, gateway.address).await);
+        }
+        client.over(stream_from(2, gateway.address).await, "a.test").await.is_err()
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_load_balancer_is_never_paced_and_nobody_is_with_pacing_off() {
     for setting in ["server.trusted_proxies = ['127.0.0.1']", "shield.pace_refusals = false"] {
         let api = Api::start().await;

@@ -52,6 +52,10 @@ pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts:
             if !wire.borrow().has_read_body() {
                 break;
             }
+            if caller.rests_until.get().is_some() {
+                // Or all that it has sent ahead would be answered before the rest began.
+                tokio::task::yield_now().await;
+            }
         }
         io::Result::Ok(())
     });

@@ -39,9 +39,9 @@ pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts:
 
     let mut streams = FuturesUnordered::new();
     poll_fn(|context| {
-        ready!(timeouts.poll_rest(context, &caller));
         let mut has_news = true;
         while has_news {
+            ready!(timeouts.poll_rest(context, &caller));
             // Each accept also writes what is ready, so the streams run between rounds of them.
             while let Poll::Ready(Some(())) = streams.poll_next_unpin(context) {}
             has_news = false;
