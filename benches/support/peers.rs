@@ -17,9 +17,11 @@ pub(crate) const HAPROXY_ARGUMENTS: &[&str] = &["-db", "-f"];
 pub(crate) const SLUICEGATE_ARGUMENTS: &[&str] = &["run", "-c"];
 
 pub(crate) fn write_identity(folder: &Path) -> Result<CertificateDer<'static>> {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-    fs::write(folder.join(IDENTITY), made.cert.pem() + &made.signing_key.serialize_pem())?;
-    Ok(made.cert.der().clone())
+    // rcgen's default is P-384, which few sites use and OpenSSL signs with far more slowly.
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let certificate = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?.self_signed(&key)?;
+    fs::write(folder.join(IDENTITY), certificate.pem() + &key.serialize_pem())?;
+    Ok(certificate.der().clone())
 }
 
 pub(crate) fn version(program: &Path) -> Result<String> {
