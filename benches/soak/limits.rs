@@ -95,7 +95,7 @@ impl Limit {
         format!("algorithm = \"{}\"\n{quota}\n{store}", self.algorithm_name())
     }
 
-    /// The most that one key may have admitted within `span`, or in progress if that is what counts.
+    /// The most that one key may have admitted within `span`, or for `concurrency` in progress.
     pub(crate) fn most(self, span: Span, outages: &Outages) -> u32 {
         if self.store == Store::Memory {
             return self.promised(span, 1);

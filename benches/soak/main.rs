@@ -48,7 +48,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 const FEWEST_CYCLES: u32 = 3;
 const MOST_CYCLES: u32 = 360;
 
-/// Soaks Sluicegate in mixed traffic, floods, reloads and faults, and exits with 1 if a check fails.
+/// Soaks Sluicegate in mixed traffic, floods, reloads and faults, and fails if a check does.
 #[derive(Parser)]
 struct Options {
     /// From 2min to 4h, rounded down to whole cycles of 40 s

@@ -50,13 +50,15 @@ pub(super) fn draw(contenders: &[Contender], rows: &[Row]) -> String {
     }
     let (inner_width, inner_height) = (width - 1, height - 1);
     format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}" role="img">
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"
+  viewBox="0 0 {width} {height}" role="img">
 <title>Sluicegate beside nginx and HAProxy</title>
 <style>{STYLE}
 </style>
 <rect class="page" x=".5" y=".5" width="{inner_width}" height="{inner_height}" rx="8"/>
 <text class="heading" x="{MARGIN}" y="30">CPU microseconds a request: shorter is better</text>
-<text x="{MARGIN}" y="48">p99 is latency in microseconds. Each panel has its own scale. In brackets, the best peer's figure over Sluicegate's, round by round.</text>
+<text x="{MARGIN}" y="48">p99 is latency in microseconds. Each panel has its own scale.
+  In brackets, the best peer's figure over Sluicegate's, round by round.</text>
 {panels}</svg>
 "#
     )
