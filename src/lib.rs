@@ -12,6 +12,8 @@ mod clock;
 mod config;
 mod counters;
 mod drill;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod limit;
 mod nginx;
 mod policy;
@@ -30,3 +32,5 @@ mod upstream;
 mod words;
 
 pub use cli::main;
+#[cfg(fuzzing)]
+pub use fuzz::fuzz_target;

@@ -43,6 +43,8 @@ pub(crate) struct Report {
     files_read: RefCell<Vec<PathBuf>>,
     /// Boxed, since a report is also an error value.
     advice: Option<Box<Advice>>,
+    #[cfg(any(test, fuzzing))]
+    every_file: Option<Box<str>>,
 }
 
 /// How a command that serves nothing reads the file.
@@ -61,6 +63,12 @@ impl Report {
             advice: Some(Box::new(Advice { switched_off, ..Advice::default() })),
             ..Self::default()
         }
+    }
+
+    /// For input that must not reach the disk: every file that it names holds `text`.
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn with_every_file(text: &str) -> Self {
+        Self { every_file: Some(text.into()), ..Self::default() }
     }
 
     pub(super) fn switches_off(&self, flag: &str) -> bool {
@@ -115,6 +123,10 @@ impl Report {
     /// Reads a text file that `named_at` names, or the main one.
     pub(crate) fn read_file(&self, path: &Path, named_at: Option<Place>) -> Option<String> {
         self.files_read.borrow_mut().push(path.into());
+        #[cfg(any(test, fuzzing))]
+        if let Some(text) = &self.every_file {
+            return Some(text.to_string());
+        }
         let read = std::fs::read_to_string(path).inspect_err(|error| {
             let cure = match error.kind() {
                 ErrorKind::InvalidData => "save it as text in UTF-8",

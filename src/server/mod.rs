@@ -22,6 +22,8 @@ use crate::config::Origin;
 
 pub(crate) use control::run;
 pub(crate) use generation::check;
+#[cfg(any(test, fuzzing))]
+pub(crate) use {connection::fuzz_request, preface::fuzz as fuzz_preface};
 
 pub(crate) struct Options {
     pub(crate) origin: Origin,

@@ -74,6 +74,16 @@ pub(super) async fn is_http2(stream: &mut TcpStream, buffer: &mut BytesMut) -> i
     Ok(buffer.starts_with(HTTP2))
 }
 
+/// The fuzzing target: a header reads the same whatever follows it, and no part of it passes.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(input: &[u8]) {
+    let Ok(Some((length, client))) = parse_proxy_header(input) else { return };
+    assert_eq!(parse_proxy_header(&input[..length]).ok(), Some(Some((length, client))));
+    for cut in 1..length.min(2 * LONGEST_V1) {
+        assert_eq!(parse_proxy_header(&input[..cut]).ok(), Some(None), "{cut}");
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

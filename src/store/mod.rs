@@ -5,3 +5,5 @@ pub(crate) mod redis;
 mod state_file;
 
 pub(crate) use state_file::StateFile;
+#[cfg(any(test, fuzzing))]
+pub(crate) use state_file::fuzz as fuzz_state;

@@ -31,6 +31,8 @@ pub(crate) use connect::Stream;
 pub(crate) use download::Download;
 pub(crate) use exchange::Failure;
 pub(crate) use gate::{Gate, Slot};
+#[cfg(any(test, fuzzing))]
+pub(crate) use http1::fuzz::fuzz as fuzz_response;
 pub(crate) use http1::{Decoder, Step, Tunnel, content_length, is_hop_by_hop, tokens};
 pub(crate) use outbound::Outbound;
 pub(crate) use pause::Pause;

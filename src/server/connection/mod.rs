@@ -35,6 +35,9 @@ use timeouts::Timeouts;
 /// A handshake counts as abandoned after this, though it may still finish.
 const HANDSHAKE_LEFT_OPEN: Duration = Duration::from_secs(4);
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use http1::fuzz::fuzz as fuzz_request;
+
 enum Transport {
     Plain(Socket),
     Tls(Box<TlsStream<Socket>>),

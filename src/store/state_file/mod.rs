@@ -3,6 +3,8 @@
 //! The file is a first line with the format's version, the contents in postcard encoding, and the
 //! SHA-256 of all that. Times in it are Unix times, so downtime counts as elapsed.
 
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +22,9 @@ use tracing::{error, info};
 use super::bans::{Ban, Bans};
 use crate::limit::{Memory, Nanos, SECOND, Saved};
 use crate::policy::Policy;
+
+#[cfg(any(test, fuzzing))]
+pub(crate) use fuzz::fuzz;
 
 const FIRST_LINE: &[u8] = b"sluicegate state 2\n";
 /// It has the limits alone.

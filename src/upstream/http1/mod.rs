@@ -4,6 +4,8 @@
 //! for each request. A connection is used again only if both messages went through whole.
 
 mod body;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod request;
 mod response;
 #[cfg(test)]

@@ -3,6 +3,8 @@
 //! hyper's server keeps its buffers for as long as a connection lives, and costs as much as all
 //! the rest of a refusal. Here a connection between requests holds no buffer at all.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
 mod request;
 mod response;
 #[cfg(test)]

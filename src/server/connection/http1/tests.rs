@@ -3,85 +3,20 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::io::Cursor;
-use std::rc::Rc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
-use http::request::Parts;
-use http::{HeaderMap, Method, Request, Response, StatusCode};
-use http_body::{Body, Frame};
+use http::{Method, Request, StatusCode};
+use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use proptest::prelude::*;
 use proptest::sample::select;
-use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::wire::{RequestBody, Wire};
+use super::fuzz::{block_on, client, fuzz, hypers, ours};
+use super::wire::Wire;
 use super::{Sequel, request, send};
 use crate::testing::{damaged, fields, seeded};
-use crate::upstream::{LARGEST_HEAD, Stream, is_hop_by_hop};
-
-/// A client that sends these pieces, one to a read, and closes.
-fn client<'a>(pieces: impl DoubleEndedIterator<Item = &'a [u8]>) -> Box<dyn Stream> {
-    let end: Box<dyn AsyncRead + Unpin> = Box::new(tokio::io::empty());
-    let reader = pieces.rfold(end, |rest, piece| Box::new(Cursor::new(piece.to_vec()).chain(rest)));
-    Box::new(tokio::io::join(reader, tokio::io::sink()))
-}
-
-fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
-}
-
-#[derive(Debug, PartialEq)]
-struct Reading {
-    line: String,
-    headers: HeaderMap,
-    body: Bytes,
-    trailers: Vec<String>,
-}
-
-async fn reading(mut head: Parts, body: impl Body<Data = Bytes>) -> Option<Reading> {
-    let body = body.collect().await.ok()?;
-    let trailers = body.trailers().into_iter().flatten().filter(|(name, _)| !is_hop_by_hop(name));
-    let trailers = trailers.map(|(name, value)| format!("{name}: {value:?}")).collect();
-    // The body's own length stands for it.
-    head.headers.remove("content-length");
-    let line = format!("{} {} {:?}", head.method, head.uri, head.version);
-    Some(Reading { line, headers: head.headers, trailers, body: body.to_bytes() })
-}
-
-fn ours(client: Box<dyn Stream>) -> Vec<Reading> {
-    let (wire, mut all) = (Rc::new(RefCell::new(Wire::new(client))), Vec::new());
-    let reading_all = async {
-        loop {
-            let head = poll_fn(|context| wire.borrow_mut().poll_head(context)).await.ok()??;
-            let (head, terms) = request::parse(&head.ok()?).ok()?;
-            wire.borrow_mut().begin_body(terms.body, terms.awaits_continue);
-            all.push(reading(head, RequestBody(wire.clone())).await?);
-            terms.keeps_alive.then_some(())?;
-        }
-    };
-    let _: Option<()> = reading_all.now_or_never().expect("it waits though the client has closed");
-    all
-}
-
-fn hypers(bytes: &[u8]) -> Vec<Reading> {
-    let all = RefCell::new(Vec::new());
-    let service = hyper::service::service_fn(async |request: Request<Incoming>| {
-        let (head, body) = request.into_parts();
-        let reading = reading(head, body).await.ok_or("broken")?;
-        all.borrow_mut().push(reading);
-        Ok::<_, &str>(Response::new(String::new()))
-    });
-    let io = TokioIo::new(client([bytes].into_iter()));
-    block_on(
-        hyper::server::conn::http1::Builder::new().half_close(true).serve_connection(io, service),
-    )
-    .ok();
-    all.into_inner()
-}
+use crate::upstream::LARGEST_HEAD;
 
 prop_compose! {
     fn sound_request()(
@@ -173,11 +108,7 @@ proptest! {
 
     #[test]
     fn damaged_requests_never_end_elsewhere_than_in_hyper(bytes in pipeline().prop_flat_map(damaged)) {
-        let whole = ours(client([&bytes[..]].into_iter()));
-        prop_assert_eq!(&ours(client(bytes.chunks(7))), &whole);
-        for (ours, hypers) in whole.iter().zip(&hypers(&bytes)) {
-            prop_assert_eq!(ours, hypers);
-        }
+        fuzz(&bytes);
     }
 }
 
