@@ -126,6 +126,18 @@ async fn an_upstream_that_accepts_early_still_gets_the_whole_upload() {
 }
 
 #[tokio::test]
+async fn a_response_that_breaks_off_closes_the_connection_though_the_upload_is_unfinished() {
+    let script = Script::start().await;
+    let gateway = front(&script.url, "").await;
+    let mut client = Wire::connect(gateway.address).await;
+    client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\na").await;
+    let upstream = script.reply("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n").await;
+    assert_eq!(client.head().await.status, 200);
+    drop(upstream);
+    assert_eq!(client.rest().await, "");
+}
+
+#[tokio::test]
 async fn events_arrive_one_by_one_and_a_client_that_leaves_closes_the_upstream() {
     let script = Script::start().await;
     let gateway = front(&script.url, "").await;

@@ -130,6 +130,18 @@ async fn idle_and_slow_connections_of_the_heaviest_address_make_room() {
 }
 
 #[tokio::test]
+async fn a_refused_request_that_withholds_its_body_is_closed_when_it_gives_way() {
+    let api = Api::start().await;
+    let settings = "server.max_connections = 1\nroute_defaults.max_body = 9";
+    let gateway = front(&api.url, settings).await;
+    let mut slow =
+        sending(2, &gateway, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\na").await;
+    assert_eq!(slow.answer().await.status, 413);
+    eventually("there is room", async || status_from(4, &gateway, "").await == 200).await;
+    assert_eq!(slow.rest().await, "");
+}
+
+#[tokio::test]
 async fn a_light_address_keeps_its_idle_connection_though_it_is_the_oldest() {
     let api = Api::start().await;
     let gateway = front(&api.url, "server.max_connections = 8").await;

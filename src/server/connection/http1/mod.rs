@@ -14,6 +14,7 @@ mod wire;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
+use std::net::Shutdown;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Poll, ready};
@@ -41,8 +42,21 @@ enum Sequel {
     Close,
 }
 
+/// Ends the request's body with the connection's task. Another task may be reading it, and would
+/// keep the socket open for as long as the client cared to trickle.
+struct LastRead<'a>(&'a RefCell<Wire>, &'a Caller);
+
+impl Drop for LastRead<'_> {
+    fn drop(&mut self) {
+        if !self.0.borrow().has_read_body() {
+            socket2::SockRef::from(&*self.1.socket.borrow()).shutdown(Shutdown::Read).ok();
+        }
+    }
+}
+
 pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts: Timeouts) {
     let (wire, worker) = (Rc::new(RefCell::new(Wire::new(io))), timeouts.worker.clone());
+    let _last_read = LastRead(&wire, &caller);
     let mut conversation = pin!(async {
         while let Some(head) = poll_fn(|context| wire.borrow_mut().poll_head(context)).await? {
             // Boxed, so that an idle connection does not keep room for it.
