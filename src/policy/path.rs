@@ -40,11 +40,10 @@ impl<'h> Path<'h> {
             return Err(Rejection::Malformed("the path has a bad percent escape"));
         }
         let raw = resolve_dots(raw);
-        let lenient = lenient(&raw);
-        if has_dot_segment(&lenient) {
+        if has_dot_segment(&raw) {
             return Err(HIDDEN_DOTS);
         }
-        Ok(Self { plain: plain(&raw).into(), lenient: lenient.into(), raw })
+        Ok(Self { plain: plain(&raw).into(), lenient: lenient(&raw).into(), raw })
     }
 
     pub(super) fn has_one_reading(&self) -> bool {
@@ -155,8 +154,10 @@ fn without_parameters(segment: &str) -> &str {
     segment.split_once(';').map_or(segment, |(before, _)| before)
 }
 
-pub(super) fn has_dot_segment(lenient: &str) -> bool {
-    lenient.split('/').any(|segment| segment == "." || segment == "..")
+/// It looks inside `;parameters` too: a server that knows of none finds the dots in `/a;%2F..`.
+pub(super) fn has_dot_segment(raw: &str) -> bool {
+    let decoded = percent_decode_str(raw).decode_utf8_lossy();
+    decoded.split(['/', '\\']).map(without_parameters).any(|part| part == "." || part == "..")
 }
 
 #[cfg(test)]
@@ -190,6 +191,14 @@ mod tests {
         for sent in ["/a/..;/b", "/a%2F..%2Fb", "/a\\..\\b", "/a/.%3b", "/%", "/%zz", "/%00", "*"] {
             assert!(Path::read(sent).is_err(), "{sent}");
         }
+    }
+
+    #[test]
+    fn dots_do_not_hide_in_parameters() {
+        for sent in ["/a;%2F..%2Fadmin", "/a;b%5c.", "/a;\\%2e.;c/admin"] {
+            assert_eq!(Path::read(sent).err(), Some(HIDDEN_DOTS), "{sent}");
+        }
+        assert_eq!(Path::read("/a;next=%2Fb..c").unwrap().lenient, "/a");
     }
 
     proptest! {

@@ -35,7 +35,7 @@ impl PathPattern {
             Some("`*` can only end a `path`; for one segment of any text write `{name}`")
         } else if text.split('/').any(has_odd_braces) {
             Some("a parameter is a whole segment, as in `/users/{id}`")
-        } else if path::has_dot_segment(&path::lenient(text)) {
+        } else if path::has_dot_segment(text) {
             Some("leave out `.` and `..`: they are resolved before matching")
         } else {
             None

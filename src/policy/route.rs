@@ -108,7 +108,7 @@ impl Target<'_, '_> {
             (Some(Rewrite::Whole(template)), ..) => template.render(self, Escape::Url),
         };
         let new_path = target.split_once('?').map_or(&*target, |(path, _)| path);
-        if path::has_dot_segment(&path::lenient(new_path)) {
+        if path::has_dot_segment(new_path) {
             return Err(path::HIDDEN_DOTS);
         }
         if let Some(query) = uri.query() {
