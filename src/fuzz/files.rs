@@ -10,6 +10,7 @@ use crate::config::{self, Config, Origin, Report};
 use crate::limit::{Period, SECOND, Step, Ticket};
 use crate::policy::{Policy, Scheme};
 use crate::replay::{self, Assumed, Options, Source};
+use crate::terminal::Palette;
 use crate::{access_log, nginx};
 
 pub(super) fn units(input: &[u8]) {
@@ -127,7 +128,7 @@ pub(super) fn log(input: &[u8]) {
     assert_eq!(count("requests") + count("skipped"), written);
     // A log holds what clients sent, which must not reach the terminal as commands.
     let mut text = Vec::new();
-    summary.write(&mut text, false).unwrap();
+    summary.write(&mut text, Palette::default()).unwrap();
     let text = String::from_utf8(text).unwrap();
     assert!(!text.contains(|sign: char| sign.is_control() && sign != '\n'), "{text:?}");
 }

@@ -2,6 +2,8 @@
 //!
 //! The targets that need a module's private parts are in that module.
 
+#![allow(clippy::unwrap_used, clippy::panic, reason = "test code, which fails by panicking")]
+
 mod files;
 mod requests;
 

@@ -1,5 +1,7 @@
 //! The fuzzing target for the state file.
 
+#![allow(clippy::unwrap_used, reason = "test code, which fails by panicking")]
+
 use std::sync::LazyLock;
 use std::task::Waker;
 

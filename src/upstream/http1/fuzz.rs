@@ -1,5 +1,7 @@
 //! The same response as the gateway reads it and as hyper does, for fuzzing and for the tests.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "test code, which fails by panicking")]
+
 use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;

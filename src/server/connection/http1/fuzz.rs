@@ -1,5 +1,7 @@
 //! The same requests as the gateway reads them and as hyper does, for fuzzing and for the tests.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "test code, which fails by panicking")]
+
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::Cursor;
