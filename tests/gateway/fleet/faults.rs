@@ -72,14 +72,25 @@ async fn a_reply_that_is_lost_is_not_charged_twice() {
             tokio::spawn(async move {
                 let ((mut from_near, mut to_near), (mut from_far, mut to_far)) =
                     (near.split(), far.split());
+                // Another connection polls for bans, and its replies are not the ones to lose.
+                let is_doomed = AtomicBool::new(false);
+                let calls = async {
+                    let mut call = Vec::new();
+                    while from_near.read_buf(&mut call).await? > 0 {
+                        let is_script = call.windows(7).any(|word| word == b"EVALSHA");
+                        is_doomed.fetch_or(is_script && loses.swap(false, Relaxed), Relaxed);
+                        to_far.write_all(&std::mem::take(&mut call)).await?;
+                    }
+                    std::io::Result::Ok(())
+                };
                 let replies = async {
                     let mut reply = Vec::new();
-                    while from_far.read_buf(&mut reply).await? > 0 && !loses.swap(false, Relaxed) {
+                    while from_far.read_buf(&mut reply).await? > 0 && !is_doomed.load(Relaxed) {
                         to_near.write_all(&std::mem::take(&mut reply)).await?;
                     }
                     std::io::Result::Ok(())
                 };
-                tokio::select! { _ = replies => {}, _ = tokio::io::copy(&mut from_near, &mut to_far) => {} }
+                tokio::select! { _ = replies => {}, _ = calls => {} }
             });
         }
     });

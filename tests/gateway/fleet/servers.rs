@@ -70,11 +70,12 @@ impl Redis {
     }
 
     pub fn ask<T: FromRedisValue>(&self, command: &str) -> T {
-        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        redis::Cmd::new()
-            .arg(command.split(' ').collect::<Vec<_>>())
-            .query(&mut connection)
-            .unwrap()
+        let ask = || {
+            let mut connection = redis::Client::open(self.url())?.get_connection()?;
+            redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut connection)
+        };
+        // A sentinel closes every client of a server whose role it changes.
+        ask().or_else(|error| if error.is_io_error() { ask() } else { Err(error) }).unwrap()
     }
 
     pub fn keys(&self, limit: &str) -> Vec<String> {
