@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::answer::{self, Outcome};
 use super::input::Fields;
 use super::{bans, keys, status};
-use crate::clock;
-use crate::limit::{Key, Kind, Period};
+use crate::limit::{Key, Kind};
 use crate::proxy::Gateway;
 use crate::telemetry::Heavy;
+use crate::{clock, words};
 
 const USUAL_TOP: usize = 10;
 const LARGEST_TOP: usize = 100;
@@ -30,10 +30,7 @@ pub(super) fn heavy(gateway: &Gateway, id: usize, key: Key) -> Option<Heavy> {
 fn describe(gateway: &Gateway, id: usize, top: usize) -> Value {
     let (policy, totals) = (&gateway.policy.limits[id], gateway.meters.limit(id));
     let (limit, rule) = (&policy.limit, &policy.rules.own);
-    let rate = match (rule.quota.rate.count, rule.quota.rate.period) {
-        (count, Period::Month) => format!("{count}/month"),
-        (count, Period::Seconds(seconds)) => format!("{count}/{}", period_in_short(seconds)),
-    };
+    let rate = words::rate(rule.quota.rate.count, rule.quota.rate.period);
     let heaviest = gateway.meters.heaviest(id, clock::now()).into_iter().take(top).map(|heavy| {
         json!({
             "key": heavy.label.text,
@@ -69,13 +66,4 @@ fn describe(gateway: &Gateway, id: usize, top: usize) -> Value {
         "wait": status::times(&totals.waits),
         "heaviest": heaviest.collect::<Value>(),
     })
-}
-
-/// As a rate is written in the file.
-fn period_in_short(seconds: u32) -> String {
-    let mut units = [(86_400, "day"), (3600, "h"), (60, "min")].into_iter();
-    match units.find(|(unit, _)| seconds.is_multiple_of(*unit)).unwrap_or((1, "s")) {
-        (unit, name) if unit == seconds => name.into(),
-        (unit, name) => format!("{}{name}", seconds / unit),
-    }
 }

@@ -39,7 +39,7 @@ use crate::policy::Policy;
 use reader::{Document, Table};
 
 pub(crate) use self::redis::{Redis, RedisLayout};
-pub(crate) use crate::policy::parse_network;
+
 pub(crate) use admin::Admin;
 pub(crate) use describe::describe;
 pub(crate) use endpoint::{Address, Endpoint, Protocol};

@@ -26,8 +26,8 @@ pub(super) fn units(input: &[u8]) {
     if let Some(length) = config::parse_duration(text) {
         assert_eq!(config::parse_duration(&format!("{length}ns")), Some(length));
     }
-    if let Some(network) = config::parse_network(text) {
-        assert_eq!(config::parse_network(&network.to_string()), Some(network));
+    if let Some(network) = crate::policy::parse_network(text) {
+        assert_eq!(crate::policy::parse_network(&network.to_string()), Some(network));
     }
 }
 

@@ -32,7 +32,8 @@ pub(crate) use body::{Decoder, Step};
 pub(crate) use response::{content_length, is_hop_by_hop, tokens};
 
 const HEAD_READ: usize = 8 * 1024;
-const BODY_READ: usize = 64 * 1024;
+/// Half this, or four times this, costs a sixth more for a large response.
+const BODY_READ: usize = 128 * 1024;
 /// Small frames are gathered up to this size before they are written.
 const WRITE_BATCH: usize = 16 * 1024;
 const MOST_INTERIM_RESPONSES: u8 = 16;

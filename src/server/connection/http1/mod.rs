@@ -82,6 +82,10 @@ pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts:
             if let Poll::Ready(outcome) = conversation.as_mut().poll(context) {
                 return Poll::Ready(outcome.ok());
             }
+            if std::mem::take(&mut wire.borrow_mut().steps_aside) {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             if caller.is_busy() && wire.borrow_mut().poll_departure(context).is_ready() {
                 return Poll::Ready(None);
             }
@@ -115,6 +119,10 @@ async fn exchange(
     let body = has_body.then(|| Box::pin(RequestBody(wire.clone())) as Inflow);
     let response = proxy::serve(&head, body, busy, &site).await;
     let keeps_alive = terms.keeps_alive && !response.body.closes;
+    // The other connections that are ready go first. Responses then leave in a row, and the system
+    // wakes their readers less often.
+    wire.borrow_mut().steps_aside = caller.rests_until.get().is_none();
+    poll_fn(|_| if wire.borrow().steps_aside { Poll::Pending } else { Poll::Ready(()) }).await;
     send(response, Terms { keeps_alive, ..terms }, wire).await
 }
 

@@ -31,12 +31,22 @@ pub(super) struct Wire {
     invitation: Option<&'static [u8]>,
     /// No further request is taken.
     pub(super) is_closing: bool,
+    /// A response is ready, and waits for the next turn of its task.
+    pub(super) steps_aside: bool,
 }
 
 impl Wire {
     pub(super) fn new(io: Box<dyn Stream>) -> Self {
         let (incoming, body) = (BytesMut::new(), Some(Decoder::default()));
-        Self { io, incoming, scanned: 0, body, invitation: None, is_closing: false }
+        Self {
+            io,
+            incoming,
+            scanned: 0,
+            body,
+            invitation: None,
+            is_closing: false,
+            steps_aside: false,
+        }
     }
 
     /// The bytes of the next request's head, or none at the connection's end.

@@ -1,5 +1,6 @@
 //! HTTP/2 with a client. All the streams of a connection run in its task.
 
+mod batch;
 mod body;
 mod stream;
 
@@ -16,6 +17,7 @@ use super::linger::linger;
 use super::timeouts::{Timeouts, Verdict};
 use crate::proxy::{Busy, Caller};
 use crate::upstream::{LARGEST_HEAD, Stream};
+use batch::Batched;
 
 const MOST_STREAMS: u32 = 256;
 const SEND_BUFFER: usize = 128 * 1024;
@@ -24,15 +26,17 @@ const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
 
 pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts: Timeouts) {
+    let io = Batched::new(io);
     let mut handshake = h2::server::Builder::new()
         .max_concurrent_streams(MOST_STREAMS)
         .max_header_list_size(LARGEST_HEAD as u32)
         .max_send_buffer_size(SEND_BUFFER)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake(io);
+        .handshake(io.clone());
     let greeted = poll_fn(|context| match Pin::new(&mut handshake).poll(context) {
         Poll::Ready(connection) => Poll::Ready(connection.ok()),
+        Poll::Pending if matches!(io.poll_send(context), Poll::Ready(Err(_))) => Poll::Ready(None),
         Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
     });
     let Some(mut connection) = greeted.await else { return };
@@ -51,6 +55,9 @@ pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts:
                 streams.push(stream::serve(request, sender, busy, &caller, site));
                 has_news = true;
             }
+            if !has_news && let Poll::Ready(Err(_)) = io.poll_send(context) {
+                return Poll::Ready(());
+            }
             if !has_news && let Poll::Ready(verdict) = timeouts.poll(context, &caller, false) {
                 let Verdict::Finish = verdict else { return Poll::Ready(()) };
                 connection.graceful_shutdown();
@@ -60,7 +67,7 @@ pub(super) async fn serve(io: Box<dyn Stream>, caller: Rc<Caller>, mut timeouts:
         Poll::Pending
     })
     .await;
-    drop((streams, connection));
+    drop((streams, connection, io));
 
     // A client that is still reading goes on sending window updates.
     if caller.requests.get() > 0 && !timeouts.traffic.is_blocked.get() {
