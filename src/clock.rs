@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep};
 
 use crate::limit::{MILLISECOND, Nanos};
@@ -54,7 +55,8 @@ impl Deadline {
             sleep.as_mut().reset(at);
         }
         loop {
-            ready!(sleep.as_mut().poll(context));
+            // A client that always has more to read would use up the task's turn, and never time out.
+            ready!(Pin::new(&mut unconstrained(sleep.as_mut())).poll(context));
             if sleep.deadline() >= at {
                 return Poll::Ready(());
             }

@@ -38,7 +38,7 @@ impl Fields {
         write_field(&mut self.lines, name, value.as_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn append_static(&mut self, name: &str, value: &'static str) {
         write_field(&mut self.lines, name, value.as_bytes());
     }
@@ -134,7 +134,8 @@ impl Fields {
     }
 }
 
-#[inline]
+/// Inlined, a constant name is a few stores in place of a call.
+#[inline(always)]
 pub(crate) fn write_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
     out.reserve(name.len() + value.len() + 4);
     out.extend_from_slice(name.as_bytes());

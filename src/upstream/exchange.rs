@@ -117,18 +117,19 @@ struct Awaited<'a> {
     timeout: Duration,
 }
 
-/// Many servers go on with a request whose client has left, so hanging up would be a way past
-/// `max_in_flight`. The server is told by a half-close, and the slot is kept until it reacts.
+/// Many servers go on with a request whose connection has closed, so hanging up would be a way past
+/// `max_in_flight`. The exchange goes on without its client, and keeps the slot until the answer.
 impl Drop for Awaited<'_> {
     fn drop(&mut self) {
-        if let (Some(slot), Some(exchange)) = (self.slot, self.exchange.take())
-            && let (Link::Http1(connection), false) = (exchange.link, exchange.is_sending)
+        if let (Some(slot), Some(mut exchange)) = (self.slot, self.exchange.take())
+            && !exchange.is_sending
             && tokio::runtime::Handle::try_current().is_ok()
         {
-            let (slot, deadline) = (slot.clone(), exchange.last_progress + self.timeout);
+            let (slot, timeout) = (slot.clone(), self.timeout);
             tokio::task::spawn_local(async move {
-                tokio::time::timeout_at(deadline, connection.hang_up()).await.ok();
-                drop(slot);
+                let nothing = &mut Upload::default();
+                poll_fn(|context| exchange.poll_head(context, nothing, timeout)).await.ok();
+                drop((exchange, slot));
             });
         }
     }

@@ -19,7 +19,7 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::{Bytes, BytesMut};
 use http::Method;
 use http_body::Frame;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::task::coop::unconstrained;
 
 use super::connect::Stream;
@@ -32,7 +32,7 @@ pub(crate) use body::{Decoder, Step};
 pub(crate) use response::{content_length, is_hop_by_hop, tokens};
 
 const HEAD_READ: usize = 8 * 1024;
-/// Half this, or four times this, costs a sixth more for a large response.
+/// Less takes more system calls for a large response, and more leaves the cache.
 const BODY_READ: usize = 128 * 1024;
 /// Small frames are gathered up to this size before they are written.
 const WRITE_BATCH: usize = 16 * 1024;
@@ -236,13 +236,6 @@ impl Connection {
             && self.turn.has_sent_all
             && self.remaining() == Some(0)
             && self.incoming.is_empty()
-    }
-
-    /// Closes our side, and waits until the server closes its own or begins to answer.
-    pub(super) async fn hang_up(mut self) {
-        if self.stream.shutdown().await.is_ok() {
-            poll_fn(|context| self.poll_head(context)).await.ok();
-        }
     }
 
     pub(super) fn into_tunnel(self, in_flight: Option<InFlight>) -> Tunnel {

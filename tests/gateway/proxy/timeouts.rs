@@ -30,6 +30,14 @@ async fn a_client_that_never_sends_a_whole_first_head_is_closed() {
 }
 
 #[tokio::test]
+async fn a_client_that_sends_blank_lines_without_pause_is_closed() {
+    let gateway = front(&Port::new().url, "server.header_timeout = '300ms'").await;
+    let (mut client, lines) = (Wire::connect(gateway.address).await, b"\r\n".repeat(1 << 20));
+    in_time(async { while client.0.write_all(&lines).await.is_ok() {} }).await;
+    assert_eq!(gateway.get("/").header("Host", "bad host").await.status, 400);
+}
+
+#[tokio::test]
 async fn a_later_head_that_trickles_is_closed_too() {
     let api = Api::start().await;
     let gateway = front(&api.url, "server.header_timeout = '2s'\nserver.idle_timeout = '1h'").await;

@@ -1,5 +1,7 @@
 //! `max_in_flight` and its queue.
 
+use std::time::Duration;
+
 use super::*;
 
 const ONE: &str = "upstreams.api.max_in_flight = 1\nserver.trusted_proxies = ['127.0.0.1']";
@@ -121,7 +123,7 @@ async fn a_shed_request_is_not_charged_to_a_slow_limit_because_a_quick_one_stand
 }
 
 #[tokio::test]
-async fn clients_that_leave_give_up_their_turns_and_their_slots() {
+async fn clients_that_leave_give_up_their_turns() {
     let api = Api::start().await;
     let gateway = front(&api.url, ONE).await;
     let first = held(&gateway, "10.0.0.1").begin().await;
@@ -130,6 +132,7 @@ async fn clients_that_leave_give_up_their_turns_and_their_slots() {
     drop(queued(&gateway, held(&gateway, "10.0.0.3").body("small")).await);
     let mut last = queued(&gateway, gateway.get("/last")).await;
     drop(first);
+    api.release();
     assert_eq!((last.answer().await.status, api.count()), (200, 2));
 }
 
@@ -163,10 +166,12 @@ async fn a_client_that_hangs_up_keeps_its_slot_while_the_upstream_goes_on_workin
     let mut upstream = script.accept().await;
     upstream.request_head().await;
     drop(first);
-    assert_eq!(upstream.rest().await, "");
 
     let mut second = queued(&gateway, gateway.get("/")).await;
     assert!(script.has_no_caller());
+    // Most servers would take a close for leave to hang up, and go on working all the same.
+    let closed = tokio::time::timeout(Duration::from_millis(100), upstream.rest());
+    assert!(closed.await.is_err());
     upstream.send(OK).await;
     let _kept = script.reply(OK).await;
     assert_eq!(second.answer().await.status, 200);
