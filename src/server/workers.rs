@@ -125,7 +125,10 @@ impl Workers {
         most: usize,
     ) {
         let source = screen(&self.shield, &self.gateway.borrow(), address, entrance);
-        let seat = match source.and_then(|source| self.shield.seat(source, most)) {
+        let seat_for = |source: Option<_>| {
+            self.shield.seat(source, most, entrance.proxy_protocol && source.is_none())
+        };
+        let seat = match source.and_then(seat_for) {
             Ok(seat) => seat,
             Err(rebuff) => return turn_away(&stream, rebuff, &self.shield, entrance),
         };

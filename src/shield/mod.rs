@@ -22,6 +22,8 @@ pub(crate) use presence::Presence;
 
 const MOST_ADDRESSES: usize = 200_000;
 const MOST_PACED: usize = 10_000;
+/// Beyond `max_connections`, while their PROXY protocol headers are awaited.
+const MOST_UNNAMED: usize = 128;
 
 /// One for the process. It has no settings of its own, so a reload leaves it as it is.
 pub(crate) struct Shield {
@@ -88,6 +90,8 @@ impl From<Action> for Rebuff {
 pub(crate) struct Seat {
     shield: Arc<Shield>,
     slot: usize,
+    /// `max_connections` when it came.
+    most: usize,
     /// The client's network. A trusted proxy has none, and the shield leaves it alone.
     source: Option<Key>,
     pub(crate) presence: Arc<Presence>,
@@ -148,32 +152,36 @@ impl Shield {
         })
     }
 
-    /// Counts a new connection in. With `most` open already, another has to give way.
-    pub(crate) fn seat(self: &Arc<Self>, source: Option<Key>, most: usize) -> Result<Seat, Rebuff> {
-        let (mut census, now) = (self.census.lock(), clock::now());
-        if census.staying() >= most {
-            census.make_room(source, now).ok_or(Action::MaxConnections)?.evict();
-            self.note(Action::Evicted);
+    /// Counts a new connection in. With `most` open already, another has to give way. That is put
+    /// off if the client `is_to_be_named`, since who gives way depends on who has come.
+    pub(crate) fn seat(
+        self: &Arc<Self>,
+        source: Option<Key>,
+        most: usize,
+        is_to_be_named: bool,
+    ) -> Result<Seat, Rebuff> {
+        let mut census = self.census.lock();
+        if census.staying() >= most.saturating_add(if is_to_be_named { MOST_UNNAMED } else { 0 }) {
+            self.evict_for(source, &mut census)?;
         }
-        let (slot, presence) = census.enter(source, now);
-        Ok(Seat { shield: self.clone(), slot, source, presence })
+        let (slot, presence) = census.enter(source, clock::now());
+        Ok(Seat { shield: self.clone(), slot, most, source, presence })
     }
 
     /// Has a connection give way for one that cannot be accepted yet, and says whether any did.
     pub(crate) fn make_room(&self) -> bool {
-        let stranger = Some(Key::from_bits(0));
-        let gave_way = self.census.lock().make_room(stranger, clock::now()).map(Presence::evict);
-        gave_way.inspect(|()| self.note(Action::Evicted)).is_some()
+        self.evict_for(Some(Key::from_bits(0)), &mut self.census.lock()).is_ok()
+    }
+
+    fn evict_for(&self, newcomer: Option<Key>, census: &mut Census) -> Result<(), Rebuff> {
+        census.make_room(newcomer, clock::now()).ok_or(Action::MaxConnections)?.evict();
+        self.note(Action::Evicted);
+        Ok(())
     }
 
     pub(crate) fn connections(&self) -> usize {
         let census = self.census.lock();
         census.staying() + census.leaving()
-    }
-
-    /// The connections that were told to give way and are still open.
-    pub(crate) fn leaving(&self) -> usize {
-        self.census.lock().leaving()
     }
 }
 
@@ -186,10 +194,15 @@ impl Seat {
         self.source.is_none()
     }
 
-    /// For a connection whose PROXY protocol header has named its client.
-    pub(crate) fn assign(&mut self, source: Key) {
-        self.source = Some(source);
-        self.shield.census.lock().assign(self.slot, source);
+    /// For a connection whose PROXY protocol header has been read.
+    pub(crate) fn assign(&mut self, source: Option<Key>) -> Result<(), Rebuff> {
+        let mut census = self.shield.census.lock();
+        if census.staying() > self.most {
+            self.shield.evict_for(source, &mut census)?;
+        }
+        self.source = source;
+        source.into_iter().for_each(|source| census.assign(self.slot, source));
+        Ok(())
     }
 
     pub(crate) fn note_abandoned_handshake(&self) {

@@ -99,12 +99,10 @@ async fn greet(
         && worker.site().gateway.policy.trust.proxies.contains(address.to_canonical())
     {
         address = preface::read_proxy_header(&mut stream, &mut early).await?.unwrap_or(address);
-        match screen(seat.shield(), &worker.site().gateway, address, entrance) {
-            Ok(source) => source.into_iter().for_each(|source| seat.assign(source)),
-            Err(rebuff) => {
-                turn_away(&stream.into_std()?, rebuff, seat.shield(), entrance);
-                return Err(io::ErrorKind::PermissionDenied.into());
-            }
+        let source = screen(seat.shield(), &worker.site().gateway, address, entrance);
+        if let Err(rebuff) = source.and_then(|source| seat.assign(source)) {
+            turn_away(&stream.into_std()?, rebuff, seat.shield(), entrance);
+            return Err(io::ErrorKind::PermissionDenied.into());
         }
     }
     let Some(acceptor) = &entrance.tls else {

@@ -23,7 +23,7 @@ const BACKLOG: i32 = 65535;
 #[cfg(target_os = "linux")]
 const MOST_UNSENT: u32 = 128 * 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-/// Connections that have given way and are yet to close, before accepting waits for them.
+/// Connections beyond the limit that are yet to close or to be named, before accepting waits.
 const MOST_LEAVING: usize = 32;
 const TIME_TO_LEAVE: Duration = Duration::from_millis(1);
 
@@ -116,7 +116,7 @@ impl Bound {
                 Ok((stream, peer)) => {
                     is_failing = false;
                     workers.receive(stream, peer, &entrance, limit);
-                    if workers.connections() > limit && workers.shield.leaving() > MOST_LEAVING {
+                    if workers.connections() > limit.saturating_add(MOST_LEAVING) {
                         tokio::time::sleep(TIME_TO_LEAVE).await;
                     }
                 }

@@ -87,6 +87,22 @@ async fn an_address_banned_in_redis_gets_no_handshake_from_any_gateway() {
 }
 
 #[tokio::test]
+async fn behind_a_load_balancer_nobody_gives_way_before_the_newcomer_is_known() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, &format!("{PROXIED}\nserver.max_connections = 3")).await;
+    let header = |host| format!("PROXY TCP4 192.0.2.{host} 192.0.2.9 1 2\r\n");
+    let mut polite = served(1, &gateway, &header(1)).await;
+    let _heavy = [served(1, &gateway, &header(2)).await, served(1, &gateway, &header(2)).await];
+    let mut unnamed = Vec::new();
+    for _ in 0..10 {
+        unnamed.push(sending(1, &gateway, "").await);
+    }
+    assert_eq!(status_from(1, &gateway, &header(3)).await, 200);
+    polite.send(GET).await;
+    assert_eq!(polite.answer().await.status, 200);
+}
+
+#[tokio::test]
 async fn with_every_connection_at_work_a_new_one_gets_503() {
     let api = Api::start().await;
     let gateway = front(&api.url, "server.max_connections = 2").await;
