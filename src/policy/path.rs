@@ -29,8 +29,8 @@ impl<'h> Path<'h> {
         if !raw.starts_with('/') {
             return Err(Rejection::Malformed("the request target is not a path"));
         }
-        if is_clean(raw) {
-            return Ok(Self { raw: raw.into(), plain: raw.into(), lenient: raw.into() });
+        if let Some(lenient) = lenient_if_plain(raw) {
+            return Ok(Self { raw: raw.into(), plain: raw.into(), lenient });
         }
         let is_escape = |after: &str| {
             let digits = after.get(..2);
@@ -67,18 +67,22 @@ impl<'h> Path<'h> {
     }
 }
 
-/// Most paths read the same in every way, and need no copy.
-fn is_clean(path: &str) -> bool {
-    let mut previous = 0;
+/// The lenient reading of a path that is its own plain one. Most are, and most need no copy.
+fn lenient_if_plain(path: &str) -> Option<Cow<'_, str>> {
+    let (mut previous, mut has_capitals) = (0, false);
     for byte in path.bytes() {
         let after_slash = std::mem::replace(&mut previous, byte) == b'/';
         match byte {
-            b'%' | b';' | b'\\' | b'A'..=b'Z' | 0x80.. => return false,
-            b'/' | b'.' if after_slash => return false,
+            b'%' | b';' | b'\\' | 0x80.. => return None,
+            b'/' | b'.' if after_slash => return None,
+            b'A'..=b'Z' => has_capitals = true,
             _ => {}
         }
     }
-    previous != b'/' || path.len() == 1
+    Some(match path.strip_suffix('/').filter(|rest| !rest.is_empty()) {
+        None if !has_capitals => path.into(),
+        trimmed => trimmed.unwrap_or(path).to_ascii_lowercase().into(),
+    })
 }
 
 fn resolve_dots(raw: &str) -> Cow<'_, str> {
@@ -176,6 +180,8 @@ mod tests {
             ("/a/%2e%2E/b%20c", "/b%20c", "/b c", "/b c"),
             ("/a/b/..", "/a/", "/a/", "/a"),
             ("/../..", "/", "/", "/"),
+            ("/Api/Login", "/Api/Login", "/Api/Login", "/api/login"),
+            ("/api/login/", "/api/login/", "/api/login/", "/api/login"),
             ("/API/%6cogin/", "/API/%6cogin/", "/API/login/", "/api/login"),
             ("/api%2flogin;a", "/api%2flogin;a", "/api%2Flogin;a", "/api/login"),
             ("/api\\login", "/api\\login", "/api\\login", "/api/login"),
@@ -212,6 +218,7 @@ mod tests {
                 prop_assert_eq!((&again.raw, &again.plain), (&path.raw, &path.plain));
                 prop_assert_eq!(&path.plain, &plain(&path.raw));
                 prop_assert_eq!(&path.lenient, &lenient(&path.raw));
+                prop_assert!(!path.has_one_reading() || path.lenient == path.plain);
                 prop_assert_eq!(path.raw_part(0..path.plain.len()), &path.raw);
             }
         }
