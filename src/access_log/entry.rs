@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
+use smallvec::SmallVec;
 
 use crate::limit::{Nanos, SECOND};
 use crate::policy::Scheme;
@@ -51,16 +52,18 @@ impl Entry {
         &joined[start.into()..ends[field as usize].into()]
     }
 
-    /// The bytes that it takes in memory.
-    pub(crate) fn size(&self) -> usize {
-        size_of::<Self>() + self.texts.joined.len()
+    /// The memory that it takes beyond its own size.
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let joined = &self.texts.joined;
+        if joined.spilled() { joined.capacity() } else { 0 }
     }
 }
 
-/// All of an entry's texts in one allocation.
+/// All of an entry's texts in a row. Short ones need no allocation, which minutes later would be
+/// out of the cache.
 #[derive(Debug)]
 pub(super) struct Texts {
-    joined: Box<[u8]>,
+    joined: SmallVec<[u8; 48]>,
     ends: [u16; FIELDS],
 }
 
@@ -72,7 +75,11 @@ impl Texts {
             end += text.len();
             *slot = end.try_into().map_err(|_| Unreadable::Cut)?;
         }
-        Ok(Self { joined: texts.concat().into(), ends })
+        let mut joined = SmallVec::with_capacity(end);
+        for text in texts.into_iter().filter(|text| !text.is_empty()) {
+            joined.extend_from_slice(text);
+        }
+        Ok(Self { joined, ends })
     }
 }
 

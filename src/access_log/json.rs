@@ -2,14 +2,16 @@
 
 use std::borrow::Cow;
 
+use jiff::fmt::temporal::DateTimeParser;
 use serde::Deserialize;
 
 use super::entry::{self, Entry, Format, Texts, Unreadable};
 use crate::policy::Scheme;
 
-/// serde borrows a `Cow` only when it is a whole field, and not in an `Option`.
+/// Bytes, so that a stray one does not lose the line. serde borrows a `Cow` only when it is a whole
+/// field, and not in an `Option`.
 #[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+struct Text<'a>(#[serde(borrow)] Cow<'a, [u8]>);
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -27,10 +29,9 @@ struct Line<'a> {
 }
 
 pub(super) fn parse(line: &[u8], with_headers: bool) -> Result<Entry, Unreadable> {
-    let text = String::from_utf8_lossy(line);
-    let line: Line = serde_json::from_str(&text)
+    let line: Line = serde_json::from_slice(line)
         .map_err(|error| if error.is_eof() { Unreadable::Cut } else { Unreadable::Format })?;
-    let time = entry::nanos(line.time.as_ref().and_then(|time| time.0.parse().ok()))?;
+    let time = entry::nanos(DateTimeParser::new().parse_timestamp(bytes(&line.time)).ok())?;
     let client = entry::address(bytes(&line.client)).ok_or(Unreadable::Client)?;
     let [method, path, host, consumer, plan] =
         [&line.method, &line.path, &line.host, &line.consumer, &line.plan].map(bytes);
@@ -43,11 +44,11 @@ pub(super) fn parse(line: &[u8], with_headers: bool) -> Result<Entry, Unreadable
         client,
         status: line.status.ok_or(Unreadable::Status)?,
         format: Format::Json,
-        scheme: line.scheme.as_ref().and_then(|scheme| Scheme::named(&scheme.0)),
+        scheme: str::from_utf8(bytes(&line.scheme)).ok().and_then(Scheme::named),
         texts: Texts::new([method, path, host, consumer, plan, b"", agent, b""])?,
     })
 }
 
 fn bytes<'t>(text: &'t Option<Text>) -> &'t [u8] {
-    text.as_ref().map_or(b"", |text| text.0.as_bytes())
+    text.as_ref().map_or(b"", |text| &text.0)
 }

@@ -62,6 +62,13 @@ fn escapes_are_undone_and_trailing_fields_ignored() {
 }
 
 #[test]
+fn stray_bytes_in_json_values_are_kept_or_passed_over() {
+    let line = b"{\"time\":\"2026-12-25T18:00:00Z\",\"client\":\"::1\",\"method\":\"GET\",\
+                 \"route\":\"\xfe\",\"path\":\"/\xff\\u00e9\\\"\",\"status\":200}";
+    assert_eq!(parse(line, true).unwrap().get(Field::Target), b"/\xff\xc3\xa9\"");
+}
+
+#[test]
 fn an_unreadable_line_says_what_it_lacks() {
     for (line, expected) in [
         ("hello", Unreadable::Format),

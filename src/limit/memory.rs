@@ -32,7 +32,8 @@ pub(crate) struct Saved {
 }
 
 impl Memory {
-    /// `seed` keys the hash of the limit's keys, and must be one that clients cannot guess.
+    /// `max_keys` only sets the number of shards. `seed` keys the hash of the limit's keys, and
+    /// must be one that clients cannot guess.
     pub(crate) fn new(kind: Kind, max_keys: usize, seed: [u8; 16]) -> Self {
         let (counts, bans) = (counts::new(kind, max_keys), Bans::new(max_keys));
         Self { seed, counts, bans, tally: Tally::default(), waiting_elsewhere: AtomicUsize::new(0) }

@@ -1,12 +1,13 @@
 //! Merges logs into one stream in order of time, in bounded memory.
 //!
-//! Lines wait in one sorted buffer until every log has moved a window past them. The log that is
+//! Lines wait in one backlog until every log has moved a window past them. The log that is
 //! furthest behind is read next, so rotated files take their turns and parallel ones interleave.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
-use std::collections::{BTreeMap, BinaryHeap};
 
+use super::backlog::Backlog;
 use super::source::{LogError, Skipped, Source};
 use crate::access_log::Entry;
 use crate::limit::{DAY, Nanos};
@@ -24,9 +25,7 @@ pub(super) struct Merge {
     logs: Vec<Log>,
     /// The time that each unfinished log has reached, and its position.
     behind: BinaryHeap<Reverse<(Nanos, usize)>>,
-    /// By time, log and line.
-    waiting: BTreeMap<(Nanos, usize, u64), Entry>,
-    waiting_bytes: usize,
+    waiting: Backlog,
     released: Option<Nanos>,
     window: Nanos,
     with_headers: bool,
@@ -52,8 +51,7 @@ impl Merge {
         Self {
             behind: (0..sources.len()).map(|position| Reverse((0, position))).collect(),
             logs: sources.into_iter().map(log).collect(),
-            waiting: BTreeMap::new(),
-            waiting_bytes: 0,
+            waiting: Backlog::default(),
             released: None,
             window,
             with_headers,
@@ -67,8 +65,7 @@ impl Merge {
             while !self.may_release() {
                 self.read()?;
             }
-            let Some((_, entry)) = self.waiting.pop_first() else { return Ok(None) };
-            self.waiting_bytes -= entry.size();
+            let Some(entry) = self.waiting.pop() else { return Ok(None) };
             if !self.is_stray(entry.time) {
                 self.released = Some(entry.time);
                 return Ok(Some(entry));
@@ -77,21 +74,18 @@ impl Merge {
         }
     }
 
-    fn earliest(&self) -> Option<Nanos> {
-        self.waiting.first_key_value().map(|((time, ..), _)| *time)
-    }
-
     fn may_release(&self) -> bool {
         let Some(Reverse((reached, _))) = self.behind.peek() else { return true };
-        self.waiting_bytes > MOST_WAITING
-            || self.earliest().is_some_and(|time| time < reached.saturating_sub(self.window))
+        let settled = reached.saturating_sub(self.window);
+        self.waiting.bytes() > MOST_WAITING
+            || self.waiting.earliest().is_some_and(|time| time < settled)
     }
 
     fn is_stray(&self, time: Nanos) -> bool {
         let is_far = |other: Option<Nanos>| other.is_none_or(|other| other.abs_diff(time) > STRAY);
         is_far(self.released)
-            && is_far(self.earliest())
-            && self.released.or(self.earliest()).is_some()
+            && is_far(self.waiting.earliest())
+            && self.released.or(self.waiting.earliest()).is_some()
             && self.logs.iter().any(|log| log.accepted >= RUN)
     }
 
@@ -112,9 +106,8 @@ impl Merge {
         log.accepted += 1;
         let all_past = log.recent.iter().copied().min().unwrap_or_default();
         *furthest_behind = Reverse((reached.max(all_past), position));
-        self.waiting_bytes += entry.size();
-        self.has_overflowed |= self.waiting_bytes > MOST_WAITING;
-        self.waiting.insert((entry.time, position, log.source.line), entry);
+        self.waiting.push(position, entry);
+        self.has_overflowed |= self.waiting.bytes() > MOST_WAITING;
         Ok(())
     }
 

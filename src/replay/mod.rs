@@ -1,5 +1,6 @@
 //! Runs access logs through the real policy and limits, on the logs' own clock.
 
+mod backlog;
 mod demand;
 mod gaps;
 mod judge;
@@ -30,7 +31,7 @@ pub(crate) use stage::Assumed;
 pub(crate) use summary::Summary;
 
 const BATCH: usize = 512;
-const BATCHES_AHEAD: usize = 4;
+const BATCHES_AHEAD: usize = 16;
 
 pub(crate) struct Options {
     /// How far out of order a line may be.
@@ -48,8 +49,9 @@ pub(crate) fn run(
     for policy in &mut config.policy.limits {
         let limit = &mut policy.limit;
         limit.sharing = None;
-        // With one seed, the same log always gives the same report.
-        limit.memory = Arc::new(Memory::new(limit.kind, policy.rules.own.max_keys, [0; 16]));
+        // With one seed, the same log always gives the same report. One thread needs only one
+        // shard, which stays in the cache, and the rules still cap its keys.
+        limit.memory = Arc::new(Memory::new(limit.kind, 1, [0; 16]));
     }
     let mut merge = Merge::new(sources, options.window, gaps::reads_headers(&config.policy));
     let mut judge = Judge::new(&config, Stage::new(&config, &options.assumed));

@@ -78,9 +78,10 @@ impl<'p> Stage<'p> {
     }
 
     fn set(&mut self, name: HeaderName, value: &[u8]) {
-        let headers = &mut self.head.headers;
-        if headers.get(&name).map_or(&b""[..], HeaderValue::as_bytes) != value {
-            match HeaderValue::from_bytes(value).ok().filter(|value| !value.is_empty()) {
+        // Comparing two empty slices is very slow on some processors.
+        let (headers, value) = (&mut self.head.headers, Some(value).filter(|it| !it.is_empty()));
+        if headers.get(&name).map(HeaderValue::as_bytes) != value {
+            match value.and_then(|value| HeaderValue::from_bytes(value).ok()) {
                 Some(value) => headers.insert(name, value),
                 None => headers.remove(name),
             };
