@@ -62,11 +62,14 @@ impl<'a, 'p> Visit<'a, 'p> {
             if claim.cost == 0 && !is_refuser {
                 continue;
             }
+            // Whether a dry run is asked about a request that is refused anyway depends on the order
+            // of the limits and on their stores.
+            let would_refuse = claim.would_refuse && is_admitted;
             let mut lane = self.meters.limits[claim.id].1.mine().lock();
             let (totals, sketch) = &mut *lane;
             if is_refuser {
                 totals.refused += 1;
-            } else if claim.would_refuse {
+            } else if would_refuse {
                 totals.would_refuse += 1;
             } else if is_admitted {
                 totals.allowed += 1;
@@ -80,7 +83,7 @@ impl<'a, 'p> Visit<'a, 'p> {
             if claim.waited > 0 {
                 totals.waits.record(claim.waited);
             }
-            sketch.count(claim.key, is_refuser || claim.would_refuse, now, || Label {
+            sketch.count(claim.key, is_refuser || would_refuse, now, || Label {
                 text: target.key_label(claim, body),
                 plan: target.plan_in(claim.id).map(String::from),
             });

@@ -87,6 +87,30 @@ async fn refusals_can_count_and_a_dry_run_refuses_nothing() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_dry_run_reports_the_same_in_any_order_and_store() {
+    for (store, order) in [
+        ("memory", "'dry', 'a'"),
+        ("memory", "'a', 'dry'"),
+        ("redis", "'dry', 'a'"),
+        ("redis", "'a', 'dry'"),
+    ] {
+        let limit =
+            format!("rate = '3/day'\nstore = '{store}'\nban = {{ after = 3, duration = '1h' }}");
+        let more = format!(
+            "[limits.dry]\nrate = '1/day'\ndry_run = true\nstore = '{store}'
+             [[routes]]\npath = '/dry'\nlimits = [{order}]"
+        );
+        let ([mut one, _], _api, _redis) = pair(&limit, &more).await;
+        assert_eq!(one.get("/dry").statuses(8).await, [200, 200, 200, 429, 429, 429, 429, 429]);
+        one.stop().await;
+        let log = one.log();
+        let counts = log.split("would have refused ").skip(1).map(|rest| &rest[..1]);
+        assert_eq!(counts.map(|n| n.parse::<u8>().unwrap()).sum::<u8>(), 2, "{store}, {order}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn retry_after_includes_the_refusals_own_charge() {
     let ([one, _], _api, _redis) =
         pair("algorithm = 'sliding_log'\nrate = '1/h'\ncount_refused = true", "").await;
