@@ -30,7 +30,9 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let mut addresses = admin.chain(listeners.map(|listener| (listener.address.value, false)));
     let Some((address, is_admin)) = addresses.find(|(address, _)| address.port() != 0) else {
         super::show(&report);
-        super::complain(&"the file gives no address with a fixed port to ask at");
+        if !report.has_mistakes() {
+            super::complain(&"the file gives no address with a fixed port to ask at");
+        }
         return ExitCode::FAILURE;
     };
     let address = reachable(address);

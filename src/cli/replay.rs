@@ -1,5 +1,6 @@
 //! `sluicegate replay`.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -81,7 +82,8 @@ fn replay(arguments: &Arguments, written: &Config, config: Config) -> Result<Sum
     // Overlapping patterns name a file twice, and their order should not settle ties.
     let mut paths = arguments.logs.clone();
     paths.sort();
-    paths.dedup();
+    let mut seen = HashSet::new();
+    paths.retain(|path| seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.clone())));
     let progress = progress(&paths);
     let sources = paths.iter().map(|path| open(path, &progress)).collect::<Result<_, _>>()?;
     replay::run(config, sources, &options)

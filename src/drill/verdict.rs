@@ -142,6 +142,9 @@ pub(super) fn judge(plan: &Plan, counts: &Counts, findings: &[Finding]) -> (Verd
         return (Verdict::Unjudged, reason.into());
     }
     let reason = match plan.scenario {
+        Scenario::NoisyAddress | Scenario::Botnet if counts.over_capacity > 0 => {
+            "The upstream got only a burst that it can work off in a second"
+        }
         Scenario::NoisyAddress | Scenario::Botnet => "The upstream was not overloaded",
         Scenario::RotatingKeys => "Made-up keys bought no way past the limits",
         Scenario::LoginGuessing => "Both kinds of guessing were stopped",

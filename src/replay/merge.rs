@@ -11,7 +11,7 @@ use super::backlog::Backlog;
 use super::source::{LogError, Skipped, Source};
 use crate::access_log::Entry;
 use crate::limit::{DAY, Nanos};
-use crate::words::plural;
+use crate::words::{plural, share};
 
 /// A log has reached a time once this many lines in a row are past it, so that a few wild
 /// timestamps do not make all the other lines late.
@@ -129,6 +129,12 @@ impl Merge {
         let mut warnings: Vec<_> = sources().filter_map(warning).collect();
         if self.has_overflowed && self.skipped.late > 0 {
             warnings.push("The window held too many lines, and was shortened at times.".into());
+        }
+        let Skipped { unreadable, late, stray, .. } = self.skipped;
+        let lines = unreadable + sources().map(|source| source.entries).sum::<u64>();
+        if unreadable + late + stray > lines / 10 {
+            let lost = share(unreadable + late + stray, lines);
+            warnings.push(format!("{lost} of the lines were skipped, so the figures are too low."));
         }
         Ok(Reading { skipped: self.skipped, warnings })
     }

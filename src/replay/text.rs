@@ -196,7 +196,7 @@ fn advice(suggestion: &Suggestion, noun: &str, palette: Palette) -> [String; 2] 
     let clients = plural(suggestion.clients, noun);
     let whom = match rate_for_all {
         None => format!("99.9% of about {clients}, going by a sample,"),
-        Some(_) if suggestion.clients < 1000 => format!("99.9% of {clients}, which is all,"),
+        Some(_) if suggestion.clients < 1000 => format!("all {clients}"),
         Some(_) => format!("99.9% of {clients}"),
     };
     let busiest = rate_for_all.iter().filter(|all| *all != rate);

@@ -6,7 +6,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::admin::View;
 use crate::admission::WaitingRoom;
-use crate::config::{self, Config, Jwks, Origin, Report};
+use crate::config::{self, Config, Destination, Jwks, Origin, Report};
 use crate::proxy::Gateway;
 use crate::store::bans::Bans;
 use crate::store::redis::Fleet;
@@ -47,7 +47,22 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
     let acceptors = Acceptors::new().inspect_err(|error| {
         report.mistake(None, format!("TLS cannot be set up: {error}"), "check /dev/urandom");
     });
-    Draft::load(origin, &acceptors.ok()?, report).map(|draft| draft.config)
+    let config = Draft::load(origin, &acceptors.ok()?, report)?.config;
+    // Only a warning, since a service manager may make the folder as it starts the gateway.
+    let log = match &config.log.access {
+        Some(Destination::File(path)) => Some(path),
+        _ => None,
+    };
+    for path in log.into_iter().chain(&config.server.state_file) {
+        if path.value.parent().is_some_and(|folder| !folder.join(".").is_dir()) {
+            report.warn(
+                path.place,
+                "its folder does not exist",
+                "make it before the gateway starts",
+            );
+        }
+    }
+    Some(config)
 }
 
 impl Draft {

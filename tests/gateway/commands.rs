@@ -32,6 +32,20 @@ fn wrong_arguments_exit_with_2_and_say_why() {
 }
 
 #[test]
+fn check_warns_of_a_missing_folder_for_a_file_that_the_gateway_writes() {
+    for (setting, path, warns) in [
+        ("log.access", "absent/log", true),
+        ("server.state_file", "absent/state", true),
+        ("log.access", "log", false),
+    ] {
+        let folder =
+            Folder::with_config(&format!("{setting} = '{path}'\n[[routes]]\nrespond = {{}}"));
+        let finished = folder.run(&["check"]);
+        assert_eq!((finished.code, finished.stderr.contains("folder does not exist")), (0, warns));
+    }
+}
+
+#[test]
 fn a_missing_file_is_named() {
     let finished = Folder::new().run(&[]);
     assert_eq!(finished.code, 1);

@@ -3,7 +3,8 @@
 mod account;
 mod outcome;
 
-use std::io::Write;
+use std::fs;
+use std::io::{self, Write};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -27,7 +28,7 @@ pub(super) struct Arguments {
     /// A header, such as 'X-Api-Key: abc'. May be repeated
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
     headers: Vec<String>,
-    /// The request's body, for `json:` and `form:` keys
+    /// The request's body, for `json:` and `form:` keys. @FILE reads it, and @- standard input
     #[arg(short, long, value_name = "BODY")]
     data: Option<String>,
     /// The address that the connection comes from
@@ -39,7 +40,8 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments) -> ExitCode {
     // clap would quote a value that it refuses, and these may hold secrets.
-    let (head, scheme) = match request(&arguments) {
+    let read = request(&arguments).and_then(|request| Ok((request, body(&arguments)?)));
+    let ((head, scheme), body) = match read {
         Ok(request) => request,
         Err(cure) => {
             super::complain(&cure);
@@ -53,7 +55,6 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let authority = arguments.url.split_once("://").map_or(&*arguments.url, |(_, rest)| rest);
     let authority = authority.split(['/', '?', '#']).next().unwrap_or_default();
     let peer = Peer::new(arguments.ip, scheme, config.port_for(scheme, authority.as_bytes()));
-    let body = arguments.data.unwrap_or_default();
 
     let mut sections = account::of(&config, &head, &peer, body.as_bytes());
     let absent = report.absent();
@@ -93,7 +94,19 @@ fn request(arguments: &Arguments) -> Result<(Parts, Scheme), String> {
     Ok((head, scheme))
 }
 
-fn write(out: &mut dyn Write, sections: &[account::Section]) -> std::io::Result<()> {
+/// Like curl, it drops a file's line breaks.
+fn body(arguments: &Arguments) -> Result<String, String> {
+    let data = arguments.data.as_deref().unwrap_or_default();
+    let text = match data.strip_prefix('@') {
+        None => return Ok(data.into()),
+        Some("-") => io::read_to_string(io::stdin()),
+        Some(file) => fs::read_to_string(file),
+    };
+    let text = text.map_err(|error| format!("cannot read the file after `-d @`: {error}"))?;
+    Ok(text.replace(['\r', '\n'], ""))
+}
+
+fn write(out: &mut dyn Write, sections: &[account::Section]) -> io::Result<()> {
     let bold = super::palette().bold;
     for (index, (label, lines)) in sections.iter().enumerate() {
         if index > 0 {

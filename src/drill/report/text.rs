@@ -3,6 +3,7 @@
 use super::{Figures, Outcome, Polite, Upstream};
 use crate::drill::flood::SLOW_ADDRESSES;
 use crate::drill::tally::Tally;
+use crate::drill::wire::PATIENCE;
 use crate::drill::{Options, Scenario, Verdict};
 use crate::terminal::{Palette, paint};
 use crate::words::number;
@@ -127,7 +128,7 @@ pub(in crate::drill) fn breakdown(tally: &Tally, served: &str) -> String {
     let refused = tally.refused.iter().map(|(status, count)| (*count, format!("got {status}")));
     let parts = [(tally.served, served.to_owned())].into_iter().chain(refused).chain([
         (tally.closed, "closed".into()),
-        (tally.timed_out, "timed out".into()),
+        (tally.timed_out, format!("got no answer in the drill's {PATIENCE:?}")),
         (tally.sent.saturating_sub(ended), "left waiting".into()),
     ]);
     let parts = parts.filter(|(count, _)| *count > 0);

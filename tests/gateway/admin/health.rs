@@ -50,4 +50,6 @@ async fn it_fails_when_nothing_listens_or_the_port_is_not_known() {
     let unknown = health(NEEDS_NOTHING.into()).await;
     assert_eq!(unknown.code, 1);
     assert!(unknown.stderr.contains("fixed port"));
+    let unreadable = health("[".into()).await;
+    assert_eq!((unreadable.code, unreadable.stderr.contains("fixed port")), (1, false));
 }

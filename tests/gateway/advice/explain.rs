@@ -81,6 +81,16 @@ fn a_limit_that_does_not_apply_says_why() {
 }
 
 #[test]
+fn a_body_may_come_from_a_file() {
+    let folder = Folder::with_config(CONFIG);
+    folder.write("body", "{\r\n\"user\":\"Bob\"}\r\n");
+    assert_says(&folder.run(&["explain", "-d", "@body", "a.example/login"]).stdout, &["key bob"]);
+    let absent = folder.run(&["explain", "-d", "@absent", "a.example/login"]);
+    assert_eq!(absent.code, 2);
+    assert_says(&absent.stderr, &["cannot read the file after `-d @`"]);
+}
+
+#[test]
 fn routes_that_lose_say_why_and_the_lenient_reading_adds_its_own() {
     explains(&["a.example/login"], &["Route     rest", "it does not take GET"]);
     explains(&["-XPOST", "a.example/login"], &["its path is shorter", "has no `json:user`"]);

@@ -35,6 +35,7 @@ fn disorder_within_the_window_changes_nothing() {
     let [requests, .., skipped] = totals(&narrow);
     assert!(skipped > 0 && narrow["skipped_lines"]["late"] == skipped);
     assert_eq!(requests + skipped, hits.len() as u64);
+    assert_says(&narrow["warnings"].to_string(), &["of the lines were skipped"]);
 }
 
 #[test]
@@ -59,7 +60,7 @@ fn files_of_any_age_server_and_format_are_merged_by_time() {
     let server = |number| new.iter().skip(number).step_by(2);
     folder.write("a", server(0).map(|hit| hit.combined()).collect::<String>());
     folder.write("b", server(1).map(|hit| hit.json(json!({}))).collect::<String>());
-    assert_eq!(report_of(&folder, &["b", "z.gz", "a", "b"]), expected);
+    assert_eq!(report_of(&folder, &["b", "z.gz", "a", "b", "./z.gz"]), expected);
 
     let mut command = folder.command(&["replay", "--json", "a", "-", "b"]);
     let piped = command.stdin(File::open(folder.path("z.gz")).unwrap()).output().unwrap();
