@@ -1,15 +1,16 @@
 //! Holds back the refusals of an address that floods, so that it cannot come straight back.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::refusal::Refusal;
 use super::{Busy, Caller, Gateway};
 use crate::clock;
-use crate::limit::{Denial, Nanos, whole_seconds};
+use crate::limit::{Denial, MILLISECOND, Nanos, whole_seconds};
 use crate::shield::PACE;
 use crate::upstream::Sender;
+
+/// Waits end together on this beat, since waking up costs a worker more than a refusal does.
+const BEAT: Nanos = 20 * MILLISECOND;
 
 /// Counts the refusal against its address, and says whether it is to wait.
 pub(super) fn is_due(refusal: Refusal, caller: &Caller, gateway: &Gateway, now: Nanos) -> bool {
@@ -29,7 +30,8 @@ pub(super) async fn pace(mut refusal: Refusal, busy: &Busy, gateway: &Gateway) -
 
 /// Waits, and takes that time off the refusal's `retry_after`.
 pub(super) async fn hold(refusal: &mut Refusal, busy: &Busy) {
-    let (caller, due) = (busy.caller(), Instant::now() + Duration::from_nanos(PACE));
+    let caller = busy.caller();
+    let due = clock::instant_of((clock::now() + PACE).next_multiple_of(BEAT));
     let Some(_place) = caller.seat.pace() else { return caller.rest_until(due) };
     let debt = Debt(caller, due);
     busy.note_stall(Some(Instant::now()));
