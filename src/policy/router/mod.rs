@@ -3,9 +3,10 @@
 mod reasons;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use http::Method;
+use smallvec::SmallVec;
 
 use super::path::Reading;
 use super::pattern::Segment;
@@ -13,8 +14,8 @@ use super::{HostPattern, PathPattern, Request, Route};
 
 pub(crate) struct Router {
     reading: Reading,
-    exact_hosts: BTreeMap<String, Paths>,
-    domains: BTreeMap<String, Paths>,
+    exact_hosts: HashMap<String, Paths>,
+    domains: HashMap<String, Paths>,
     any_host: Paths,
 }
 
@@ -31,14 +32,15 @@ struct Paths {
     regexes: Vec<Candidate>,
 }
 
+/// Among thousands of routes each pointer is a cache miss, so what is short lies inline.
 #[derive(Default)]
 struct Node {
     /// Routes that end here, and routes that take all below here.
-    exact: Vec<Candidate>,
-    prefixes: Vec<Candidate>,
+    exact: SmallVec<[Candidate; 1]>,
+    prefixes: SmallVec<[Candidate; 1]>,
     /// Routes that take any next segment which starts with the text.
     starts: Vec<(String, Candidate)>,
-    children: BTreeMap<String, Node>,
+    children: HashMap<SmallVec<[u8; 16]>, Node>,
     param: Option<Box<Node>>,
 }
 
@@ -51,7 +53,7 @@ impl Router {
         }
         entries.sort_by_cached_key(|(index, host)| Reverse(specificity(&routes[*index], *host)));
 
-        let (exact_hosts, domains) = (BTreeMap::new(), BTreeMap::new());
+        let (exact_hosts, domains) = (HashMap::new(), HashMap::new());
         let mut router = Self { reading, exact_hosts, domains, any_host: Paths::default() };
         for (rank, (route, host)) in entries.into_iter().enumerate() {
             let paths = match host {
@@ -162,7 +164,7 @@ impl Paths {
         let mut node = &mut self.root;
         for segment in pattern.segments(reading) {
             node = match segment {
-                Segment::Whole(text) => node.children.entry(text).or_default(),
+                Segment::Whole(text) => node.children.entry(text.as_bytes().into()).or_default(),
                 Segment::Param(_) => node.param.get_or_insert_default(),
                 Segment::Start(text) => return node.starts.push((text, candidate)),
             };
@@ -192,7 +194,7 @@ impl Node {
             visitor(*candidate);
         }
         let param = self.param.as_deref().filter(|_| !segment.is_empty());
-        for child in self.children.get(segment).into_iter().chain(param) {
+        for child in self.children.get(segment.as_bytes()).into_iter().chain(param) {
             child.visit(rest, visitor);
         }
     }
