@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio_rustls::TlsAcceptor;
-
 use crate::admin::View;
 use crate::admission::WaitingRoom;
 use crate::config::{self, Config, Destination, Jwks, Origin, Report};
@@ -11,14 +9,14 @@ use crate::proxy::Gateway;
 use crate::store::bans::Bans;
 use crate::store::redis::Fleet;
 use crate::telemetry::Meters;
-use crate::tls::{Acceptors, Certificates};
+use crate::tls::{Acceptor, Acceptors, Certificates};
 use crate::upstream::Upstream;
 
 /// A configuration with its certificates loaded.
 pub(super) struct Draft {
     pub(super) config: Config,
     upstreams: Vec<Upstream>,
-    acceptors: Vec<Option<TlsAcceptor>>,
+    acceptors: Vec<Option<Acceptor>>,
     certificates: Vec<Arc<Certificates>>,
     key_server: Option<Upstream>,
     fleet: Option<Fleet>,
@@ -27,7 +25,7 @@ pub(super) struct Draft {
 /// What one load of the file amounts to.
 pub(super) struct Generation {
     pub(super) gateway: Arc<Gateway>,
-    pub(super) listeners: Vec<(config::Listener, Option<TlsAcceptor>)>,
+    pub(super) listeners: Vec<(config::Listener, Option<Acceptor>)>,
     pub(super) certificates: Vec<Arc<Certificates>>,
     pub(super) jwks: Option<(Jwks, Arc<Upstream>)>,
     pub(super) admin: Option<config::Admin>,

@@ -1,50 +1,87 @@
 //! TLS for listeners.
 
 use std::error::Error;
+use std::io;
 use std::sync::Arc;
 
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
+use rustls::NamedGroup::{X25519, secp256r1, secp384r1};
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::server::{ProducesTickets, WantsServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{ConfigBuilder, ServerConfig};
-use tokio_rustls::TlsAcceptor;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use super::{ALPN_HTTP1, ALPN_HTTP2, Certificates};
 use crate::config::{ListenerTls, Report};
 
+/// One listener's settings.
+///
+/// rustls picks P-384 from any client that lists it. Most send a key for X25519, and would pay a
+/// second round trip for a far slower exchange. So P-384 is kept for clients that prefer it.
+#[derive(Clone)]
+pub(crate) struct Acceptor {
+    usual: Arc<ServerConfig>,
+    with_p384: Arc<ServerConfig>,
+}
+
+impl Acceptor {
+    pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        socket: S,
+    ) -> io::Result<TlsStream<S>> {
+        let start = LazyConfigAcceptor::new(Default::default(), socket).await?;
+        let mut groups = start.client_hello().named_groups().unwrap_or_default().iter();
+        let config = match groups.find(|group| matches!(group, X25519 | secp256r1 | secp384r1)) {
+            Some(secp384r1) => self.with_p384.clone(),
+            _ => self.usual.clone(),
+        };
+        start.into_stream(config).await
+    }
+}
+
 /// What every listener shares over reloads, so that sessions still resume after one.
 pub(crate) struct Acceptors {
-    builder: ConfigBuilder<ServerConfig, WantsServerCert>,
+    usual: ConfigBuilder<ServerConfig, WantsServerCert>,
+    with_p384: ConfigBuilder<ServerConfig, WantsServerCert>,
     ticketer: Arc<dyn ProducesTickets>,
     self_signed: Arc<Certificates>,
 }
 
 impl Acceptors {
     pub(crate) fn new() -> Result<Self, Box<dyn Error>> {
-        let made =
-            rcgen::generate_simple_self_signed(["localhost", "127.0.0.1", "::1"].map(Into::into))?;
-        let (chain, key) = (vec![made.cert.der().clone()], made.signing_key.serialize_der());
-        let key = CertifiedKey::from_der(chain, key.try_into()?, &default_provider())?;
-        let builder = ServerConfig::builder_with_provider(default_provider().into());
+        let pair = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
+        let names = CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(Into::into))?;
+        let chain = vec![names.self_signed(&pair)?.der().clone()];
+        let key =
+            CertifiedKey::from_der(chain, pair.serialize_der().try_into()?, &default_provider())?;
+        let builder = |has_p384| {
+            let mut provider = default_provider();
+            provider.kx_groups.retain(|group| has_p384 || group.name() != secp384r1);
+            let builder = ServerConfig::builder_with_provider(provider.into());
+            builder.with_safe_default_protocol_versions().map(|it| it.with_no_client_auth())
+        };
         Ok(Self {
-            builder: builder.with_safe_default_protocol_versions()?.with_no_client_auth(),
+            usual: builder(false)?,
+            with_p384: builder(true)?,
             ticketer: Ticketer::new()?,
             self_signed: Arc::new(Certificates::fixed(key)),
         })
     }
 
-    pub(crate) fn make(
-        &self,
-        tls: &ListenerTls,
-        report: &Report,
-    ) -> (TlsAcceptor, Arc<Certificates>) {
+    pub(crate) fn make(&self, tls: &ListenerTls, report: &Report) -> (Acceptor, Arc<Certificates>) {
         let certificates = match tls {
             ListenerTls::SelfSigned => self.self_signed.clone(),
             ListenerTls::Files(files) => Arc::new(Certificates::load(files, report)),
         };
-        let mut config = self.builder.clone().with_cert_resolver(certificates.clone());
-        config.alpn_protocols = vec![ALPN_HTTP2.into(), ALPN_HTTP1.into(), b"http/1.0".into()];
-        config.ticketer = self.ticketer.clone();
-        (Arc::new(config).into(), certificates)
+        let [usual, with_p384] = [&self.usual, &self.with_p384].map(|builder| {
+            let mut config = builder.clone().with_cert_resolver(certificates.clone());
+            config.alpn_protocols = vec![ALPN_HTTP2.into(), ALPN_HTTP1.into(), b"http/1.0".into()];
+            config.ticketer = self.ticketer.clone();
+            Arc::new(config)
+        });
+        (Acceptor { usual, with_p384 }, certificates)
     }
 }

@@ -17,7 +17,6 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::listeners::Entrance;
@@ -28,7 +27,7 @@ use super::workers::{Arrival, Worker};
 use crate::policy::{Peer, Scheme};
 use crate::proxy::Caller;
 use crate::shield::Seat;
-use crate::tls::ALPN_HTTP2;
+use crate::tls::{ALPN_HTTP2, Acceptor};
 use crate::upstream::Stream;
 use timeouts::Timeouts;
 
@@ -116,11 +115,11 @@ async fn greet(
 }
 
 async fn shake_hands(
-    acceptor: &TlsAcceptor,
+    acceptor: &Acceptor,
     socket: Socket,
     seat: &Seat,
 ) -> io::Result<TlsStream<Socket>> {
-    let (handshake, mut accepting) = (Handshake(seat), acceptor.accept(socket));
+    let (handshake, mut accepting) = (Handshake(seat), pin!(acceptor.accept(socket)));
     let Ok(stream) = timeout(HANDSHAKE_LEFT_OPEN, &mut accepting).await else {
         drop(handshake);
         return accepting.await;

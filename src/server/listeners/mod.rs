@@ -11,11 +11,11 @@ use std::time::Duration;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::workers::Workers;
 use crate::config::{Listener, Report};
+use crate::tls::Acceptor;
 
 /// The system lowers this to its own limit.
 const BACKLOG: i32 = 65535;
@@ -39,7 +39,7 @@ pub(super) struct Bound {
 
 /// How the connections of one listener begin.
 pub(super) struct Entrance {
-    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) tls: Option<Acceptor>,
     pub(super) proxy_protocol: bool,
     pub(super) port: u16,
 }
@@ -105,7 +105,7 @@ fn open(address: SocketAddr, only_v6: bool) -> io::Result<Bound> {
 }
 
 impl Bound {
-    pub(super) fn entrance(&self, listener: &Listener, tls: Option<TlsAcceptor>) -> Arc<Entrance> {
+    pub(super) fn entrance(&self, listener: &Listener, tls: Option<Acceptor>) -> Arc<Entrance> {
         Arc::new(Entrance { tls, proxy_protocol: listener.proxy_protocol, port: self.local.port() })
     }
 

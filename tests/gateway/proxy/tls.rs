@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
 use rustls::version::{TLS12, TLS13};
 use rustls::{HandshakeKind, ProtocolVersion};
 use tokio::net::TcpStream;
@@ -38,6 +39,27 @@ async fn both_versions_of_tls_carry_both_versions_of_http() {
         assert_eq!(Client::over(stream).await.call(request("GET", "/")).await.body, "ok");
     }
     assert!(api.seen().iter().all(|seen| seen.headers["x-forwarded-proto"] == "https"));
+}
+
+#[tokio::test]
+async fn a_client_gets_the_key_exchange_that_it_prefers_in_one_round_trip() {
+    let (ca, api) = (Ca::new(), Api::start().await);
+    let gateway = Gateway::start_in(&folder_with(&api, &ca.issue(&["a.test"]))).await;
+    for (groups, version, expected) in [
+        (vec![X25519, SECP256R1, SECP384R1], &TLS13, X25519),
+        (vec![X25519, SECP256R1, SECP384R1], &TLS12, X25519),
+        (vec![SECP256R1, SECP384R1, X25519], &TLS13, SECP256R1),
+        (vec![SECP384R1, X25519], &TLS13, SECP384R1),
+        (vec![SECP384R1], &TLS12, SECP384R1),
+        (vec![X25519MLKEM768, X25519, SECP384R1], &TLS13, X25519MLKEM768),
+        (vec![X25519MLKEM768, SECP384R1], &TLS13, X25519MLKEM768),
+    ] {
+        let client = ca.client_offering(groups, version, "");
+        let stream = client.connect(gateway.address, "a.test").await;
+        let session = stream.get_ref().1;
+        assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), expected.name());
+        assert_eq!(session.handshake_kind(), Some(HandshakeKind::Full));
+    }
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
@@ -61,7 +62,17 @@ impl Ca {
     }
 
     pub fn client(&self, version: &'static SupportedProtocolVersion, alpn: &str) -> TlsClient {
-        let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        self.client_offering(default_provider().kx_groups, version, alpn)
+    }
+
+    pub fn client_offering(
+        &self,
+        kx_groups: Vec<&'static dyn SupportedKxGroup>,
+        version: &'static SupportedProtocolVersion,
+        alpn: &str,
+    ) -> TlsClient {
+        let provider = CryptoProvider { kx_groups, ..default_provider() };
+        let mut config = ClientConfig::builder_with_provider(provider.into())
             .with_protocol_versions(&[version])
             .unwrap()
             .with_root_certificates(self.roots())
