@@ -65,18 +65,15 @@ impl AsyncWrite for Batched {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if self.0.borrow().gathered.len() == BATCH {
+        let size: usize = parts.iter().map(|part| part.len()).sum();
+        if self.0.borrow().gathered.len() + size > BATCH {
             ready!(self.poll_send(context))?;
         }
         let gathered = &mut self.0.borrow_mut().gathered;
-        let (size, before) = (parts.iter().map(|part| part.len()).sum(), gathered.len());
         // More is likely to follow a large frame.
-        gathered.reserve(if size > BATCH / 8 { BATCH - before } else { size });
-        // A batch is filled to the brim, so that it makes whole TLS records.
-        for part in parts {
-            gathered.extend_from_slice(&part[..part.len().min(BATCH - gathered.len())]);
-        }
-        Poll::Ready(Ok(gathered.len() - before))
+        gathered.reserve(if size > BATCH / 8 { size.max(BATCH - gathered.len()) } else { size });
+        parts.iter().for_each(|part| gathered.extend_from_slice(part));
+        Poll::Ready(Ok(size))
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -116,10 +116,6 @@ async fn send_body(
         if is_last {
             return Some(());
         }
-        // A piece that was read any sooner would leave the cache while it waited.
-        if reply.size_hint().lower() > 0 {
-            window.room(out, 1).await?;
-        }
     }
 }
 
