@@ -19,7 +19,7 @@ use crate::config::{ListenerTls, Report};
 
 /// One listener's settings.
 ///
-/// rustls picks P-384 from any client that lists it. Most send a key for X25519, and would pay a
+/// rustls picks P-384 from any client that lists it. Many send a key for X25519, and would pay a
 /// second round trip for a far slower exchange. So P-384 is kept for clients that prefer it.
 #[derive(Clone)]
 pub(crate) struct Acceptor {
