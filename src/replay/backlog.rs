@@ -12,7 +12,7 @@ const SLICE: Nanos = 50 * MILLISECOND;
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// None is empty.
+    /// A slice is removed with its last entry.
     slices: BTreeMap<u64, Slice>,
     bytes: usize,
 }

@@ -130,10 +130,9 @@ impl Merge {
         if self.has_overflowed && self.skipped.late > 0 {
             warnings.push("The window held too many lines, and was shortened at times.".into());
         }
-        let Skipped { unreadable, late, stray, .. } = self.skipped;
-        let lines = unreadable + sources().map(|source| source.entries).sum::<u64>();
-        if unreadable + late + stray > lines / 10 {
-            let lost = share(unreadable + late + stray, lines);
+        let lines = self.skipped.unreadable + sources().map(|source| source.entries).sum::<u64>();
+        if self.skipped.total() > lines / 10 {
+            let lost = share(self.skipped.total(), lines);
             warnings.push(format!("{lost} of the lines were skipped, so the figures are too low."));
         }
         Ok(Reading { skipped: self.skipped, warnings })

@@ -31,6 +31,12 @@ pub(super) struct Skipped {
     pub(super) examples: Vec<Example>,
 }
 
+impl Skipped {
+    pub(super) fn total(&self) -> u64 {
+        self.unreadable + self.late + self.stray
+    }
+}
+
 #[derive(Clone, Serialize)]
 pub(super) struct Example {
     file: String,

@@ -142,7 +142,7 @@ impl Summary {
             requests: totals.requests,
             allowed: totals.allowed,
             refused: totals.limited + totals.overloaded,
-            skipped: skipped.unreadable + skipped.late + skipped.stray,
+            skipped: skipped.total(),
             delayed: totals.delayed,
             rejected: totals.rejected,
             from: Time(span.0),
