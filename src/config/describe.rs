@@ -25,7 +25,7 @@ impl LimitPolicy {
 
     /// The limit as one request meets it: on one route, and on one plan.
     pub(crate) fn rule_in_words(&self, rule: Rule, cost: u32) -> String {
-        terms(self, &Rules { own: rule, plans: Vec::new(), alone: None }, cost)
+        terms(self, &Rules { own: rule, plans: Vec::new() }, cost)
     }
 }
 

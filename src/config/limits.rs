@@ -11,7 +11,7 @@ use super::reader::{Table, Value};
 use super::report::Place;
 use super::shape::{Depth, Shape, read_rate};
 use super::{Redis, conditions, edits, redis};
-use crate::limit::{BanRule, BanScope, Charging, DAY, Kind, Limit, MINUTE, Memory, Quota, Rule};
+use crate::limit::{BanRule, BanScope, Charging, DAY, Kind, Limit, MINUTE, Memory, Quota};
 use crate::policy::{Filter, KeyRule, LimitPolicy, Rules};
 
 pub(super) struct LimitEntry {
@@ -25,8 +25,6 @@ pub(super) struct LimitEntry {
 pub(super) struct Shapes {
     pub(super) own: Shape,
     plans: Vec<(String, Option<Shape>)>,
-    /// How many gateways share the limit.
-    nodes: u32,
 }
 
 impl Shapes {
@@ -34,7 +32,7 @@ impl Shapes {
     pub(super) fn at_depth(&self, depth: Depth) -> Self {
         let deepen = |shape: Shape| Shape { depth: depth.or(shape.depth), ..shape };
         let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(deepen)));
-        Self { own: deepen(self.own), plans: plans.collect(), nodes: self.nodes }
+        Self { own: deepen(self.own), plans: plans.collect() }
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Shape> {
@@ -42,12 +40,9 @@ impl Shapes {
     }
 
     pub(super) fn rules(&self, cost: u32) -> Rules {
-        let rules = |rule: &dyn Fn(Shape) -> Rule, alone| {
-            let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(rule)));
-            Rules { own: rule(self.own), plans: plans.collect(), alone }
-        };
-        let alone = (self.nodes > 1).then(|| rules(&|shape| shape.share(cost, self.nodes), None));
-        rules(&|shape| shape.rule(cost), alone.map(Box::new))
+        let rule = |shape: Shape| shape.rule(cost);
+        let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(rule)));
+        Rules { own: rule(self.own), plans: plans.collect() }
     }
 
     pub(super) fn check_depth(&self, table: &Table) {
@@ -80,7 +75,7 @@ fn read_one(value: Value, identities: &Identities, redis: Option<&Redis>) -> Opt
 
     let cost_header = table.get("cost_header").and_then(Value::header_name);
     let charging = read_charging(&table, kind);
-    let mut shapes = read_shapes(&table, kind, charging.dry_run, identities);
+    let shapes = read_shapes(&table, kind, charging.dry_run, identities);
     let ban = table.get("ban").and_then(read_ban);
     let key = keys::read(&table, identities, ban.is_some_and(|b| b.scope == BanScope::Address));
     if let Some(ban) = table.get("ban").filter(|_| key.is_shared()) {
@@ -93,7 +88,6 @@ fn read_one(value: Value, identities: &Identities, redis: Option<&Redis>) -> Opt
     let memory = Arc::new(Memory::new(kind, shapes.own.max_keys, seed.expose()));
     let identity = identity(name, &shapes.own, &key);
     let sharing = redis::read_sharing(&table, redis, kind, name, &identity);
-    shapes.nodes = redis.filter(|_| sharing.is_some()).map_or(1, |redis| redis.nodes);
     let policy = LimitPolicy {
         identity,
         limit: Limit { name: name.into(), kind, charging, ban, memory, sharing },
@@ -146,7 +140,7 @@ fn read_shapes(table: &Table, kind: Kind, dry_run: bool, identities: &Identities
         identities.check_plan(plan.name, plan.place(), plan.report());
         (plan.name.to_owned(), read_plan(plan, own))
     });
-    let shapes = Shapes { own, plans: plans.collect(), nodes: 1 };
+    let shapes = Shapes { own, plans: plans.collect() };
     shapes.check_depth(table);
     shapes
 }

@@ -37,7 +37,7 @@ pub(crate) struct Redis {
     pub(crate) timeout: Duration,
     key_secret: String,
     on_failure: OnFailure,
-    pub(super) nodes: u32,
+    nodes: u32,
 }
 
 impl Redis {
@@ -200,5 +200,6 @@ pub(super) fn read_sharing(
         seed: *hashed.as_ref().first_chunk()?,
         on_failure: on_failure.and_then(|way| way.choice(&WAYS)).unwrap_or(redis.on_failure),
         lease: lease.and_then(|lease| lease.number(1..=1_000_000)).unwrap_or(0),
+        nodes: redis.nodes,
     })
 }

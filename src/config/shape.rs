@@ -1,11 +1,9 @@
 //! The numbers of a limit or a plan as written, and the rule that they come to on a route.
 
 use super::reader::{Table, Value};
-use crate::limit::{DAY, Kind, Nanos, Period, Queue, Quota, Rate, Rule, SECOND};
+use crate::limit::{Kind, LONGEST_REFILL, Nanos, Period, Queue, Quota, Rate, Rule, SECOND};
 
 pub(super) const LONGEST_QUEUE: u32 = 10_000_000;
-/// governor's sums of nanoseconds are unchecked.
-const LONGEST_REFILL: Nanos = 100 * 365 * DAY;
 
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
@@ -88,19 +86,6 @@ impl Shape {
     pub(super) fn is_too_deep(&self) -> bool {
         let quota = self.rule(1).quota;
         self.kind.is_bucket() && quota.interval.saturating_mul(quota.capacity) > LONGEST_REFILL
-    }
-
-    /// One of `nodes` gateways' share of the rule. It is rounded down, but fits one request.
-    pub(super) fn share(&self, cost: u32, nodes: u32) -> Rule {
-        let (whole, nodes) = (self.rule(cost), u64::from(nodes));
-        let part = |number: u64| (number / nodes).max(cost.max(1).into());
-        let rate = Rate { count: part(whole.quota.rate.count), ..whole.quota.rate };
-        let (capacity, interval) =
-            (part(whole.quota.capacity), whole.quota.interval.saturating_mul(nodes));
-        Rule {
-            quota: Quota { rate, capacity, interval: interval.min(LONGEST_REFILL / capacity) },
-            ..whole
-        }
     }
 
     pub(super) fn rule(&self, cost: u32) -> Rule {

@@ -10,9 +10,7 @@ pub(crate) struct Claim<'a> {
     pub(crate) limit: &'a Limit,
     /// The caller's number for the limit.
     pub(crate) id: usize,
-    pub(crate) rule: &'a Rule,
-    /// This gateway's share of the rule, for while the store is away.
-    pub(crate) rule_alone: &'a Rule,
+    pub(crate) rule: Rule,
     pub(crate) key: Key,
     /// With no cost the limit is not consulted, though a ban still applies.
     pub(crate) cost: u32,
@@ -40,14 +38,13 @@ pub(super) enum Stage {
 }
 
 impl<'a> Claim<'a> {
-    pub(crate) fn new(limit: &'a Limit, id: usize, rule: &'a Rule, key: Key, cost: u32) -> Self {
+    pub(crate) fn new(limit: &'a Limit, id: usize, rule: &Rule, key: Key, cost: u32) -> Self {
         let ban_key = limit.ban.is_some_and(|ban| ban.scope == BanScope::Key).then_some(key);
         let (stage, standing) = (Stage::Ahead, None);
         Self {
             limit,
             id,
-            rule,
-            rule_alone: rule,
+            rule: *rule,
             key,
             cost,
             ban_key,
@@ -77,7 +74,8 @@ impl<'a> Claim<'a> {
             hasher.finish()
         };
         let (key, ban_key) = (rehash(self.key), self.ban_key.map(rehash));
-        Self { rule: self.rule_alone, key, ban_key, standing: None, ..*self }
+        let nodes = self.limit.sharing.as_ref().map_or(1, |sharing| sharing.nodes);
+        Self { rule: self.rule.share(self.cost, nodes), key, ban_key, standing: None, ..*self }
     }
 
     /// What a response with this status costs. `reported` is the cost that it states, if any.
@@ -89,8 +87,8 @@ impl<'a> Claim<'a> {
         }
     }
 
-    pub(super) fn ask(&self) -> Ask<'a> {
-        Ask { key: self.key, rule: self.rule, cost: self.cost }
+    pub(super) fn ask(&self) -> Ask<'_> {
+        Ask { key: self.key, rule: &self.rule, cost: self.cost }
     }
 
     pub(crate) fn is_spent_on_admission(&self) -> bool {

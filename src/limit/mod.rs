@@ -31,7 +31,7 @@ pub(crate) use key::{Key, KeyHasher};
 pub(crate) use lease::Lease;
 pub(crate) use memory::{Memory, Saved};
 pub(crate) use recall::{Note, Recall};
-pub(crate) use rule::{Period, Queue, Quota, Rate, Rule};
+pub(crate) use rule::{LONGEST_REFILL, Period, Queue, Quota, Rate, Rule};
 pub(crate) use shard::{CATCH_UP, Standing};
 pub(crate) use ticket::{Denial, Step, Ticket};
 
@@ -64,6 +64,8 @@ pub(crate) struct Sharing {
     pub(crate) on_failure: OnFailure,
     /// How many units to take at a time; none for just the request's own.
     pub(crate) lease: u64,
+    /// How many gateways share it.
+    pub(crate) nodes: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,6 +4,9 @@ use jiff::{Timestamp, ToSpan, tz::TimeZone};
 
 use super::{DAY, MILLISECOND, MINUTE, NEVER, Nanos, SECOND};
 
+/// governor's sums of nanoseconds are unchecked.
+pub(crate) const LONGEST_REFILL: Nanos = 100 * 365 * DAY;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Period {
     Seconds(u32),
@@ -107,4 +110,16 @@ pub(crate) struct Rule {
     pub(crate) quota: Quota,
     pub(crate) queue: Queue,
     pub(crate) max_keys: usize,
+}
+
+impl Rule {
+    /// One of `nodes` gateways' share of the rule. It is rounded down, but fits one request.
+    pub(super) fn share(self, cost: u32, nodes: u32) -> Self {
+        let (whole, nodes) = (self.quota, u64::from(nodes));
+        let part = |number: u64| (number / nodes).max(cost.max(1).into());
+        let rate = Rate { count: part(whole.rate.count), ..whole.rate };
+        let capacity = part(whole.capacity);
+        let interval = whole.interval.saturating_mul(nodes).min(LONGEST_REFILL / capacity);
+        Self { quota: Quota { rate, capacity, interval }, ..self }
+    }
 }

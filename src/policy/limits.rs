@@ -25,8 +25,6 @@ pub(crate) struct Rules {
     pub(crate) own: Rule,
     /// A plan with no rule is unlimited.
     pub(crate) plans: Vec<(String, Option<Rule>)>,
-    /// One gateway's share of each, where several share the limit.
-    pub(crate) alone: Option<Box<Rules>>,
 }
 
 /// The same counts as everywhere else, at this route's cost and depth.

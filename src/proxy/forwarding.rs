@@ -33,14 +33,9 @@ pub(super) fn outbound<'a>(
     let headers = &request.head.headers;
     let mut outbound = Outbound {
         method: &request.head.method,
-        target: path,
         client_host: request.authority,
-        fixed_host: None,
         fields: Vec::with_capacity(headers.len() + 3 + edits.added.len()),
-        upgrade: None,
-        takes_trailers: false,
-        states_length: false,
-        slot: None,
+        ..Outbound::new(path)
     };
     let mut has_connection = false;
     for (name, value) in headers {

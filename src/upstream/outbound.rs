@@ -29,20 +29,25 @@ pub(crate) struct Outbound<'a> {
 }
 
 impl<'a> Outbound<'a> {
-    /// A request of the gateway's own.
-    pub(crate) fn get(target: &'a str) -> Self {
-        static USER_AGENT: HeaderName = http::header::USER_AGENT;
+    /// A GET with no fields.
+    pub(crate) fn new(target: Cow<'a, str>) -> Self {
         Self {
             method: &Method::GET,
-            target: target.into(),
+            target,
             client_host: "",
             fixed_host: None,
-            fields: vec![(&USER_AGENT, b"sluicegate".into())],
+            fields: Vec::new(),
             upgrade: None,
             takes_trailers: false,
             states_length: false,
             slot: None,
         }
+    }
+
+    /// A request of the gateway's own.
+    pub(crate) fn get(target: &'a str) -> Self {
+        static USER_AGENT: HeaderName = http::header::USER_AGENT;
+        Self { fields: vec![(&USER_AGENT, b"sluicegate".into())], ..Self::new(target.into()) }
     }
 
     pub(super) fn host<'s>(&'s self, endpoint: &'s Endpoint, preserve: Option<bool>) -> &'s str {

@@ -113,11 +113,7 @@ fn claim(target: &Target, usage: &LimitUse, claim: &Claim, body: &[u8]) -> Vec<S
         missing => format!(" (the address, as the request has no {missing})"),
     };
     vec![
-        format!(
-            "{}{on_plan}: {}",
-            policy.limit.name,
-            policy.rule_in_words(*claim.rule, claim.cost)
-        ),
+        format!("{}{on_plan}: {}", policy.limit.name, policy.rule_in_words(claim.rule, claim.cost)),
         format!("  key {}{stand_in}", target.key_label(claim, body)),
     ]
 }

@@ -99,11 +99,6 @@ impl<'p> Target<'p, '_> {
         }
         let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
         claim.shared = limit.key.is_shared();
-        if let Some(alone) = &usage.rules.alone {
-            let same_plan =
-                listed.and_then(|(plan, _)| alone.plans.iter().find(|(other, _)| other == plan));
-            claim.rule_alone = same_plan.and_then(|(_, rule)| rule.as_ref()).unwrap_or(&alone.own);
-        }
         if limit.bans_addresses() {
             claim.ban_key = Some(limit.address_key(self.request.client));
         }
