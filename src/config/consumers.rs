@@ -14,19 +14,22 @@ pub(super) fn read(value: Value) -> Option<Consumers> {
     let from = from.unwrap_or(Source::Header(HeaderName::from_static("x-api-key")));
     let consumers = Consumers { from, list: Vec::new(), owners: HashMap::new() };
     let mut roll = Roll { consumers, names: HashSet::new() };
-    roll.add_list(&table);
+    roll.add_list(&table, |value| value.text());
 
     if let Some(file) = table.get("file").and_then(Value::path)
         && let Some(text) = table.report().read_file(&file.value, Some(file.place))
     {
         Document::read(&file.value, &text, table.report(), |root| {
             if let Some(table) = root.get("consumers").and_then(Value::table) {
-                roll.add_list(&table);
+                // Such a file is often written from sign-ups.
+                roll.add_list(&table, |value| value.literal());
             }
         });
     }
     Some(roll.consumers)
 }
+
+type ReadName = fn(Value) -> Option<String>;
 
 struct Roll {
     consumers: Consumers,
@@ -34,15 +37,15 @@ struct Roll {
 }
 
 impl Roll {
-    fn add_list(&mut self, table: &Table) {
-        table.list("list", |entry| self.add(&entry.table()?));
+    fn add_list(&mut self, table: &Table, read_name: ReadName) {
+        table.list("list", |entry| self.add(&entry.table()?, read_name));
     }
 
-    fn add(&mut self, entry: &Table) -> Option<()> {
-        let plan = entry.get("plan").and_then(Value::text).unwrap_or_else(|| DEFAULT_PLAN.into());
+    fn add(&mut self, entry: &Table, read_name: ReadName) -> Option<()> {
+        let plan = entry.get("plan").and_then(read_name).unwrap_or_else(|| DEFAULT_PLAN.into());
         let keys = entry.require("keys", "`keys = [\"sha256:...\"]`");
         let named = entry.require("name", "`name = \"acme\"`")?;
-        let name = named.text()?;
+        let name = read_name(named)?;
         if !self.names.insert(name.clone()) {
             let cure = "give this one another name, or list all the keys in one entry";
             return named.reject(format!("two consumers are named `{name}`"), cure);

@@ -41,6 +41,15 @@ pub(super) fn read(value: Value) -> Option<(Jwt, Option<Jwks>)> {
         }
     }
     let algorithms = table.list("algorithms", |name| read_algorithm(name, key.as_ref()));
+    let mut audiences = table.list("audience", Value::text);
+    let names_none = table.get("audience").is_none_or(|list| list.items().is_empty());
+    if let Some(url) = table.get("jwks_url").filter(|_| names_none) {
+        let cause = "without an `audience`, tokens that this provider made for others would pass";
+        url.mistake(cause, "add `audience` with your API's `aud`, or `\"*\"` to accept any");
+    }
+    if audiences.iter().any(|audience| audience == "*") {
+        audiences.clear();
+    }
     let keys = key.map(|key| VerifyingKey { id: None, key, algorithm: None });
     let leeway = table.get("leeway").and_then(Value::nanos_or_zero).unwrap_or(5 * SECOND);
     let jwt = Jwt {
@@ -53,7 +62,7 @@ pub(super) fn read(value: Value) -> Option<(Jwt, Option<Jwks>)> {
         wants_refresh: AtomicBool::new(false),
         algorithms,
         issuers: table.list("issuer", Value::text),
-        audiences: table.list("audience", Value::text),
+        audiences,
         leeway_seconds: whole_seconds(leeway),
         consumer_claim: table.get("consumer_claim").and_then(Value::text),
         plan_claim: table.get("plan_claim").and_then(Value::text),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::reader::{Table, Value};
 use super::report::{Place, Report, suggest};
 use crate::policy::{
-    ANONYMOUS_PLAN, Consumers, DEFAULT_PLAN, Jwt, KeyPart, KeyRule, OnMissing, Source,
+    ANONYMOUS_PLAN, Consumers, DEFAULT_PLAN, Jwt, KeyPart, KeyRule, Normalize, OnMissing, Source,
 };
 
 const KINDS: [&str; 14] = [
@@ -60,7 +60,11 @@ pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool)
     let ways = [("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("reject", OnMissing::Reject)];
     let on_missing = table.get("on_missing_key").and_then(|way| way.choice(&ways));
     let prefix = |name, bits| table.get(name).and_then(|prefix| prefix.number(1..=bits));
+    let forms =
+        [("text", Normalize::Text), ("digits", Normalize::Digits), ("none", Normalize::None)];
     let rule = KeyRule {
+        normalize: table.get("normalize").and_then(|form| form.choice(&forms)),
+        takes_unreadable: on_missing.is_some(),
         on_missing: on_missing.unwrap_or(OnMissing::Ip),
         ipv4_prefix: prefix("ipv4_prefix", 32).unwrap_or(32),
         ipv6_prefix: prefix("ipv6_prefix", 128).unwrap_or(64),
@@ -75,6 +79,11 @@ pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool)
     if let Some(setting) = table.get("on_missing_key").filter(|_| !can_be_missing) {
         let cause = "this key is never missing, so `on_missing_key` has no effect";
         setting.report().warn(setting.place(), cause, "leave it out");
+    }
+    if let Some(setting) =
+        table.get("normalize").filter(|_| !rule.parts.iter().any(KeyPart::is_text))
+    {
+        setting.mistake("this key has no text of the client's to normalize", "leave it out");
     }
     let uses_address = rule.parts.contains(&KeyPart::Ip)
         || (can_be_missing && rule.on_missing == OnMissing::Ip)

@@ -1,13 +1,16 @@
 //! Warnings about a file that works, but likely not as its author meant.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Upstream;
 use super::limits::LimitEntry;
 use super::report::{Place, Report};
 use super::routes::RouteEntry;
 use crate::limit::{Kind, Quota};
-use crate::policy::{Action, HostPattern, KeyPart, LimitUse, Policy, Route};
+use crate::policy::{
+    ANONYMOUS_PLAN, Action, DEFAULT_PLAN, HostPattern, KeyPart, LimitPolicy, LimitUse, Policy,
+    Route,
+};
 
 /// Routes with no host are tried under this many of the other routes' hosts.
 const MOST_HOSTS_TRIED: usize = 64;
@@ -33,6 +36,7 @@ impl Notes {
         if is_whole {
             self.warn_of_unused(policy, upstreams, report);
             self.warn_of_chosen_keys(policy, report);
+            self.warn_of_forgotten_plans(policy, report);
             self.warn_of_overlaps(policy, report);
         }
     }
@@ -90,6 +94,38 @@ impl Notes {
                     cause,
                     "add a per-address limit (`key = \"ip\"`) to this route",
                 );
+            }
+        }
+    }
+
+    fn warn_of_forgotten_plans(&self, policy: &Policy, report: &Report) {
+        let listed = policy.limits.iter().flat_map(|limit| {
+            limit.rules.plans.iter().map(move |(plan, _)| (plan.as_str(), limit))
+        });
+        // A limit's own numbers are what these two are expected to get.
+        let listed: BTreeMap<_, _> = listed
+            .rev()
+            .filter(|(plan, _)| ![ANONYMOUS_PLAN, DEFAULT_PLAN].contains(plan))
+            .collect();
+        let is_per_customer = |limit: &LimitPolicy, like: &LimitPolicy| {
+            let parts = &limit.key.parts;
+            !limit.rules.plans.is_empty()
+                || !limit.counts_plans_apart()
+                || (*parts == like.key.parts && parts.iter().any(KeyPart::is_client_chosen))
+        };
+        for (limit, (place, _)) in policy.limits.iter().zip(&self.limits) {
+            let minds_plans = limit.filter.conditions().any(|it| !it.plans.is_empty());
+            for (plan, other) in listed.iter().filter(|_| !minds_plans) {
+                if is_per_customer(limit, other) && limit.rules.plans.iter().all(|it| it.0 != *plan)
+                {
+                    let (name, other) = (&limit.limit.name, &other.limit.name);
+                    let cause = format!(
+                        "`{other}` has numbers for the plan `{plan}`, and `{name}` has none"
+                    );
+                    let cure =
+                        format!("add them, or confirm this limit's own with `plans.{plan} = {{}}`");
+                    report.warn(*place, cause, cure);
+                }
             }
         }
     }

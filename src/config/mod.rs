@@ -115,7 +115,9 @@ fn read(root: &Table) -> Config {
     let notes = lints::Notes::take(&limits, &routes);
     let limits = limits.into_iter().map(|limit| limit.policy).collect();
     let routes = routes.into_iter().map(|route| route.route).collect();
-    let policy = Policy::new(trust, consumers, jwt, limits, routes);
+    let mut policy = Policy::new(trust, consumers, jwt, limits, routes);
+    let weighted = upstreams.iter().flat_map(|upstream| &upstream.plan_weights);
+    policy.named_plans.extend(weighted.map(|(plan, _)| plan.value.clone()));
     notes.warn(&policy, &upstreams, root.report());
     let jwks = jwks.flatten();
     Config { server, listeners, upstreams, header_styles, jwks, redis, admin, log, policy }

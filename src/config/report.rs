@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
@@ -127,7 +128,7 @@ impl Report {
         if let Some(text) = &self.every_file {
             return Some(text.to_string());
         }
-        let read = std::fs::read_to_string(path).inspect_err(|error| {
+        let read = read_at_rest(path).inspect_err(|error| {
             let cure = match error.kind() {
                 ErrorKind::InvalidData => "save it as text in UTF-8",
                 ErrorKind::PermissionDenied => "let the user that runs the gateway read it",
@@ -177,6 +178,22 @@ impl Report {
         });
         rendered.collect()
     }
+}
+
+/// Reads again while the file has only just been written to, since the writer may not be done.
+fn read_at_rest(path: &Path) -> std::io::Result<String> {
+    const REST: Duration = Duration::from_millis(20);
+    const MAX_TRIES: usize = 20;
+    for _ in 1..MAX_TRIES {
+        let (text, file) = (std::fs::read_to_string(path), path.metadata()?);
+        // A pipe can be read only once.
+        let age = file.modified()?.elapsed().ok().filter(|_| file.is_file());
+        match age.and_then(|age| REST.checked_sub(age)) {
+            Some(rest) => std::thread::sleep(rest),
+            None => return text,
+        }
+    }
+    std::fs::read_to_string(path)
 }
 
 /// A cure for a name that is not among `known`: the one that was likely meant, or else the list.

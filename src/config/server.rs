@@ -44,19 +44,26 @@ pub(super) fn read(root: &Table) -> (Server, Trust) {
         max_waiting: get("max_waiting").and_then(|n| n.number(0..=100_000_000)).unwrap_or(10_000),
         shield: shield::read(root),
     };
-    (server, read_trust(get("trusted_proxies"), get("client_ip_header")))
+    (server, read_trust(get("trusted_proxies"), get("client_ip_header"), get("trusted_headers")))
 }
 
-fn read_trust(listed: Option<Value>, header: Option<Value>) -> Trust {
+fn read_trust(listed: Option<Value>, header: Option<Value>, headers: Option<Value>) -> Trust {
     let proxies = listed.map_or_else(AddressSet::default, addresses::read);
     if let Some(listed) = listed.filter(|_| proxies.has_everyone()) {
         let cause = "every address is a trusted proxy, so any client can choose its own address";
         listed.report().warn(listed.place(), cause, "list only your load balancers");
     }
-    if let Some(header) = header.filter(|_| listed.is_none()) {
-        let cause = "`client_ip_header` is believed only from trusted proxies, and there are none";
-        header.report().warn(header.place(), cause, "add `trusted_proxies`");
+    for setting in header.into_iter().chain(headers).filter(|_| listed.is_none()) {
+        let cause =
+            format!("`{}` is believed only from trusted proxies, and there are none", setting.name);
+        setting.report().warn(setting.place(), cause, "add `trusted_proxies`");
     }
-    let header = header.and_then(Value::header_name);
-    Trust { proxies, header: header.unwrap_or(HeaderName::from_static("x-forwarded-for")) }
+    let usual = ["x-forwarded-for", "x-forwarded-proto"].map(HeaderName::from_static);
+    let header = header.and_then(Value::header_name).unwrap_or_else(|| usual[0].clone());
+    let mut headers: Vec<_> = match headers {
+        Some(list) => list.items().into_iter().filter_map(Value::header_name).collect(),
+        None => usual.into(),
+    };
+    headers.extend((!headers.contains(&header)).then(|| header.clone()));
+    Trust { proxies, header, headers }
 }

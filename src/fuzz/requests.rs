@@ -71,9 +71,7 @@ pub(super) fn path(input: &[u8]) {
         assert!(!location.starts_with("//") && !location.starts_with("/\\"), "{location}");
     }
     if target.route.rewrite.is_none() {
-        // The lenient reading ends a parameter at a real slash only.
-        let has_parameters = sent.contains(';');
-        if !has_parameters && segments.first().is_some_and(|first| first == "admin") {
+        if segments.first().is_some_and(|first| first == "admin") {
             assert_eq!(target.check_address(), Err(Rejection::Forbidden), "{sent}");
         }
         let mut next = head.clone();

@@ -7,7 +7,7 @@ use super::notes::Notes;
 use super::route::Pattern;
 use super::toml::{Entries, Value};
 use super::variables::{self, Piece, Variables};
-use crate::policy::{PathPattern, PathRegex, Template};
+use crate::policy::{PathPattern, PathRegex, Template, is_forwarding_header};
 
 const FRAMING: [&str; 5] = ["connection", "upgrade", "te", "content-length", "transfer-encoding"];
 
@@ -104,7 +104,13 @@ pub(super) fn of_request(
             | ("x-forwarded-for", "$proxy_add_x_forwarded_for")
             | ("x-forwarded-proto", "$scheme")
             | ("x-forwarded-host", "$host" | "$http_host") => {}
-            _ if copied.is_some_and(|copied| copied.eq_ignore_ascii_case(&name)) => {}
+            _ if copied.is_some_and(|copied| copied.eq_ignore_ascii_case(&name)) => {
+                if is_forwarding_header(&name) {
+                    let rule =
+                        "goes on only from `trusted_proxies`, and if it is in `trusted_headers`";
+                    notes.warn(&directive.at, format!("`{}` {rule}", directive.arg(0)));
+                }
+            }
             _ if !is_editable(directive, notes) => {}
             _ => {
                 let text = text.replace("$proxy_host", authority);

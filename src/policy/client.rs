@@ -47,7 +47,10 @@ impl Peer {
 /// Whose forwarding headers are believed.
 pub(crate) struct Trust {
     pub(crate) proxies: AddressSet,
+    /// It names the client.
     pub(crate) header: HeaderName,
+    /// All that are believed, that one included.
+    pub(crate) headers: Vec<HeaderName>,
 }
 
 impl Trust {
@@ -67,12 +70,13 @@ impl Trust {
         }
         nearest
     }
-}
 
-/// The scheme that a trusted proxy says the client used.
-pub(super) fn forwarded_scheme(headers: &HeaderMap) -> Option<Scheme> {
-    let first = headers.get(&X_FORWARDED_PROTO)?.to_str().ok()?.split(',').next()?.trim();
-    Scheme::named(first)
+    /// The scheme that a trusted proxy says the client used.
+    pub(super) fn scheme_behind(&self, headers: &HeaderMap) -> Option<Scheme> {
+        let line = headers.get(&X_FORWARDED_PROTO);
+        let line = line.filter(|_| self.headers.contains(&X_FORWARDED_PROTO))?;
+        Scheme::named(line.to_str().ok()?.split(',').next()?.trim())
+    }
 }
 
 fn forwarded_for(element: &str) -> Option<&str> {

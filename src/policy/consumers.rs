@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use http::request::Parts;
 
-use super::{Rejection, Source};
+use super::Source;
 
 /// The plan of a request with no consumer.
 pub(crate) const ANONYMOUS_PLAN: &str = "anonymous";
@@ -25,10 +24,8 @@ pub(crate) struct Consumers {
 }
 
 impl Consumers {
-    pub(super) fn owner(&self, head: &Parts) -> Result<Option<&Consumer>, Rejection> {
-        let key = self.from.value(head)?;
-        let owner = key.and_then(|key| self.owners.get(&key_digest(&key)));
-        Ok(owner.map(|position| &self.list[*position]))
+    pub(super) fn owner(&self, key: &[u8]) -> Option<&Consumer> {
+        self.owners.get(&key_digest(key)).map(|position| &self.list[*position])
     }
 }
 

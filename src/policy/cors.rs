@@ -39,6 +39,19 @@ impl Cors {
         self.origins.iter().any(matches).then(|| sent.clone())
     }
 
+    /// A page must also be able to read why a gRPC-Web call failed, or why it got a 401.
+    fn exposed(&self, response: &Fields) -> HeaderValue {
+        let more = match response.get("grpc-status") {
+            Some(_) => {
+                ", grpc-status, grpc-message, grpc-status-details-bin, grpc-retry-pushback-ms"
+            }
+            None if response.get("www-authenticate").is_some() => ", WWW-Authenticate",
+            None => return self.expose.clone(),
+        };
+        let all = [self.expose.as_bytes(), more.as_bytes()].concat();
+        all.try_into().unwrap_or_else(|_| self.expose.clone())
+    }
+
     /// Replaces the upstream's own verdict with the route's.
     pub(crate) fn apply(&self, request: &HeaderMap, is_preflight: bool, response: &mut Fields) {
         response.remove(&["access-control-allow-origin", "access-control-allow-credentials"]);
@@ -50,7 +63,7 @@ impl Cors {
             response.append_static("access-control-allow-credentials", "true");
         }
         if !is_preflight {
-            return response.append("access-control-expose-headers", &self.expose);
+            return response.append("access-control-expose-headers", &self.exposed(response));
         }
         let methods = self.methods.as_ref().or(request.get(header::ACCESS_CONTROL_REQUEST_METHOD));
         let headers = self.headers.as_ref().or(request.get(header::ACCESS_CONTROL_REQUEST_HEADERS));

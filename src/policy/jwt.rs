@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use http::Uri;
-use http::request::Parts;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::Value;
 
-use super::{Rejection, Source};
+use super::Source;
 
 /// A token that names no key is tried against at most this many.
 const MOST_KEYS_TRIED: usize = 4;
@@ -38,11 +37,7 @@ pub(crate) struct Jwt {
 }
 
 impl Jwt {
-    pub(super) fn verified_claims(&self, head: &Parts) -> Result<Option<Value>, Rejection> {
-        Ok(self.from.value(head)?.and_then(|token| self.verify(&token)))
-    }
-
-    fn verify(&self, token: &[u8]) -> Option<Value> {
+    pub(super) fn verify(&self, token: &[u8]) -> Option<Value> {
         let header = jsonwebtoken::decode_header(token).ok()?;
         if !self.algorithms.is_empty() && !self.algorithms.contains(&header.alg) {
             return None;
@@ -90,12 +85,31 @@ impl Jwt {
     }
 }
 
-/// A claim that is a string or a number. A name with dots may also lead into nested objects.
-pub(super) fn claim_text<'c>(claims: &'c Value, name: &str) -> Option<Cow<'c, str>> {
-    let nested = || name.split('.').try_fold(claims, |object, field| object.get(field));
-    match claims.get(name).or_else(nested)? {
+/// Dots lead into objects, and may be part of a name too, as in `https://app.example/user.id`.
+fn claim<'c>(claims: &'c Value, path: &str) -> Option<&'c Value> {
+    claims.get(path).or_else(|| {
+        let mut dots = path.match_indices('.');
+        dots.find_map(|(dot, _)| claim(claims.get(&path[..dot])?, &path[dot + 1..]))
+    })
+}
+
+/// The strings and numbers that a claim is, or is a list of.
+pub(super) fn claim_texts<'c>(claims: &'c Value, path: &str) -> Vec<Cow<'c, str>> {
+    let items = match claim(claims, path) {
+        Some(Value::Array(items)) => &items[..],
+        other => other.map_or(&[][..], std::slice::from_ref),
+    };
+    let text = |item: &'c Value| match item {
         Value::String(text) if !text.is_empty() => Some(text.into()),
         Value::Number(number) => Some(number.to_string().into()),
         _ => None,
-    }
+    };
+    items.iter().filter_map(text).collect()
+}
+
+/// A claim as a key. The order of a list makes no difference.
+pub(super) fn claim_text<'c>(claims: &'c Value, path: &str) -> Option<Cow<'c, str>> {
+    let mut texts = claim_texts(claims, path);
+    texts.sort();
+    if texts.len() > 1 { Some(texts.join(" ").into()) } else { texts.pop() }
 }

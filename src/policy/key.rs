@@ -4,22 +4,15 @@ use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 
-use http::HeaderName;
-use http::header::{AUTHORIZATION, COOKIE};
-use http::request::Parts;
-use percent_encoding::percent_decode;
+use smallvec::SmallVec;
 
 use super::path::{self, Reading};
-use super::{Rejection, Route, Target, body_fields, host, jwt};
+use super::source::{GIVEN_TWICE, Values, the_one};
+use super::{Normalize, Rejection, Route, Source, Target, fields, jwt};
 use crate::limit::KeyHasher;
 
-/// A place in a request's head where a client puts a value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
-    Header(HeaderName),
-    Query(String),
-    Cookie(String),
-}
+/// The most counts of one limit that a request can fall under.
+const MAX_KEYS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum KeyPart {
@@ -48,6 +41,10 @@ pub(crate) enum OnMissing {
 pub(crate) struct KeyRule {
     pub(crate) parts: Vec<KeyPart>,
     pub(crate) on_missing: OnMissing,
+    /// A body that cannot be read counts as a missing key, and is not refused.
+    pub(crate) takes_unreadable: bool,
+    /// Without it, only the fields of a body are normalized.
+    pub(crate) normalize: Option<Normalize>,
     pub(crate) ipv4_prefix: u8,
     pub(crate) ipv6_prefix: u8,
 }
@@ -61,58 +58,7 @@ pub(super) enum Tag {
     Plan = 4,
 }
 
-type Found<'a> = Result<Option<Cow<'a, [u8]>>, Rejection>;
-
-impl Source {
-    pub(super) fn value<'h>(&self, head: &'h Parts) -> Found<'h> {
-        match self {
-            Self::Header(name) => the_one(host::header_lines(head, name).map(|line| {
-                let line = line.trim_ascii();
-                Cow::from(if name == AUTHORIZATION { without_bearer(line) } else { line })
-            })),
-            Self::Query(name) => {
-                let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-                the_one(pairs.filter(|(found, _)| found == name).map(|(_, value)| bytes_of(value)))
-            }
-            Self::Cookie(name) => {
-                let lines = head.headers.get_all(COOKIE).iter();
-                let pairs = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-                the_one(pairs.filter_map(|pair| cookie_value(pair, name)))
-            }
-        }
-    }
-}
-
-pub(super) fn without_bearer(line: &[u8]) -> &[u8] {
-    match line.split_at_checked("bearer".len()) {
-        Some((scheme, rest))
-            if scheme.eq_ignore_ascii_case(b"bearer")
-                && rest.first().is_none_or(u8::is_ascii_whitespace) =>
-        {
-            rest.trim_ascii()
-        }
-        _ => line,
-    }
-}
-
-/// Frameworks unquote and decode cookies, so those spellings must not make new keys.
-fn cookie_value<'h>(pair: &'h [u8], name: &str) -> Option<Cow<'h, [u8]>> {
-    let after_name = pair.trim_ascii().strip_prefix(name.as_bytes())?;
-    let value = after_name.trim_ascii().strip_prefix(b"=")?.trim_ascii();
-    let unquoted = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
-    Some(percent_decode(unquoted.unwrap_or(value)).into())
-}
-
-/// The value that all of `values` agree on. Were one picked, the upstream might pick another.
-pub(super) fn the_one<'a>(mut values: impl Iterator<Item = Cow<'a, [u8]>>) -> Found<'a> {
-    let first = values.next();
-    if values.any(|other| Some(&other) != first.as_ref()) {
-        return Err(Rejection::Malformed("a key is given twice, with different values"));
-    }
-    Ok(first.filter(|value| !value.is_empty()))
-}
-
-pub(super) fn bytes_of(text: Cow<'_, str>) -> Cow<'_, [u8]> {
+fn bytes_of(text: Cow<'_, str>) -> Cow<'_, [u8]> {
     match text {
         Cow::Borrowed(text) => text.as_bytes().into(),
         Cow::Owned(text) => text.into_bytes().into(),
@@ -139,43 +85,33 @@ impl KeyPart {
         !self.is_shared() && *self != Self::Ip
     }
 
-    /// The value of any part but the address.
-    pub(super) fn value<'t>(&self, target: &'t Target, route: &'t Route, body: &[u8]) -> Found<'t> {
-        let request = &target.request;
-        let text: Option<Cow<'t, str>> = match self {
-            Self::Sent(source) => return source.value(request.head),
-            Self::Json(field) => return body_fields::json(request.head, body, field),
-            Self::Form(field) => return body_fields::form(request.head, body, field),
-            Self::Ip | Self::Global => Some("".into()),
-            Self::Route => Some(route.name.as_str().into()),
-            Self::Host => Some((*request.host).into()),
-            Self::Method => Some(request.head.method.as_str().to_ascii_uppercase().into()),
-            Self::Path => Some(request.path.as_read(Reading::Lenient).into()),
-            Self::Param(name) => folded_param(target, route, name),
-            Self::Consumer => request.identity().map(|_| request.consumer())?.map(Cow::from),
-            Self::Jwt(claim) => {
-                let claims = request.identity()?.claims.as_ref();
-                claims.and_then(|claims| jwt::claim_text(claims, claim))
-            }
-        };
-        Ok(text.map(bytes_of))
+    /// Whether its value is a client's own text, which `normalize` applies to.
+    pub(crate) fn is_text(&self) -> bool {
+        matches!(self, Self::Sent(_) | Self::Param(_) | Self::Jwt(_)) || self.is_in_body()
     }
 }
 
 /// A parameter as the lenient reading has it, so that `/users/Bob` counts with `/users/bob`.
-fn folded_param<'t>(target: &'t Target, route: &Route, name: &str) -> Option<Cow<'t, str>> {
-    let path = &target.request.path;
-    let lenient = path.as_read(Reading::Lenient);
-    let found = (target.lenient_route.filter(|other| std::ptr::eq(*other, route)))
-        .and_then(|_| route.path.param(name, lenient, Reading::Lenient));
-    let value: Cow<str> = match found {
-        Some(range) => lenient.get(range)?.into(),
+fn folded_param(target: &Target, route: &Route, name: &str) -> Option<String> {
+    let (request, path) = (&target.request, &target.request.path);
+    let (policy, lenient) = (request.policy, path.as_read(Reading::Lenient));
+    let alias = target.aliases.iter().find(|alias| std::ptr::eq(alias.route, route));
+    let picked_by = match alias.filter(|alias| alias.reading == Reading::Lenient) {
+        Some(alias) => Some(&*alias.path),
+        None => Some(lenient).filter(|_| {
+            path.has_one_reading()
+                || policy.lenient_router.has(&policy.routes, route, &request.host, lenient)
+        }),
+    };
+    let found = picked_by.and_then(|it| it.get(route.path.param(name, it, Reading::Lenient)?));
+    let value = match found {
+        Some(value) => value.to_owned(),
         None => {
             let range = route.path.param(name, path.as_read(Reading::Plain), Reading::Plain)?;
-            path::lenient(path.raw_part(range)).split_off(1).into()
+            path::lenient(path.raw_part(range)).split_off(1)
         }
     };
-    (!value.is_empty()).then_some(value)
+    Some(path::without_format(&value).into())
 }
 
 impl KeyRule {
@@ -183,32 +119,101 @@ impl KeyRule {
         self.parts.iter().all(KeyPart::is_shared)
     }
 
-    /// Feeds the key to `hasher`. False if a part is missing and the address does not stand in.
+    pub(super) fn normalized<'v>(&self, part: &KeyPart, value: Cow<'v, [u8]>) -> Cow<'v, [u8]> {
+        let usual = if part.is_in_body() { Normalize::Text } else { Normalize::None };
+        match self.normalize.filter(|_| part.is_text()).unwrap_or(usual) {
+            Normalize::None => value,
+            way => way.apply(&String::from_utf8_lossy(&value)).into_bytes().into(),
+        }
+    }
+
+    /// Each value that the upstream may see for a part. The address has none.
+    pub(super) fn values<'t>(
+        &self,
+        part: &KeyPart,
+        target: &'t Target,
+        route: &'t Route,
+        body: &[u8],
+    ) -> Result<Values<'t>, Rejection> {
+        let request = &target.request;
+        let one = |text: Option<Cow<'t, str>>| text.map(bytes_of).into_iter().collect();
+        let mut values: Values = match part {
+            KeyPart::Json(field) | KeyPart::Form(field) => {
+                let texts = match fields::texts(request.head, body, field) {
+                    Err(_) if self.takes_unreadable => Vec::new(),
+                    texts => texts?,
+                };
+                let values = texts.into_iter().map(|text| text.into_bytes().into());
+                return the_one(values.map(|value| Ok(self.normalized(part, value))));
+            }
+            KeyPart::Sent(source) => source.values(request.head)?,
+            KeyPart::Ip => Values::new(),
+            KeyPart::Global => one(Some("".into())),
+            KeyPart::Route => one(Some(route.name.as_str().into())),
+            KeyPart::Host => one(Some((*request.host).into())),
+            KeyPart::Method => {
+                let names = request.methods().map(|it| it.as_str().to_ascii_uppercase());
+                names.map(|name| name.into_bytes().into()).collect()
+            }
+            KeyPart::Path => {
+                one(Some(path::without_format(request.path.as_read(Reading::Lenient)).into()))
+            }
+            KeyPart::Param(name) => one(folded_param(target, route, name).map(Cow::from)),
+            KeyPart::Consumer => {
+                one(request.identity().map(|_| request.consumer())?.map(Cow::from))
+            }
+            KeyPart::Jwt(claim) => {
+                let claims = request.identity()?.claims.as_ref();
+                one(claims.and_then(|claims| jwt::claim_text(claims, claim)))
+            }
+        };
+        if part.is_text() {
+            values.retain(|value| {
+                *value = self.normalized(part, std::mem::take(value));
+                !value.is_empty()
+            });
+        }
+        Ok(values)
+    }
+
+    /// Feeds the key to `hasher`, and to a copy of it for each further value that a part has.
+    /// There is none if a part is missing and the address does not stand in.
     pub(super) fn hash(
         &self,
-        hasher: &mut KeyHasher,
+        hasher: KeyHasher,
         target: &Target,
         route: &Route,
         body: &[u8],
-    ) -> Result<bool, Rejection> {
+    ) -> Result<SmallVec<[KeyHasher; 1]>, Rejection> {
+        let mut hashers = SmallVec::from_buf([hasher]);
         for part in &self.parts {
-            let value = if *part == KeyPart::Ip { None } else { part.value(target, route, body)? };
-            match value {
-                // Whoever can choose their name in a token must not become a listed consumer.
-                Some(name)
-                    if *part == KeyPart::Consumer
-                        && target.request.identity()?.consumer.is_none() =>
-                {
-                    hasher.part(Tag::TokenOwner as u8, &name);
+            let values = match part {
+                KeyPart::Ip => Values::new(),
+                _ => self.values(part, target, route, body)?,
+            };
+            if values.is_empty() {
+                if *part != KeyPart::Ip && self.on_missing != OnMissing::Ip {
+                    return Ok(SmallVec::new());
                 }
-                Some(text) => hasher.part(Tag::Text as u8, &text),
-                None if *part == KeyPart::Ip || self.on_missing == OnMissing::Ip => {
-                    self.hash_address(hasher, target.request.client);
-                }
-                None => return Ok(false),
+                hashers.iter_mut().for_each(|it| self.hash_address(it, target.request.client));
+                continue;
+            }
+            // Whoever can choose their name in a token must not become a listed consumer.
+            let is_token_owner =
+                *part == KeyPart::Consumer && target.request.identity()?.consumer.is_none();
+            let tag = if is_token_owner { Tag::TokenOwner } else { Tag::Text };
+            let count = hashers.len();
+            if count * values.len() > MAX_KEYS {
+                return Err(GIVEN_TWICE);
+            }
+            for copied in 0..count * (values.len() - 1) {
+                hashers.push(hashers[copied].clone());
+            }
+            for (position, hasher) in hashers.iter_mut().enumerate() {
+                hasher.part(tag as u8, &values[position / count]);
             }
         }
-        Ok(true)
+        Ok(hashers)
     }
 
     pub(super) fn hash_address(&self, hasher: &mut KeyHasher, address: IpAddr) {

@@ -23,11 +23,19 @@ impl Target<'_, '_> {
         if limit.bans_addresses() && claim.ban_key == Some(claim.key) {
             return address();
         }
-        let label = |part: &KeyPart| match (part, part.value(self, route, body)) {
-            (KeyPart::Global, _) => "global".into(),
-            (KeyPart::Ip, _) | (_, Ok(None) | Err(_)) => address(),
-            (KeyPart::Sent(_), Ok(Some(secret))) => start_of_secret(&secret),
-            (_, Ok(Some(text))) => start_of(&text, LONGEST_PART),
+        // A request with several values has a key for each, with the first part's changing fastest.
+        let hashers = limit.key.hash(self.hasher_for(limit), self, route, body).unwrap_or_default();
+        let mut position = hashers.iter().position(|it| it.finish() == claim.key).unwrap_or(0);
+        let label = |part: &KeyPart| {
+            let values = limit.key.values(part, self, route, body).unwrap_or_default();
+            let value = position.checked_rem(values.len()).map(|picked| &values[picked]);
+            position /= values.len().max(1);
+            match (part, value) {
+                (KeyPart::Global, _) => "global".into(),
+                (_, None) => address(),
+                (KeyPart::Sent(_), Some(secret)) => start_of_secret(secret),
+                (_, Some(text)) => start_of(text, LONGEST_PART),
+            }
         };
         limit.key.parts.iter().map(label).collect::<Vec<_>>().join(" ")
     }

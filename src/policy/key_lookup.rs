@@ -4,10 +4,11 @@ use std::net::IpAddr;
 
 use http::header::AUTHORIZATION;
 
-use super::key::{Tag, without_bearer};
+use super::key::Tag;
+use super::source::credentials;
 use super::{
-    ANONYMOUS_PLAN, DEFAULT_PLAN, KeyPart, LimitPolicy, OnMissing, Policy, Source, body_fields,
-    host, key_digest, parse_network, path,
+    ANONYMOUS_PLAN, DEFAULT_PLAN, KeyPart, LimitPolicy, OnMissing, Policy, Source, host,
+    key_digest, parse_network, path,
 };
 use crate::limit::{Key, Rule};
 
@@ -96,7 +97,7 @@ impl Policy {
             return Ok(vec![address?]);
         }
         let address = address.ok().filter(|_| falls_back && form != Some(KeyForm::Text));
-        match (self.text_pieces(part, bytes), address) {
+        match (self.text_pieces(limit, part, bytes), address) {
             (Err(_), Some(address)) => Ok(vec![address]),
             (Ok(_), Some(address)) if form == Some(KeyForm::Address) => Ok(vec![address]),
             (pieces, address) => Ok(pieces?.into_iter().chain(address).collect()),
@@ -104,7 +105,12 @@ impl Policy {
     }
 
     /// Folds the text as a request's would be.
-    fn text_pieces(&self, part: &KeyPart, bytes: &[u8]) -> Result<Vec<Piece<'_>>, String> {
+    fn text_pieces(
+        &self,
+        limit: &LimitPolicy,
+        part: &KeyPart,
+        bytes: &[u8],
+    ) -> Result<Vec<Piece<'_>>, String> {
         let text = String::from_utf8_lossy(bytes);
         let folded = match part {
             KeyPart::Global | KeyPart::Ip if text == "global" => Vec::new(),
@@ -115,27 +121,26 @@ impl Policy {
             KeyPart::Consumer => return self.consumer_pieces(bytes),
             KeyPart::Sent(source) => {
                 let is_bearer = matches!(source, Source::Header(name) if name == AUTHORIZATION);
-                let value = if is_bearer { without_bearer(bytes) } else { bytes };
+                let value = if is_bearer { credentials(bytes) } else { bytes.into() };
                 let known = self.consumers.as_ref().filter(|known| known.from == *source);
-                let plan = known.map(|known| match known.owners.get(&key_digest(value)) {
+                let plan = known.map(|known| match known.owners.get(&key_digest(&value)) {
                     Some(owner) => &*known.list[*owner].plan,
                     None => ANONYMOUS_PLAN,
                 });
                 // With tokens, a request can have a plan that its API key does not give it.
                 let plan = plan.filter(|plan| *plan != ANONYMOUS_PLAN || self.jwt.is_none());
-                return Ok(vec![Piece::Text(value.into(), plan)]);
+                return Ok(vec![Piece::Text(limit.key.normalized(part, value).into(), plan)]);
             }
             KeyPart::Route if self.routes.iter().all(|route| route.name != text) => {
                 return Err("no route has this name".into());
             }
-            KeyPart::Route | KeyPart::Jwt(_) => bytes.into(),
+            KeyPart::Route | KeyPart::Jwt(_) | KeyPart::Json(_) | KeyPart::Form(_) => bytes.into(),
             KeyPart::Host => host::name_in(&text).ok_or("this is not a host")?.as_bytes().into(),
             KeyPart::Method => bytes.to_ascii_uppercase(),
-            KeyPart::Path => path::lenient(&text).into(),
-            KeyPart::Param(_) => path::lenient(&text).split_off(1).into(),
-            KeyPart::Json(_) | KeyPart::Form(_) => body_fields::fold(&text).into(),
+            KeyPart::Path => path::without_format(&path::lenient(&text)).into(),
+            KeyPart::Param(_) => path::without_format(&path::lenient(&text)[1..]).into(),
         };
-        Ok(vec![Piece::Text(folded, None)])
+        Ok(vec![Piece::Text(limit.key.normalized(part, folded.into()).into(), None)])
     }
 
     /// A listed consumer, by its name or by one of its API keys; or the owner of a token.

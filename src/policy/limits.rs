@@ -49,7 +49,7 @@ impl LimitPolicy {
 
     /// Clients on different plans can share an address, but not one count. A key that names its
     /// owner has one plan at a time, and keeps its count when that changes.
-    pub(super) fn counts_plans_apart(&self) -> bool {
+    pub(crate) fn counts_plans_apart(&self) -> bool {
         !self.key.parts.iter().any(|part| matches!(part, KeyPart::Consumer | KeyPart::Jwt(_)))
     }
 }

@@ -1,51 +1,67 @@
 //! What applies to a request: its route, client, identity, keys, plan and limits. No I/O.
 
 mod addresses;
-mod body_fields;
 mod claims;
 mod client;
 mod condition;
 mod consumers;
 mod cors;
+mod fields;
+mod header_guard;
 mod host;
 mod jwt;
 mod key;
 mod key_label;
 mod key_lookup;
 mod limits;
+mod method_override;
+mod normalize;
 mod path;
 mod pattern;
 mod request;
 mod route;
 mod router;
+mod source;
+mod target;
 mod template;
 #[cfg(test)]
 mod tests;
+mod view;
 mod witness;
 
-use http::request::Parts;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use http::Method;
 
 pub(crate) use addresses::{AddressSet, parse_network};
+pub(crate) use claims::BodyNeed;
 pub(crate) use client::{Peer, Scheme, Trust};
 pub(crate) use condition::{Condition, Filter};
 pub(crate) use consumers::{ANONYMOUS_PLAN, Consumer, Consumers, DEFAULT_PLAN, key_digest};
 pub(crate) use cors::Cors;
+pub(crate) use header_guard::{HeaderGuard, is_forwarding_header, is_same_name};
 pub(crate) use host::HostPattern;
 pub(crate) use jwt::{Jwt, VerifyingKey};
-pub(crate) use key::{KeyPart, KeyRule, OnMissing, Source};
+pub(crate) use key::{KeyPart, KeyRule, OnMissing};
 pub(crate) use key_label::start_of_secret;
 pub(crate) use key_lookup::{KeyForm, Subject};
 pub(crate) use limits::{LimitPolicy, LimitUse, Rules};
+pub(crate) use normalize::Normalize;
 pub(crate) use pattern::{PathPattern, PathRegex};
 pub(crate) use request::Request;
 pub(crate) use route::{Action, Content, HeaderEdits, Rewrite, Route};
 pub(crate) use router::Router;
+pub(crate) use source::Source;
+pub(crate) use target::{Alias, Target};
 pub(crate) use template::{Escape, Template};
 
 /// Why a request is turned away before any limit counts it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rejection {
     Malformed(&'static str),
+    /// A limit needs a field of the body, which is in a form that is not read.
+    Unsupported(&'static str),
     NoRoute,
     Forbidden,
     /// The limit with this id requires a key that the request lacks.
@@ -58,6 +74,11 @@ pub(crate) struct Policy {
     pub(crate) jwt: Option<Jwt>,
     pub(crate) limits: Vec<LimitPolicy>,
     pub(crate) routes: Vec<Route>,
+    pub(crate) header_guard: Arc<HeaderGuard>,
+    /// The plans that some setting treats differently.
+    pub(crate) named_plans: HashSet<String>,
+    /// What a method override can name. It is empty if nothing depends on the method.
+    methods: Vec<Method>,
     pub(crate) plain_router: Router,
     lenient_router: Router,
     /// The limits whose bans hold on every route.
@@ -68,17 +89,6 @@ pub(crate) struct Policy {
     routers_agree: bool,
 }
 
-/// A request and the routes that it falls under.
-pub(crate) struct Target<'p, 'h> {
-    pub(crate) request: Request<'p, 'h>,
-    /// The route that serves it, picked by the plain reading of its path.
-    pub(crate) route: &'p Route,
-    /// The route that the lenient reading picks, which is most often the same.
-    lenient_route: Option<&'p Route>,
-    /// It is a browser's question about a later request, and the route answers it itself.
-    pub(crate) is_preflight: bool,
-}
-
 impl Policy {
     pub(crate) fn new(
         trust: Trust,
@@ -87,12 +97,31 @@ impl Policy {
         limits: Vec<LimitPolicy>,
         routes: Vec<Route>,
     ) -> Self {
+        let filters = limits.iter().map(|it| &it.filter).chain(routes.iter().map(|it| &it.filter));
+        let conditions = || filters.clone().flat_map(Filter::conditions);
+        let parts = || limits.iter().flat_map(|limit| &limit.key.parts);
+
+        let of_routes = routes.iter().flat_map(|route| &route.methods);
+        let mut methods: HashSet<_> =
+            of_routes.chain(conditions().flat_map(|it| &it.methods)).cloned().collect();
+        if !methods.is_empty() || parts().any(|part| *part == KeyPart::Method) {
+            methods.extend(method_override::STANDARD);
+        }
+
+        let in_keys =
+            parts().filter_map(|it| if let KeyPart::Sent(it) = it { Some(it) } else { None });
+        let credentials = consumers.iter().map(|it| &it.from).chain(jwt.iter().map(|it| &it.from));
+        let headers_read = (in_keys.chain(credentials).filter_map(Source::header))
+            .chain(conditions().flat_map(|it| &it.headers).map(|(name, _)| name))
+            .chain(method_override::HEADERS.iter().filter(|_| !methods.is_empty()));
+
+        let in_limits = limits.iter().flat_map(|it| &it.rules.plans).map(|(plan, _)| plan);
         Self {
+            header_guard: Arc::new(HeaderGuard::new(&trust.headers, headers_read.cloned())),
+            named_plans: in_limits.chain(conditions().flat_map(|it| &it.plans)).cloned().collect(),
+            methods: methods.into_iter().collect(),
             address_bans: (0..limits.len()).filter(|id| limits[*id].bans_addresses()).collect(),
-            has_body_keys: limits
-                .iter()
-                .flat_map(|limit| &limit.key.parts)
-                .any(KeyPart::is_in_body),
+            has_body_keys: parts().any(KeyPart::is_in_body),
             routers_agree: routes.iter().all(Route::has_one_reading),
             has_cors: routes.iter().any(|route| route.cors.is_some()),
             plain_router: Router::new(&routes, path::Reading::Plain),
@@ -105,28 +134,6 @@ impl Policy {
         }
     }
 
-    pub(crate) fn resolve<'h>(
-        &self,
-        head: &'h Parts,
-        peer: &'h Peer,
-    ) -> Result<Target<'_, 'h>, Rejection> {
-        let request = Request::read(self, head, peer)?;
-        let find = |router: &Router, method| router.find(&self.routes, &request, method);
-        let announced = self.has_cors.then(|| cors::announced_method(head)).flatten();
-        let preflight = announced
-            .as_ref()
-            .and_then(|method| find(&self.plain_router, method))
-            .filter(|route| route.cors.is_some());
-        let route = preflight.or_else(|| find(&self.plain_router, &head.method));
-        let is_same = self.routers_agree && request.path.has_one_reading();
-        Ok(Target {
-            route: route.ok_or(Rejection::NoRoute)?,
-            lenient_route: if is_same { route } else { find(&self.lenient_router, &head.method) },
-            is_preflight: preflight.is_some(),
-            request,
-        })
-    }
-
     /// Takes over the counts, queues and bans of the limits that have not changed their nature.
     pub(crate) fn inherit(&mut self, old: &Self) {
         for limit in &mut self.limits {
@@ -137,23 +144,5 @@ impl Policy {
         if let (Some(jwt), Some(old)) = (&self.jwt, &old.jwt) {
             jwt.inherit(old);
         }
-    }
-}
-
-impl<'p> Target<'p, '_> {
-    /// The serving route, then the lenient reading's if that is another.
-    fn routes(&self) -> impl Iterator<Item = &'p Route> {
-        let other = self.lenient_route.filter(|other| !std::ptr::eq(*other, self.route));
-        std::iter::once(self.route).chain(other)
-    }
-
-    /// The first of them that names the limit `id`.
-    fn route_with(&self, id: usize) -> &'p Route {
-        self.routes().find(|route| route.limits.iter().any(|it| it.id == id)).unwrap_or(self.route)
-    }
-
-    pub(crate) fn check_address(&self) -> Result<(), Rejection> {
-        let allowed = self.routes().all(|route| route.admits_address(self.request.client));
-        if allowed { Ok(()) } else { Err(Rejection::Forbidden) }
     }
 }

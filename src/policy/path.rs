@@ -1,4 +1,4 @@
-//! The two readings of a path, so that no spelling escapes a limit.
+//! The readings of a path, so that no spelling escapes a limit.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -20,6 +20,16 @@ pub(crate) struct Path<'h> {
     pub(crate) raw: Cow<'h, str>,
     plain: Cow<'h, str>,
     lenient: Cow<'h, str>,
+    /// What other lenient servers make of it, where that differs, and whether that is loose.
+    others: Vec<(String, bool)>,
+}
+
+/// A path that some lenient server takes the request's for.
+#[derive(Clone, Copy)]
+pub(super) struct Spelling<'a> {
+    pub(super) text: &'a str,
+    /// Few servers read it so. It can narrow the request's route, but not replace it.
+    pub(super) is_loose: bool,
 }
 
 pub(super) const HIDDEN_DOTS: Rejection = Rejection::Malformed("the path hides a dot segment");
@@ -30,7 +40,7 @@ impl<'h> Path<'h> {
             return Err(Rejection::Malformed("the request target is not a path"));
         }
         if let Some(lenient) = lenient_if_plain(raw) {
-            return Ok(Self { raw: raw.into(), plain: raw.into(), lenient });
+            return Ok(Self { raw: raw.into(), plain: raw.into(), lenient, others: Vec::new() });
         }
         let is_escape = |after: &str| {
             let digits = after.get(..2);
@@ -43,11 +53,35 @@ impl<'h> Path<'h> {
         if has_dot_segment(&raw) {
             return Err(HIDDEN_DOTS);
         }
-        Ok(Self { plain: plain(&raw).into(), lenient: lenient(&raw).into(), raw })
+        let (plain, lenient) = (plain(&raw), lenient(&raw));
+        let decoded = percent_decode_str(&raw).decode_utf8_lossy();
+        let parts = || decoded.split(['/', '\\']).map(without_parameters);
+        let mut others = Vec::new();
+        for (text, is_loose) in [
+            // Where parameters are cut only after decoding, `/;%2Fa` is `/a`.
+            (in_lower_case(parts()), false),
+            // Express ignores letter case, and keeps a `%2F` within its segment.
+            (in_lower_case(plain.split('/')), true),
+            (in_lower_case(parts().map(trimmed_in_capitals)), true),
+        ] {
+            if text != lenient && others.iter().all(|(other, _)| *other != text) {
+                others.push((text, is_loose));
+            }
+        }
+        Ok(Self { plain: plain.into(), lenient: lenient.into(), others, raw })
+    }
+
+    /// The lenient reading first. Each is followed by itself without a suffix such as `.json`.
+    pub(super) fn spellings(&self) -> impl Iterator<Item = Spelling<'_>> {
+        let others = self.others.iter().map(|(text, is_loose)| (text.as_str(), *is_loose));
+        std::iter::once((&*self.lenient, false)).chain(others).flat_map(|(text, is_loose)| {
+            let stems = stems(text).map(|text| Spelling { text, is_loose: true });
+            std::iter::once(Spelling { text, is_loose }).chain(stems)
+        })
     }
 
     pub(super) fn has_one_reading(&self) -> bool {
-        matches!(self.lenient, Cow::Borrowed(_))
+        matches!(self.lenient, Cow::Borrowed(text) if stems(text).next().is_none())
     }
 
     pub(super) fn as_read(&self, reading: Reading) -> &str {
@@ -154,6 +188,39 @@ pub(super) fn lenient(raw: &str) -> String {
     if text.is_empty() { "/".into() } else { text }
 }
 
+fn in_lower_case(segments: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let mut text = String::new();
+    for segment in segments.filter(|segment| !segment.as_ref().is_empty()) {
+        text.push('/');
+        text.extend(segment.as_ref().chars().flat_map(char::to_lowercase));
+    }
+    if text.is_empty() { "/".into() } else { text }
+}
+
+/// Spring trims a segment's spaces, Windows its final dots, and Java takes `ı` for `i`.
+fn trimmed_in_capitals(segment: &str) -> String {
+    let is_blank = |sign: char| sign.is_whitespace() || sign.is_control();
+    let trimmed = segment.trim_start_matches(is_blank);
+    trimmed.trim_end_matches(|sign| is_blank(sign) || sign == '.').to_uppercase()
+}
+
+/// Rails cuts the last segment at its last dot, and Spring at its first.
+fn stems(path: &str) -> impl Iterator<Item = &str> {
+    let last = path.bytes().rposition(|byte| byte == b'.' || byte == b'/');
+    let last = last.filter(|at| path.as_bytes()[*at] == b'.' && !path[..*at].ends_with('/'));
+    let first = last.and_then(|last| {
+        let start = path[..last].rfind('/')? + 1;
+        path[start..last].find('.').filter(|at| *at > 0).map(|at| start + at)
+    });
+    last.into_iter().chain(first).map(|end| &path[..end])
+}
+
+/// For keys, which must keep `john.doe` apart from `john.smith`, only these are suffixes.
+pub(super) fn without_format(lenient: &str) -> &str {
+    let stem = [".json", ".xml", ".html"].into_iter().find_map(|it| lenient.strip_suffix(it));
+    stem.filter(|stem| !stem.is_empty() && !stem.ends_with('/')).unwrap_or(lenient)
+}
+
 fn without_parameters(segment: &str) -> &str {
     segment.split_once(';').map_or(segment, |(before, _)| before)
 }
@@ -189,6 +256,22 @@ mod tests {
         ] {
             let path = Path::read(sent).unwrap();
             assert_eq!((&*path.raw, &*path.plain, &*path.lenient), (raw, plain, lenient));
+        }
+    }
+
+    #[test]
+    fn each_server_that_reads_a_path_otherwise_adds_a_spelling() {
+        for (sent, expected) in [
+            ("/a/b", &["/a/b"][..]),
+            ("/v1.0/b", &["/v1.0/b"]),
+            ("/a/.env", &["/a/.env"]),
+            ("/A/b.tar.gz/", &["/a/b.tar.gz", "/a/b.tar", "/a/b"]),
+            ("/;%2Fa", &["/", "/a", "/;%2fa"]),
+            ("/a%2Fb/C", &["/a/b/c", "/a%2fb/c"]),
+            ("/adm%C4%B1n%20", &["/admın ", "/admin"]),
+        ] {
+            let path = Path::read(sent).unwrap();
+            assert_eq!(path.spellings().map(|it| it.text).collect::<Vec<_>>(), expected);
         }
     }
 

@@ -75,6 +75,12 @@ impl PathPattern {
         segments
     }
 
+    /// Whether only the plain reading tells the two apart, as with `/api` and `/api/`.
+    pub(super) fn is_respelling_of(&self, other: &Self) -> bool {
+        self.segments(Reading::Lenient) == other.segments(Reading::Lenient)
+            && self.segments(Reading::Plain) != other.segments(Reading::Plain)
+    }
+
     pub(crate) fn has_param(&self, name: &str) -> bool {
         match self {
             Self::Regex(regex) => match name.parse::<usize>() {

@@ -75,10 +75,14 @@ impl Route {
     }
 
     pub(super) fn has_one_reading(&self) -> bool {
-        let mut conditions = self.filter.when.iter().chain(&self.filter.unless);
         !matches!(self.path, PathPattern::Regex(_))
             && self.path.segments(Reading::Plain) == self.path.segments(Reading::Lenient)
-            && conditions.all(|condition| condition.path.is_none())
+            && self.filter.conditions().all(|condition| condition.path.is_none())
+    }
+
+    /// It answers every request with an error, to keep it from the upstream.
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self.action, Action::Respond { status, .. } if status.as_u16() >= 400)
     }
 
     pub(super) fn admits_address(&self, address: IpAddr) -> bool {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use http::request::Parts;
 
-use super::{Peer, Policy, Request, Scheme, client, host};
+use super::{Peer, Policy, Request, Scheme, host};
 
 /// These hold for a request that has no route, or is malformed, too.
 impl Policy {
@@ -23,7 +23,7 @@ impl Policy {
         peer: &Peer,
     ) -> (Scheme, Cow<'h, str>) {
         let is_trusted = self.trust.proxies.contains(peer.address);
-        let scheme = client::forwarded_scheme(&head.headers).filter(|_| is_trusted);
+        let scheme = self.trust.scheme_behind(&head.headers).filter(|_| is_trusted);
         let name = host::authority(head).ok().and_then(host::name_in);
         (scheme.unwrap_or(peer.scheme), name.unwrap_or_default())
     }
@@ -39,7 +39,8 @@ impl Request<'_, '_> {
         if self.is_identified() {
             return Some((self.consumer()?, self.plan()));
         }
-        let owner = self.policy.consumers.as_ref()?.owner(self.head).ok()??;
+        let known = self.policy.consumers.as_ref()?;
+        let owner = known.from.values(self.head).ok()?.iter().find_map(|key| known.owner(key))?;
         Some((&owner.name, &owner.plan))
     }
 }

@@ -6,17 +6,13 @@ use http::Version;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 
-use crate::policy::{Escape, Request, Target};
+use crate::policy::{Escape, Request, Target, is_same_name};
 use crate::upstream::{Outbound, is_hop_by_hop, tokens};
 
 static COOKIE: HeaderName = header::COOKIE;
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
-
-/// What only a trusted proxy may say.
-const PROXY_FIELDS: [&str; 5] =
-    ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "forwarded", "x-real-ip"];
 
 type Fields<'a> = Vec<(&'a HeaderName, Cow<'a, [u8]>)>;
 
@@ -50,24 +46,33 @@ pub(super) fn outbound<'a>(
                     codings.any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
             }
             "x-forwarded-for" if value.is_empty() => {}
-            _ if is_hop_by_hop(name) || is_forged(name, request) => {}
+            _ if is_hop_by_hop(name)
+                || !request.policy.header_guard.passes(name, request.via_trusted_proxy) => {}
             _ => push_joining(&mut outbound.fields, name, value.as_bytes()),
         }
     }
     if has_connection {
         for option in items(headers, header::CONNECTION) {
-            outbound.fields.retain(|(name, _)| !option.eq_ignore_ascii_case(name.as_ref()));
+            // Without its type, the upstream could read the body otherwise than the limits did.
+            outbound.fields.retain(|(name, _)| {
+                !option.eq_ignore_ascii_case(name.as_ref()) || *name == header::CONTENT_TYPE
+            });
             if option.eq_ignore_ascii_case(b"upgrade") && is_bodiless {
                 outbound.upgrade = upgrade(request.head);
             }
         }
     }
     add_forwarding(&mut outbound.fields, request);
+    if let Some((_, line)) = outbound.fields.iter_mut().find(|(name, _)| *name == COOKIE)
+        && let Some(rest) = request.without_unused_credentials(line)
+    {
+        *line = rest.into();
+    }
 
     if !edits.dropped.is_empty() {
-        outbound
-            .fields
-            .retain(|(name, _)| !edits.dropped.iter().any(|gone| spells(name, gone.as_str())));
+        outbound.fields.retain(|(name, _)| {
+            !edits.dropped.iter().any(|gone| is_same_name(name.as_str(), gone.as_str()))
+        });
     }
     for (name, template) in &edits.added {
         match template.render(target, Escape::Line) {
@@ -77,18 +82,6 @@ pub(super) fn outbound<'a>(
         }
     }
     outbound
-}
-
-/// CGI and its heirs read `X_Real_IP` as `X-Real-IP`.
-fn spells(name: &HeaderName, wanted: &str) -> bool {
-    let fold = |byte| if byte == b'_' { b'-' } else { byte };
-    name.as_str().len() == wanted.len()
-        && name.as_str().bytes().map(fold).eq(wanted.bytes().map(fold))
-}
-
-fn is_forged(name: &HeaderName, request: &Request) -> bool {
-    let mut guarded = PROXY_FIELDS.into_iter().chain([request.policy.trust.header.as_str()]);
-    guarded.any(|field| spells(name, field) && !(request.via_trusted_proxy && name == field))
 }
 
 /// HTTP/2 splits cookies over many lines, and HTTP/1 allows only one.

@@ -117,7 +117,8 @@ async fn respond<'p>(
     let path = target.upstream_target()?;
     let gated = gateway.upstream_of(route).and_then(|up| Some((up, up.gate.as_ref()?)));
     // A slow client should not hold a scarce slot while it sends what could be in hand already.
-    let reads_first = target.needs_body() || (gated.is_some() && upload.is_small());
+    let reads_first = target.body_need() == crate::policy::BodyNeed::Whole
+        || (gated.is_some() && upload.is_small());
     let body = if reads_first { Box::pin(upload.read_whole()).await? } else { &[] };
 
     let mut pass = Pass::new(target.claims(body)?, site.redis());

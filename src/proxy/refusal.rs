@@ -189,6 +189,9 @@ impl From<Rejection> for Refusal {
     fn from(rejection: Rejection) -> Self {
         match rejection {
             Rejection::Malformed(detail) => Self::Malformed(detail),
+            Rejection::Unsupported(detail) => {
+                Self::Unreadable(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail)
+            }
             Rejection::NoRoute => Self::NoRoute,
             Rejection::Forbidden => Self::Forbidden,
             Rejection::MissingKey(id) => Self::MissingKey(id),

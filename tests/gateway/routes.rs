@@ -171,3 +171,18 @@ async fn preflights_are_free_and_a_page_may_read_a_refusal() {
     assert!(refused.header("access-control-expose-headers").contains("Retry-After"));
     assert_eq!((refused.header("vary"), api.count()), ("Origin", 1));
 }
+
+#[tokio::test]
+async fn a_page_may_read_the_status_of_a_refused_grpc_web_call() {
+    let (gateway, _api) =
+        start("limits.a.rate = '1/h'\nroutes = [{ limits = ['a'], cors.origins = '*' }]").await;
+    let call = gateway.post("/", "").header("Content-Type", "application/grpc-web+proto");
+    let call = call.header("Origin", "https://app.test");
+    call.status().await;
+    let refused = call.await;
+    assert_eq!(refused.header("grpc-status"), "8");
+    let exposed: Vec<_> = refused.header("access-control-expose-headers").split(", ").collect();
+    for name in ["grpc-status", "grpc-message", "grpc-retry-pushback-ms"] {
+        assert!(exposed.contains(&name) && refused.headers.contains_key(name), "{name}");
+    }
+}

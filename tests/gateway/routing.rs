@@ -89,6 +89,13 @@ async fn no_spelling_escapes_a_limit_or_an_address_rule() {
                 "/api;a/login",
                 "/api%2Flogin",
                 "/api%5clogin",
+                "/;%2Fapi/login",
+                "/api/%3Bx%2Flogin",
+                "/api/login.json",
+                "/api/LOGIN.a.b/",
+                "/api/login.",
+                "/api/login%20",
+                "/api/log%C4%B1n",
                 "http://gateway.test/api/login",
             ] {
                 assert_eq!(gateway.get(spelling).await.status, status, "{path}: {spelling}");
@@ -148,4 +155,72 @@ async fn a_trailing_slash_does_not_drop_a_request_from_its_expression() {
     let gateway =
         Gateway::start(&format!("route_defaults.respond = {{}}\nroutes = {routes}")).await;
     assert_eq!(gateway.get("/api/").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_route_that_answers_with_an_error_is_closed_in_every_spelling() {
+    let api = Api::start().await;
+    for path in ["path = '/admin'", "path_regex = '^/admin(/|$)'"] {
+        let gateway = Gateway::start(&format!(
+            "routes = [{{ upstream = '{}' }}, {{ {path}, respond = {{ status = 403, body = 'no' }} }}]",
+            api.url
+        ))
+        .await;
+        for spelling in ["/admin", "/ADMIN", "/admin;x", "/admin%2Fx", "/;%2Fadmin", "/admin.json"]
+        {
+            let answer = gateway.get(spelling).await;
+            assert_eq!((answer.status, &*answer.body), (403, "no"), "{path}: {spelling}");
+        }
+        assert_eq!(gateway.get("/administration").await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn a_closed_route_takes_nothing_from_its_exceptions() {
+    let api = Api::start().await;
+    let gateway = Gateway::start(&format!(
+        "route_defaults.upstream = '{}'
+         routes = [
+             {{ respond.status = 404 }},
+             {{ path = '/projects/{{id}}/issues' }},
+             {{ path_exact = '/robots.txt' }},
+             {{ path_exact = '/docs', respond.status = 404 }},
+             {{ path = '/docs/' }},
+             {{ path_exact = '/admin', allow_ips = [] }},
+             {{ path_regex = '[.]css$' }},
+         ]",
+        api.url
+    ))
+    .await;
+    for path in ["/projects/a%2Fb/issues", "/robots.txt", "/docs/", "/docs/A;b", "/admin.css"] {
+        assert_eq!(gateway.get(path).await.status, 200, "{path}");
+    }
+    assert_eq!(gateway.get("/other").await.status, 404);
+}
+
+#[tokio::test]
+async fn a_suffix_or_an_encoded_slash_escapes_no_key_and_loses_no_exception() {
+    let gateway = Gateway::start(
+        "limits.mail = { rate = '1/h', key = 'param:id' }
+         limits.pages = { rate = '1/h', when.path_regex = '^/page', unless.path_regex = '[.]css$' }
+         limits.login = { rate = '1/h', when.path_regex = '^/login$' }
+         route_defaults = { respond = {}, limits = ['pages', 'login'] }
+         routes = [{}, { path_regex = '^/users/(?<id>[^/]+)(/mail)?$', limits = 'mail' }]",
+    )
+    .await;
+    for (path, status) in [
+        ("/users/bob/mail", 200),
+        ("/users/bob/mail.json", 429),
+        ("/users/bob.json", 429),
+        ("/users/bob.smith", 200),
+        ("/users/a%2Fb/MAIL", 200),
+        ("/users/a%2Fb/Mail", 429),
+        ("/page", 200),
+        ("/page.css", 200),
+        ("/page.html", 429),
+        ("/login", 200),
+        ("/login.json", 429),
+    ] {
+        assert_eq!(gateway.get(path).await.status, status, "{path}");
+    }
 }

@@ -6,7 +6,7 @@ use http::request::Parts;
 use super::outcome;
 use crate::config::Config;
 use crate::limit::Claim;
-use crate::policy::{Action, LimitUse, Peer, Policy, Route, Target};
+use crate::policy::{Action, Alias, LimitUse, Peer, Policy, Route, Target};
 
 const MOST_LOSERS: usize = 8;
 
@@ -64,11 +64,15 @@ fn route(policy: &Policy, target: &Target) -> Vec<String> {
     if !target.is_preflight {
         lines.extend(losers(policy.losers(head, peer, Some(target.route))));
     }
-    lines.extend(target.second_route().map(|(route, path)| {
-        format!(
-            "and the limits and address rules of {}, since the lenient reading is {path}",
-            route.title()
-        )
+    lines.extend(target.aliases.iter().map(|Alias { route, method, path, .. }| {
+        let title = route.title();
+        if method == head.method {
+            format!(
+                "and the limits and address rules of {title}, since the lenient reading is {path}"
+            )
+        } else {
+            format!("and the limits and address rules of {title}, since it asks for {method}")
+        }
     }));
     lines
 }
@@ -82,19 +86,20 @@ fn losers(all: Vec<(&Route, String)>) -> impl Iterator<Item = String> {
 
 fn limits<'p>(target: &Target<'p, '_>, body: &[u8]) -> Vec<String> {
     let policy = target.request.policy;
-    let routes = std::iter::once(target.route).chain(target.second_route().map(|(route, _)| route));
-    let charging =
-        routes.filter(|route| !target.is_preflight && !matches!(route.action, Action::Usage));
+    let charging = target
+        .routes()
+        .filter(|route| !target.is_preflight && !matches!(route.action, Action::Usage));
     let charged = target.claims(body).unwrap_or_default();
     let mut entries: Vec<Vec<String>> = Vec::new();
     for (route, usage) in charging.flat_map(|route| route.limits.iter().map(move |it| (route, it)))
     {
-        let entry = match target.claim_or_reason(route, usage, body) {
-            Ok(own) => {
-                // A count that both routes name is charged once, on the stricter terms.
-                let is_same = |claim: &&Claim| claim.id == own.id && claim.key == own.key;
-                claim(target, usage, charged.iter().find(is_same).unwrap_or(&own), body)
-            }
+        let describe = |own: &Claim| {
+            // A count that several routes name is charged once, on the stricter terms.
+            let is_same = |claim: &&Claim| claim.id == own.id && claim.key == own.key;
+            claim(target, usage, charged.iter().find(is_same).unwrap_or(own), body)
+        };
+        let entry = match target.claims_or_reason(route, usage, body) {
+            Ok(claims) => claims.iter().flat_map(describe).collect(),
             Err(reason) => vec![format!("{} {reason}", policy.limits[usage.id].limit.name)],
         };
         if !entries.contains(&entry) {

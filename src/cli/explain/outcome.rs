@@ -43,6 +43,7 @@ fn passage(config: &Config, target: &Target, body: &[u8]) -> Result<Vec<String>,
 pub(super) fn refusal(policy: &Policy, rejection: Rejection) -> String {
     match rejection {
         Rejection::Malformed(detail) => format!("400 Bad Request: {detail}"),
+        Rejection::Unsupported(detail) => format!("415 Unsupported Media Type: {detail}"),
         Rejection::MissingKey(id) => {
             format!("401 Unauthorized: {} requires its key", policy.limits[id].limit.name)
         }

@@ -9,17 +9,25 @@ use crate::config::report::{Located, suggest};
 const SECRET_FILES: [&str; 5] = ["ca", "cert", "key", "public_key", "file"];
 
 impl Value<'_> {
+    fn as_str(&self) -> Option<&str> {
+        self.item.get_ref().as_str().or_else(|| self.expected("a text", "write it in quotes"))
+    }
+
     /// A string exactly as given, with `${NAME}` and `${NAME:-default}` read from the environment.
+    /// `$${` stands for `${`.
     pub(in crate::config) fn verbatim(self) -> Option<String> {
-        let Some(text) = self.item.get_ref().as_str() else {
-            return self.expected("a text", "write it in quotes");
-        };
-        let mut parts = text.split("${");
-        let mut expanded = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
+        let (mut text, mut expanded) = (self.as_str()?, String::new());
+        while let Some((before, part)) = text.split_once("${") {
+            if let Some(before) = before.strip_suffix('$') {
+                expanded.extend([before, "${"]);
+                text = part;
+                continue;
+            }
             let Some((reference, rest)) = part.split_once('}') else {
-                return self
-                    .reject("a `${` is not closed", "write `${NAME}` or `${NAME:-default}`");
+                return self.reject(
+                    "a `${` is not closed",
+                    "write `${NAME}`, or `$${` for these two signs",
+                );
             };
             let (name, default) = reference.split_once(":-").unzip();
             let name = name.unwrap_or(reference);
@@ -31,14 +39,24 @@ impl Value<'_> {
                 let cure = format!("set it, or give a default with `${{{name}:-default}}`");
                 return self.reject(format!("the environment variable `{name}` is not set"), cure);
             };
-            expanded.extend([value, rest]);
+            expanded.extend([before, value]);
+            text = rest;
         }
-        Some(expanded)
+        Some(expanded + text)
     }
 
     /// A string without the spaces round it, and not empty.
     pub(in crate::config) fn text(self) -> Option<String> {
-        let text = self.verbatim()?.trim().to_owned();
+        self.trimmed(&self.verbatim()?)
+    }
+
+    /// The same for a string that someone else may have chosen, which reads no environment.
+    pub(in crate::config) fn literal(self) -> Option<String> {
+        self.trimmed(self.as_str()?)
+    }
+
+    fn trimmed(self, text: &str) -> Option<String> {
+        let text = text.trim().to_owned();
         if text.is_empty() {
             return self.reject(format!("`{}` is empty", self.name), "give it a value");
         }

@@ -39,6 +39,7 @@ pub(super) const LIMIT: Section = Section { name: "limit", groups: &[AMOUNT, DEP
     setting("algorithm", ALGORITHM, "How requests are counted.").or("token_bucket"),
     setting("key", List(&KEY), "What to count by. A list joins its parts.").or("ip"),
     setting("on_missing_key", Choice(&["ip", "skip", "reject"]), "Without the key: count by address, apply no limit, or answer 401.").or("ip"),
+    setting("normalize", Choice(&["text", "digits", "none"]), "Which spellings of a value are one key. Default: `text` for body fields, else `none`."),
     setting("ipv4_prefix", Number(1, 32), "How much of an IPv4 address is the key.").or("32"),
     setting("ipv6_prefix", Number(1, 128), "How much of an IPv6 address is the key.").or("64"),
     setting("max_keys", Number(1, 1_000_000_000), "Caps its memory, which is taken as keys arrive.").or("1000000"),

@@ -2,26 +2,75 @@
 
 mod reasons;
 
+use http::Method;
+
 use super::key::Tag;
-use super::path::Reading;
-use super::{Action, KeyPart, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target};
-use crate::limit::{Claim, Claims};
+use super::view::View;
+use super::{
+    Action, Alias, KeyPart, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target, fields,
+    method_override,
+};
+use crate::limit::{Claim, Claims, KeyHasher};
+
+/// How much of a request's body must be read before its limits are asked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum BodyNeed {
+    None,
+    /// It is a form, and may name a method with other rules.
+    Start,
+    /// A key lies in it.
+    Whole,
+}
 
 impl<'p> Target<'p, '_> {
-    /// Whether a key lies in the body, which must then be read before the limits are asked.
-    pub(crate) fn needs_body(&self) -> bool {
-        self.request.policy.has_body_keys
-            && self.routes().flat_map(|route| &route.limits).any(|usage| {
-                let limit = &self.request.policy.limits[usage.id];
-                limit.key.parts.iter().any(KeyPart::is_in_body) && self.is_subject_to(limit)
-            })
+    pub(crate) fn body_need(&self) -> BodyNeed {
+        let has_key = |usage: &LimitUse| {
+            let limit = &self.request.policy.limits[usage.id];
+            limit.key.parts.iter().any(KeyPart::is_in_body) && self.is_subject_to(limit)
+        };
+        if self.request.policy.has_body_keys && self.routes().flat_map(|it| &it.limits).any(has_key)
+        {
+            BodyNeed::Whole
+        } else if self.is_form_post() && self.request.policy.methods.iter().any(|m| self.minds(m)) {
+            BodyNeed::Start
+        } else {
+            BodyNeed::None
+        }
     }
 
-    /// A limit applies if it does under either reading, so no spelling slips past a condition.
+    fn is_form_post(&self) -> bool {
+        let (head, methods) = (self.request.head, &self.request.policy.methods);
+        !methods.is_empty() && head.method == Method::POST && fields::is_form(head)
+    }
+
+    /// Whether this method would bring the request under a route or a limit that it is not under.
+    fn minds(&self, method: &Method) -> bool {
+        let is_new = |usage: &LimitUse| {
+            let limit = &self.request.policy.limits[usage.id];
+            limit.key.parts.contains(&KeyPart::Method)
+                || (!self.is_subject_to(limit) && self.is_subject_as(method, limit))
+        };
+        !self.further_aliases(std::slice::from_ref(method)).is_ok_and(|new| new.is_empty())
+            || self.routes().flat_map(|route| &route.limits).any(is_new)
+    }
+
+    /// The routes that these methods add to the request's.
+    fn further_aliases(&self, methods: &[Method]) -> Result<Vec<Alias<'p>>, Rejection> {
+        let mut aliases = Vec::new();
+        for method in methods {
+            self.request.policy.add_method(&self.request, method, &mut aliases)?;
+        }
+        aliases.retain(|alias| self.routes().all(|route| !std::ptr::eq(route, alias.route)));
+        Ok(aliases)
+    }
+
+    /// A limit applies if it does in any view, so no spelling slips past a condition.
     fn is_subject_to(&self, limit: &LimitPolicy) -> bool {
-        let applies =
-            |reading| limit.filter.applies(&self.request, &self.request.head.method, reading);
-        limit.filter.is_empty() || applies(Reading::Plain) || applies(Reading::Lenient)
+        limit.filter.is_empty() || self.request.methods().any(|it| self.is_subject_as(it, limit))
+    }
+
+    fn is_subject_as(&self, method: &Method, limit: &LimitPolicy) -> bool {
+        View::all(&self.request, method).any(|view| limit.filter.applies(&self.request, view))
     }
 
     /// What the request is charged.
@@ -36,13 +85,20 @@ impl<'p> Target<'p, '_> {
         wanted: impl Fn(usize) -> bool,
     ) -> Result<Claims<'p>, Rejection> {
         let policy = self.request.policy;
+        let mut further = Vec::new();
+        if !body.is_empty() && self.is_form_post() {
+            let read = || method_override::in_form(self.request.head, body, &policy.methods);
+            further = self.further_aliases(self.request.form_overrides.get_or_init(read))?;
+        }
+        if further.iter().any(|it| it.takes_over || !it.route.admits_address(self.request.client)) {
+            return Err(Rejection::Forbidden);
+        }
         let mut claims = Claims::new();
-        for route in self.routes().filter(|route| !matches!(route.action, Action::Usage)) {
+        let routes = self.routes().chain(further.iter().map(|alias| alias.route));
+        for route in routes.filter(|route| !matches!(route.action, Action::Usage)) {
             for usage in route.limits.iter().filter(|usage| wanted(usage.id)) {
-                if self.is_subject_to(&policy.limits[usage.id])
-                    && let Some(claim) = self.claim(route, usage, body)?
-                {
-                    add_once(&mut claims, claim);
+                if self.is_subject_to(&policy.limits[usage.id]) {
+                    self.add_claims(route, usage, body, &mut claims)?;
                 }
             }
         }
@@ -62,51 +118,58 @@ impl<'p> Target<'p, '_> {
         for usage in &self.route.limits {
             let limit = &self.request.policy.limits[usage.id];
             if !limit.limit.charging.dry_run && limit.filter.may_apply_to_client(&self.request) {
-                match self.claim(self.route, usage, &[]) {
+                match self.add_claims(self.route, usage, &[], &mut claims) {
                     Err(rejection @ Rejection::MissingKey(_)) => missing = Some(rejection),
-                    claim => claims.extend(claim?),
+                    added => added?,
                 }
             }
         }
         missing.filter(|_| claims.is_empty()).map_or(Ok(claims), Err)
     }
 
-    fn claim(
+    /// Where a key of this limit begins for this request.
+    pub(super) fn hasher_for(&self, limit: &LimitPolicy) -> KeyHasher {
+        let mut hasher = limit.limit.hasher();
+        let listed = limit.rules.plans.iter().find(|(plan, _)| plan == self.request.plan());
+        if let Some((plan, _)) = listed.filter(|_| limit.counts_plans_apart()) {
+            hasher.part(Tag::Plan as u8, plan.as_bytes());
+        }
+        hasher
+    }
+
+    /// Adds a claim for each key that the request has under this limit.
+    fn add_claims(
         &self,
         route: &Route,
         usage: &'p LimitUse,
         body: &[u8],
-    ) -> Result<Option<Claim<'p>>, Rejection> {
+        claims: &mut Claims<'p>,
+    ) -> Result<(), Rejection> {
         let limit = &self.request.policy.limits[usage.id];
-        let mut hasher = limit.limit.hasher();
         let listed = usage.rules.plans.iter().find(|(plan, _)| plan == self.request.plan());
-        let rule = match listed {
-            None => &usage.rules.own,
-            Some((_, None)) => return Ok(None),
-            Some((plan, Some(rule))) => {
-                if limit.counts_plans_apart() {
-                    hasher.part(Tag::Plan as u8, plan.as_bytes());
-                }
-                rule
-            }
+        let Some(rule) = listed.map_or(Some(&usage.rules.own), |(_, rule)| rule.as_ref()) else {
+            return Ok(());
         };
-        match limit.key.hash(&mut hasher, self, route, body) {
-            Ok(true) => {}
-            _ if limit.limit.charging.dry_run => return Ok(None),
-            Ok(false) if limit.key.on_missing == OnMissing::Skip => return Ok(None),
-            Ok(false) => return Err(Rejection::MissingKey(usage.id)),
+        let hashers = match limit.key.hash(self.hasher_for(limit), self, route, body) {
+            Ok(hashers) if !hashers.is_empty() => hashers,
+            _ if limit.limit.charging.dry_run => return Ok(()),
+            Ok(_) if limit.key.on_missing == OnMissing::Skip => return Ok(()),
+            Ok(_) => return Err(Rejection::MissingKey(usage.id)),
             Err(rejection) => return Err(rejection),
+        };
+        for hasher in &hashers {
+            let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
+            claim.shared = limit.key.is_shared();
+            if limit.bans_addresses() {
+                claim.ban_key = Some(limit.address_key(self.request.client));
+            }
+            add_once(claims, claim);
         }
-        let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
-        claim.shared = limit.key.is_shared();
-        if limit.bans_addresses() {
-            claim.ban_key = Some(limit.address_key(self.request.client));
-        }
-        Ok(Some(claim))
+        Ok(())
     }
 }
 
-/// When both readings' routes name one count, it is charged once, on the stricter terms.
+/// When several routes name one count, it is charged once, on the stricter terms.
 fn add_once<'p>(claims: &mut Claims<'p>, claim: Claim<'p>) {
     let strictness = |claim: &Claim| (claim.cost, std::cmp::Reverse(claim.rule.quota.capacity));
     match claims.iter_mut().find(|other| other.id == claim.id && other.key == claim.key) {

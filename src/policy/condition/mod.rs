@@ -7,8 +7,8 @@ use std::sync::Arc;
 use http::{HeaderName, Method};
 use regex::bytes::Regex;
 
-use super::path::Reading;
 use super::route::lists_method;
+use super::view::View;
 use super::{AddressSet, PathRegex, Request, Scheme, host};
 
 #[derive(Clone, Default)]
@@ -36,12 +36,18 @@ impl Filter {
         self.when.is_empty() && self.unless.is_empty()
     }
 
-    pub(super) fn applies(&self, request: &Request, method: &Method, reading: Reading) -> bool {
-        let holds = |condition: &Condition| {
-            condition.holds_for_request(request, method, reading)
-                && condition.holds_for_client(request)
+    pub(super) fn applies(&self, request: &Request, view: View) -> bool {
+        let holds = |condition: &Condition, view| {
+            condition.holds_for_request(request, view) && condition.holds_for_client(request)
         };
-        (self.when.is_empty() || self.when.iter().any(holds)) && !self.unless.iter().any(holds)
+        // An exception for `\.css$` must not be lost with the suffix.
+        let whole = if view.is_loose { View::lenient(request, view.method) } else { view };
+        (self.when.is_empty() || self.when.iter().any(|when| holds(when, view)))
+            && !self.unless.iter().any(|unless| holds(unless, whole))
+    }
+
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.when.iter().chain(&self.unless)
     }
 
     /// Whether it could apply to some request of this client, for a report of its usage.
@@ -58,15 +64,14 @@ impl Condition {
             && (self.plans.is_empty() || self.plans.iter().any(|plan| plan == request.plan()))
     }
 
-    fn holds_for_request(&self, request: &Request, method: &Method, reading: Reading) -> bool {
+    fn holds_for_request(&self, request: &Request, view: View) -> bool {
         let has_header = |(name, regex): &(HeaderName, Regex)| {
             host::header_lines(request.head, name).any(|line| regex.is_match(line))
         };
-        lists_method(&self.methods, method)
+        lists_method(&self.methods, view.method)
             && self.scheme.is_none_or(|scheme| scheme == request.scheme)
             && (self.ports.is_empty() || self.ports.contains(&request.peer.local_port))
-            && (self.path.as_ref())
-                .is_none_or(|regex| regex.matches(request.path.as_read(reading), reading))
+            && (self.path.as_ref()).is_none_or(|regex| regex.matches(view.path, view.reading))
             && self.headers.iter().all(has_header)
     }
 

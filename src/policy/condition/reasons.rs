@@ -2,20 +2,15 @@
 
 use super::{Condition, Filter};
 use crate::policy::Request;
-use crate::policy::path::Reading;
+use crate::policy::view::View;
 
 impl Filter {
     /// Why it does not apply, in words, if it does not.
-    pub(in crate::policy) fn objection(
-        &self,
-        request: &Request,
-        reading: Reading,
-    ) -> Option<String> {
-        let method = &request.head.method;
-        if self.applies(request, method, reading) {
+    pub(in crate::policy) fn objection(&self, request: &Request) -> Option<String> {
+        if self.applies(request, View::as_sent(request)) {
             return None;
         }
-        let unmet = self.when.iter().map(|when| when.unmet(request, reading));
+        let unmet = self.when.iter().map(|when| when.unmet(request));
         Some(match unmet.collect::<Option<Vec<_>>>().filter(|fields| !fields.is_empty()) {
             Some(mut fields) => {
                 fields.dedup();
@@ -28,7 +23,7 @@ impl Filter {
 
 impl Condition {
     /// The first field that does not hold.
-    fn unmet(&self, request: &Request, reading: Reading) -> Option<&'static str> {
+    fn unmet(&self, request: &Request) -> Option<&'static str> {
         let Self { ips, plans, methods, scheme, ports, path, headers } = self.clone();
         let fields = [
             ("ips", Self { ips, ..Self::default() }),
@@ -40,7 +35,7 @@ impl Condition {
             ("headers", Self { headers, ..Self::default() }),
         ];
         let holds = |field: &Self| {
-            field.holds_for_request(request, &request.head.method, reading)
+            field.holds_for_request(request, View::as_sent(request))
                 && field.holds_for_client(request)
         };
         fields.into_iter().find(|(_, field)| !holds(field)).map(|(name, _)| name)

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use super::path::Path;
 use super::{
-    ANONYMOUS_PLAN, Consumer, DEFAULT_PLAN, Peer, Policy, Rejection, Scheme, client, host,
+    ANONYMOUS_PLAN, Consumer, DEFAULT_PLAN, Peer, Policy, Rejection, Scheme, Source, host, jwt,
+    method_override, source,
 };
 
 const LONGEST_REQUEST_ID: usize = 128;
@@ -28,11 +29,16 @@ pub(crate) struct Request<'p, 'h> {
     pub(crate) authority: &'h str,
     pub(super) host: Cow<'h, str>,
     pub(super) path: Path<'h>,
+    /// The methods that the head asks the upstream to act on, in place of its own.
+    pub(super) overrides: Vec<Method>,
+    /// Those that its form asks for, once that has been read.
+    pub(super) form_overrides: OnceCell<Vec<Method>>,
     /// Found on first use, since a signature costs more than all the rest of a request.
     identity: OnceCell<Result<Identity<'p>, Rejection>>,
     id: OnceCell<Box<str>>,
 }
 
+#[derive(Default)]
 pub(super) struct Identity<'p> {
     /// The owner of the API key.
     pub(super) consumer: Option<&'p Consumer>,
@@ -41,6 +47,8 @@ pub(super) struct Identity<'p> {
     /// The token's owner and plan, where the configuration names claims for them.
     pub(super) token_owner: Option<Box<str>>,
     token_plan: Option<Box<str>>,
+    /// The name of each cookie that came with several values, and the one that was taken.
+    cookies: Vec<(&'p str, Vec<u8>)>,
 }
 
 /// A consumer and plan that are known without a key. No client can set a head's extensions.
@@ -74,11 +82,16 @@ impl<'p, 'h> Request<'p, 'h> {
         let (mut client, mut scheme) = (peer.address, peer.scheme);
         if via_trusted_proxy {
             client = policy.trust.client_behind(peer.address, &head.headers);
-            scheme = client::forwarded_scheme(&head.headers).unwrap_or(scheme);
+            scheme = policy.trust.scheme_behind(&head.headers).unwrap_or(scheme);
         }
         Ok(Self {
             host: host::name_in(authority).ok_or(host::INVALID)?,
             path: Path::read(head.uri.path())?,
+            overrides: match &policy.methods[..] {
+                [] => Vec::new(),
+                known => method_override::in_head(head, known),
+            },
+            form_overrides: OnceCell::new(),
             identity: OnceCell::new(),
             id: OnceCell::new(),
             policy,
@@ -91,6 +104,11 @@ impl<'p, 'h> Request<'p, 'h> {
         })
     }
 
+    pub(super) fn methods(&self) -> impl Iterator<Item = &Method> {
+        let in_form = self.form_overrides.get().into_iter().flatten();
+        std::iter::once(&self.head.method).chain(&self.overrides).chain(in_form)
+    }
+
     pub(super) fn identity(&self) -> Result<&Identity<'p>, Rejection> {
         self.identity.get_or_init(|| self.identify()).as_ref().map_err(|rejection| *rejection)
     }
@@ -101,27 +119,55 @@ impl<'p, 'h> Request<'p, 'h> {
 
     fn identify(&self) -> Result<Identity<'p>, Rejection> {
         if let Some(Attribution { consumer, plan }) = self.head.extensions.get().cloned() {
-            return Ok(Identity {
-                consumer: None,
-                claims: None,
-                token_owner: consumer,
-                token_plan: plan,
-            });
+            return Ok(Identity { token_owner: consumer, token_plan: plan, ..Identity::default() });
         }
-        let consumers = self.policy.consumers.as_ref();
-        let consumer = consumers.map(|known| known.owner(self.head)).transpose()?.flatten();
-        let mut identity = Identity { consumer, claims: None, token_owner: None, token_plan: None };
+        let mut identity = Identity::default();
+        if let Some(known) = &self.policy.consumers {
+            identity.consumer =
+                self.first_valid(&known.from, &mut identity.cookies, |key| known.owner(key))?;
+        }
         if let Some(jwt) = &self.policy.jwt
-            && let Some(claims) = jwt.verified_claims(self.head)?
+            && let Some(claims) =
+                self.first_valid(&jwt.from, &mut identity.cookies, |token| jwt.verify(token))?
         {
-            let text = |name: &Option<String>| {
-                super::jwt::claim_text(&claims, name.as_ref()?).map(Box::from)
-            };
-            identity.token_owner = text(&jwt.consumer_claim);
-            identity.token_plan = text(&jwt.plan_claim);
+            let owner = jwt.consumer_claim.as_ref().and_then(|it| jwt::claim_text(&claims, it));
+            let plans = jwt.plan_claim.iter().flat_map(|it| jwt::claim_texts(&claims, it));
+            // A list of roles has more than the plan in it.
+            let plan = plans.min_by_key(|plan| !self.policy.named_plans.contains(&**plan));
+            (identity.token_owner, identity.token_plan) =
+                (owner.map(Box::from), plan.map(Box::from));
             identity.claims = Some(Box::new(claims));
         }
         Ok(identity)
+    }
+
+    /// What `check` makes of the first value that it accepts. A choice among cookies is noted.
+    fn first_valid<T>(
+        &self,
+        from: &'p Source,
+        chosen: &mut Vec<(&'p str, Vec<u8>)>,
+        check: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Option<T>, Rejection> {
+        let values = from.values(self.head)?;
+        let found = values.iter().find_map(|value| Some((value, check(value)?)));
+        if let (Source::Cookie(name), Some((value, _)), 2..) = (from, &found, values.len()) {
+            chosen.push((name, value.to_vec()));
+        }
+        Ok(found.map(|(_, valid)| valid))
+    }
+
+    /// The `Cookie` line without the credentials that were passed over, if it has any. The
+    /// upstream might serve their owner at the cost of the one who is counted.
+    pub(crate) fn without_unused_credentials(&self, line: &[u8]) -> Option<Vec<u8>> {
+        let chosen =
+            &self.identity.get()?.as_ref().ok().filter(|it| !it.cookies.is_empty())?.cookies;
+        let is_used = |pair: &&[u8]| {
+            chosen
+                .iter()
+                .all(|(name, used)| source::cookie_value(pair, name).is_none_or(|it| it == *used))
+        };
+        let kept = line.split(|byte| *byte == b';').map(<[u8]>::trim_ascii).filter(is_used);
+        Some(kept.collect::<Vec<_>>().join(&b"; "[..]))
     }
 
     pub(crate) fn consumer(&self) -> Option<&str> {

@@ -21,8 +21,8 @@ impl Request<'_, '_> {
         });
         let words = |(from, what, is_good, good, bad): (&Source, _, _, _, _)| {
             let place = KeyPart::Sent(from.clone());
-            match from.value(self.head) {
-                Ok(Some(_)) => {
+            match from.values(self.head) {
+                Ok(values) if !values.is_empty() => {
                     format!("the {what} in `{place}` {}", if is_good { good } else { bad })
                 }
                 _ => format!("no {what} in `{place}`"),

@@ -5,11 +5,11 @@ mod reasons;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use http::Method;
 use smallvec::SmallVec;
 
 use super::path::Reading;
 use super::pattern::Segment;
+use super::view::View;
 use super::{HostPattern, PathPattern, Request, Route};
 
 pub(crate) struct Router {
@@ -17,6 +17,13 @@ pub(crate) struct Router {
     exact_hosts: HashMap<String, Paths>,
     domains: HashMap<String, Paths>,
     any_host: Paths,
+}
+
+/// The lower rank is the more specific route, in the routers of both readings.
+#[derive(Clone, Copy)]
+pub(super) struct Match<'p> {
+    pub(super) route: &'p Route,
+    pub(super) rank: usize,
 }
 
 /// A route under one of its hosts. The lowest rank wins.
@@ -74,21 +81,27 @@ impl Router {
         &self,
         routes: &'p [Route],
         request: &Request<'_, '_>,
-        method: &Method,
-    ) -> Option<&'p Route> {
-        let path = request.path.as_read(self.reading);
+        view: View,
+    ) -> Option<Match<'p>> {
         let mut best: Option<Candidate> = None;
-        self.visit(&request.host, path, &mut |candidate| {
+        self.visit(&request.host, view.path, &mut |candidate| {
             let route = &routes[candidate.route];
             if best.is_none_or(|best| candidate < best)
-                && route.takes_method(method)
-                && self.regex_allows(route, path)
-                && route.filter.applies(request, method, self.reading)
+                && route.takes_method(view.method)
+                && self.regex_allows(route, view.path)
+                && route.filter.applies(request, view)
             {
                 best = Some(candidate);
             }
         });
-        best.map(|best| &routes[best.route])
+        best.map(|best| Match { route: &routes[best.route], rank: best.rank })
+    }
+
+    /// Whether this route is for this host and path, whatever its methods and conditions.
+    pub(super) fn has(&self, routes: &[Route], route: &Route, host: &str, path: &str) -> bool {
+        let mut is_found = false;
+        self.visit(host, path, &mut |it| is_found |= std::ptr::eq(&routes[it.route], route));
+        is_found && self.regex_allows(route, path)
     }
 
     /// Every route for this host and path, whatever its methods and conditions, best first.

@@ -2,14 +2,7 @@
 
 use super::{Specificity, specificity};
 use crate::policy::path::Reading;
-use crate::policy::{HostPattern, PathPattern, Policy, Request, Route, Target};
-
-impl<'p> Target<'p, '_> {
-    /// The route whose limits and address rules apply too, and the path that picked it.
-    pub(crate) fn second_route(&self) -> Option<(&'p Route, &str)> {
-        Some((self.routes().nth(1)?, self.request.path.as_read(Reading::Lenient)))
-    }
-}
+use crate::policy::{HostPattern, PathPattern, Policy, Request, Route};
 
 impl Policy {
     /// The other routes for this request's path, each with why it does not serve the request.
@@ -42,7 +35,7 @@ fn defeat(route: &Route, winner: Option<&Route>, request: &Request) -> String {
     if !route.takes_method(&request.head.method) {
         return format!("it does not take {}", request.head.method);
     }
-    if let Some(objection) = route.filter.objection(request, Reading::Plain) {
+    if let Some(objection) = route.filter.objection(request) {
         return objection;
     }
     let Some((winner, best)) = winner.and_then(|it| Some((it, standing(it, &request.host)?)))

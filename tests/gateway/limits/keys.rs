@@ -78,7 +78,7 @@ async fn a_key_given_twice_with_different_values_is_refused() {
         gateway.get("/").header("K", "a").header("K", "b"),
         gateway.get("/").header("K", "").header("K", "b"),
         gateway.get("/?k=a&k=b"),
-        gateway.get("/").header("Cookie", "k=a").header("Cookie", "k=b"),
+        gateway.post("/?k=b", r#"{"k":"a"}"#),
         gateway.post("/", r#"{"k":"a","K":"b"}"#),
         gateway.post("/", r#"{"k":"a","x":"&k=b&"}"#),
         gateway.post("/", "k=a&k=b"),
@@ -91,7 +91,8 @@ async fn an_unexpected_body_is_a_missing_key_and_arrives_unchanged() {
     let (gateway, api) =
         limited("", "rate = '1/h'\nkey = 'json:name'\non_missing_key = 'skip'").await;
     let deep = "[".repeat(5000);
-    for body in ["", "name=a", r#"{"name":"a""#, r#"{"name":null}"#, r#"{"name":{}}"#, "[1]", &deep]
+    for body in
+        ["", "other=a", r#"{"name":"a""#, r#"{"name":null}"#, r#"{"name":{}}"#, "[1]", &deep]
     {
         assert_eq!(gateway.post("/", body).statuses(2).await, [200, 200]);
         assert_eq!(api.last().body, body.as_bytes());
@@ -144,4 +145,84 @@ async fn conditions_choose_whom_a_limit_counts() {
         gateway.post("/api/a", "").from("2001:db8::1"),
     ];
     assert_eq!(statuses(free).await, [200; 4]);
+}
+
+#[tokio::test]
+async fn a_key_in_the_head_is_one_count_in_every_spelling_that_a_server_reads() {
+    let (gateway, _api) = limited("", "rate = '1/h'\nkey = 'query:api_key'").await;
+    let queries = ["api_key=k", "API_KEY=k", "api.key=k", "a=1;api_key=k", "api_key[]=k"];
+    let calls = queries.map(|query| gateway.get(&format!("/?{query}")));
+    assert_eq!(statuses(calls).await, [200, 429, 429, 429, 400]);
+
+    let (gateway, _api) = limited("", "rate = '1/h'\nkey = 'header:Authorization'").await;
+    let lines = ["Basic YTpi", "basic  YTpi", "Basic YTpj"];
+    let calls = lines.map(|line| gateway.get("/").header("Authorization", line));
+    assert_eq!(statuses(calls).await, [200, 429, 200]);
+}
+
+#[tokio::test]
+async fn normalize_says_which_spellings_are_one_key() {
+    for (settings, values, expected) in [
+        ("key = 'form:k'\nnormalize = 'none'", ["a", "A", "a"], [200, 200, 429]),
+        ("key = 'query:k'\nnormalize = 'text'", ["ab", "A+%EF%BD%82", "b"], [200, 429, 200]),
+        ("key = 'form:k'\nnormalize = 'digits'", ["%2B1+20", "(1)2-0", "121"], [200, 429, 200]),
+    ] {
+        let (gateway, _api) = limited("", &format!("rate = '1/h'\n{settings}")).await;
+        let calls = values.map(|value| gateway.post(&format!("/?k={value}"), ""));
+        assert_eq!(statuses(calls).await, expected, "{settings}");
+    }
+    let idle =
+        "limits.a = { rate = '1/h', normalize = 'text' }\nroutes = { respond = {}, limits = 'a' }";
+    assert!(Folder::with_config(idle).run(&["check"]).stderr.contains("no text of the client's"));
+}
+
+#[tokio::test]
+async fn two_cookies_of_one_name_are_served_and_both_are_charged() {
+    let (gateway, api) = limited("", "rate = '2/h'\nkey = 'cookie:id'").await;
+    let with = |line: &str| gateway.get("/").header("Cookie", line);
+    assert_eq!(with("id=a; id=b").await.status, 200);
+    assert_eq!(api.last().headers["cookie"], "id=a; id=b");
+    let lines = ["id=; id=a", "id=a", "id=new; id=a", "id=a; id=new", "ID=a", "id=b", "id=b"];
+    assert_eq!(statuses(lines.map(with)).await, [200, 429, 429, 429, 429, 200, 429]);
+    assert_eq!(with("id=new").statuses(3).await, [200, 200, 429], "a refusal charges neither");
+    let many: Vec<_> = (0..9).map(|number| format!("id={number}")).collect();
+    assert_eq!(with(&many.join("; ")).await.status, 400);
+}
+
+#[tokio::test]
+async fn of_two_cookies_with_credentials_the_upstream_gets_the_one_that_is_counted() {
+    let consumers = "consumers = { from = 'cookie:key', list = [
+        { name = 'al', keys = 'a' }, { name = 'bo', keys = 'b' }] }";
+    let limit = "rate = '2/h'\nkey = 'consumer'\non_missing_key = 'reject'";
+    let (gateway, api) = limited(consumers, limit).await;
+    for line in ["key=stale; x=1; key=a", "x=1; key=a; key=b"] {
+        assert_eq!(gateway.get("/").header("Cookie", line).await.status, 200);
+        assert_eq!(api.last().headers["cookie"], "x=1; key=a");
+    }
+    assert_eq!(gateway.get("/").header("Cookie", "key=a").await.status, 429);
+}
+
+#[tokio::test]
+async fn another_spelling_of_a_header_that_the_policy_reads_is_dropped() {
+    let before = "consumers.from = 'header:X-Consumer-Key'
+                  jwt = { secret = '0123456789abcdef0123456789abcdef', from = 'header:X-Token' }";
+    let limit = "rate = '9/h'\nkey = ['header:X-Api-Key', 'header:own_name']
+                 when = [{ headers.X-Beta = '.' }, { methods = 'GET' }]";
+    let (gateway, api) = limited(before, limit).await;
+    let dropped = [
+        "x_api_key",
+        "x-api_key",
+        "x.api.key",
+        "own-name",
+        "x_beta",
+        "x_consumer_key",
+        "x_token",
+        "x_http_method_override",
+        "content_type",
+    ];
+    let kept = ["x-api-key", "own_name", "x_other"];
+    dropped.iter().chain(&kept).fold(gateway.get("/"), |call, name| call.header(name, "k")).await;
+    let headers = api.last().headers;
+    assert_eq!(dropped.map(|name| headers.contains_key(name)), [false; 9]);
+    assert_eq!(kept.map(|name| headers.contains_key(name)), [true; 3]);
 }

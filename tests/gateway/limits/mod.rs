@@ -2,8 +2,11 @@
 
 mod charging;
 mod clients;
+mod consumers;
 mod examples;
 mod keys;
+mod logins;
+mod methods;
 mod numbers;
 mod plans;
 mod queues;

@@ -117,11 +117,10 @@ async fn a_public_key_verifies_and_is_no_secret() {
     }
 }
 
-#[tokio::test]
-async fn published_keys_are_cached_follow_a_rotation_and_outlast_their_server() {
-    let (first, second) = (Signer::new(Algorithm::ES256, "1"), Signer::new(Algorithm::RS256, "2"));
+/// The settings that name it, what it publishes, and how often it has been asked.
+async fn key_server() -> (String, Arc<Mutex<String>>, Arc<Mutex<u32>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let jwt = format!("jwt.jwks_url = 'http://{}/keys'", listener.local_addr().unwrap());
+    let url = format!("http://{}/keys", listener.local_addr().unwrap());
     let (published, fetches) = (Arc::new(Mutex::new(String::new())), Arc::new(Mutex::new(0)));
     let (keys, count) = (published.clone(), fetches.clone());
     tokio::spawn(async move {
@@ -134,6 +133,71 @@ async fn published_keys_are_cached_follow_a_rotation_and_outlast_their_server() 
             wire.rest().await;
         }
     });
+    (format!("jwt.jwks_url = '{url}'\njwt.audience = 'api'"), published, fetches)
+}
+
+#[tokio::test]
+async fn a_published_key_set_needs_an_audience() {
+    let routes = "routes.respond = {}\njwt.jwks_url = 'https://id.example/keys'";
+    for audience in ["", "jwt.audience = []"] {
+        let checked = Folder::with_config(&format!("{routes}\n{audience}")).run(&["check"]);
+        assert!(
+            checked.code == 1 && checked.stderr.contains("add `audience`"),
+            "{}",
+            checked.stderr
+        );
+    }
+    let (signer, (jwt, published, _)) = (Signer::new(Algorithm::ES256, "1"), key_server().await);
+    *published.lock() = signer.key_set();
+    for audience in ["'other'", "'*'"] {
+        let (gateway, _api) = limited(&jwt.replace("'api'", audience), STRICT).await;
+        let is_taken = async || bearing(&gateway, &signer.token()).await.status == 200;
+        match audience {
+            "'*'" => eventually("any audience is taken", is_taken).await,
+            _ => assert!(!is_taken().await),
+        }
+    }
+}
+
+#[tokio::test]
+async fn published_numbers_verify_in_any_form_and_a_skipped_key_is_logged() {
+    use base64::Engine;
+    use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+
+    let (signer, (jwt, published, _)) = (Signer::new(Algorithm::RS256, "1"), key_server().await);
+    let mut set: Value = serde_json::from_str(&signer.key_set()).unwrap();
+    let modulus = URL_SAFE_NO_PAD.decode(set["keys"][1]["n"].as_str().unwrap()).unwrap();
+    set["keys"][1]["n"] = STANDARD.encode([&[0], &modulus[..]].concat()).into();
+    set["keys"][0] = json!({ "kty": "RSA", "kid": "weak\nline", "n": "AQAB", "e": "AQAB" });
+    *published.lock() = set.to_string();
+    let (gateway, _api) = limited(&jwt, STRICT).await;
+    eventually("it verifies", async || bearing(&gateway, &signer.token()).await.status == 200)
+        .await;
+    gateway.wait_for_log("of the JWKS is skipped: an RSA key must have 2048").await;
+    assert!(!gateway.log().contains("weak\n"));
+}
+
+#[tokio::test]
+async fn a_claim_may_have_dots_in_its_name_and_may_be_a_list() {
+    let jwt =
+        format!("[jwt]\nsecret = '{SECRET}'\nplan_claim = 'https://app.example/claims.roles'");
+    let limit = "rate = '1/h'\nkey = 'jwt:https://app.example/claims.user-id'
+                 on_missing_key = 'reject'\nplans.pro.rate = '2/h'";
+    let (gateway, _api) = limited(&jwt, limit).await;
+    for (id, roles, expected) in [
+        (json!("a"), json!(["pro"]), [200, 200, 429]),
+        (json!(["b"]), json!(["editor", "pro"]), [200, 200, 429]),
+        (json!(7), json!(["editor"]), [200, 429, 429]),
+    ] {
+        let claims = json!({ "https://app.example/claims": { "user-id": id, "roles": roles } });
+        assert_eq!(bearing(&gateway, &hs256(SECRET, claims)).statuses(3).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn published_keys_are_cached_follow_a_rotation_and_outlast_their_server() {
+    let (first, second) = (Signer::new(Algorithm::ES256, "1"), Signer::new(Algorithm::RS256, "2"));
+    let (jwt, published, fetches) = key_server().await;
     let (gateway, api) = limited(&jwt, STRICT).await;
     let is_taken = async |signer: &Signer| bearing(&gateway, &signer.token()).await.status == 200;
     assert!(!is_taken(&first).await, "it starts while the keys cannot be had");

@@ -88,12 +88,42 @@ async fn forwarding_headers_from_a_trusted_proxy_are_extended() {
     let gateway = front(&api.url, TRUSTED).await;
     claiming(&gateway).await;
     let hops = "203.0.113.7, 203.0.113.8, 127.0.0.1";
-    assert_eq!(
-        forwarding(&api),
-        [hops, "https", "public.example", "for=203.0.113.7", "203.0.113.7", ""]
-    );
+    assert_eq!(forwarding(&api), [hops, "https", "gateway.test", "", "", ""]);
     gateway.get("/").from("").await;
     assert_eq!(forwarding(&api)[0], "127.0.0.1");
+}
+
+#[tokio::test]
+async fn only_trusted_headers_from_a_trusted_proxy_are_believed() {
+    let others = [
+        "x-forwarded-prefix",
+        "x-forwarded-port",
+        "x_forwarded_ssl",
+        "x-original-url",
+        "true-client-ip",
+        "proxy",
+        "script_name",
+        "x-edge-user",
+    ];
+    let listed =
+        "server.trusted_headers = ['X-Forwarded-Host', 'X-Forwarded-Prefix', 'X-Edge-User']";
+    let api = Api::start().await;
+    for (settings, passed) in [
+        (String::new(), &["x-edge-user"][..]),
+        (TRUSTED.into(), &["x-edge-user"]),
+        (format!("server.trusted_proxies = '10.0.0.1'\n{listed}"), &[]),
+        (format!("{TRUSTED}\n{listed}"), &["x-forwarded-prefix", "x-edge-user"]),
+    ] {
+        let gateway = front(&api.url, &settings).await;
+        others
+            .iter()
+            .fold(claiming(&gateway), |call, name| call.header(name, "//other.example"))
+            .await;
+        let arrived = others.into_iter().filter(|name| api.last().headers.contains_key(*name));
+        assert_eq!(arrived.collect::<Vec<_>>(), passed, "{settings}");
+    }
+    let hops = "203.0.113.7, 203.0.113.8, 127.0.0.1";
+    assert_eq!(forwarding(&api), [hops, "http", "public.example", "", "", ""]);
 }
 
 #[tokio::test]

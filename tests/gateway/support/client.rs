@@ -15,7 +15,7 @@ pub struct Call {
     address: SocketAddr,
     line: String,
     headers: Vec<(String, String)>,
-    body: Option<String>,
+    body: Option<Vec<u8>>,
 }
 
 #[derive(Debug)]
@@ -45,26 +45,32 @@ impl Call {
         self.header("X-Forwarded-For", client)
     }
 
-    pub fn body(self, body: &str) -> Self {
-        Self { body: Some(body.into()), ..self }
+    pub fn body(self, body: impl AsRef<[u8]>) -> Self {
+        Self { body: Some(body.as_ref().into()), ..self }
     }
 
     pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes()).into()
+    }
+
+    fn bytes(&self) -> Vec<u8> {
         let mut text = format!("{}\r\n", self.line);
         if !self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("host")) {
             text += "Host: gateway.test\r\n";
         }
         text.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
         match &self.body {
-            Some(body) => format!("{text}Content-Length: {}\r\n\r\n{body}", body.len()),
-            None => text + "\r\n",
+            Some(body) => {
+                [format!("{text}Content-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
+            }
+            None => (text + "\r\n").into(),
         }
     }
 
     /// Sends it, and leaves the answer unread.
     pub async fn begin(&self) -> Wire {
         let mut wire = Wire::connect(self.address).await;
-        wire.send(self.text()).await;
+        wire.send(self.bytes()).await;
         wire
     }
 

@@ -54,6 +54,8 @@ impl Folder {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(BINARY);
         command.args(arguments).current_dir(self.0.path()).stdin(Stdio::null());
+        command.env("XDG_STATE_HOME", self.path("state-home"));
+        command.env_remove("STATE_DIRECTORY").env_remove("KUBERNETES_SERVICE_HOST");
         command
     }
 

@@ -1,13 +1,13 @@
 //! Keeps the published keys for tokens up to date. While their server is down, the last ones stay.
 
+mod key;
+
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -20,6 +20,7 @@ use crate::proxy::Gateway;
 use crate::upstream::{Client, Outbound, Upload, Upstream};
 
 const LARGEST_KEY_SET: usize = 1024 * 1024;
+const MAX_SKIPS_LOGGED: usize = 20;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Tokens are taken for invalid until there are keys, so a start waits this long for them.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
@@ -52,11 +53,12 @@ async fn keep_fresh(
 ) {
     let Some(jwt) = &gateway.policy.jwt else { return };
     let (mut tried, mut was_failing) = (Some(tried), false);
+    let mut skipped = Vec::new();
     // The path and query are left out of the log, as they may hold a secret.
     let host = source.url.host().unwrap_or_default();
     loop {
         jwt.wants_refresh.store(false, Relaxed);
-        let fetched = timeout(FETCH_TIMEOUT, fetch(&source, &client)).await;
+        let fetched = timeout(FETCH_TIMEOUT, fetch(&source, &client, &mut skipped)).await;
         let fetched = fetched.unwrap_or_else(|elapsed| Err(elapsed.into()));
         match (&fetched, was_failing) {
             (Err(error), false) => {
@@ -76,9 +78,11 @@ async fn keep_fresh(
     }
 }
 
+/// `skipped` is what the last fetch left out, so that the log tells of each key once.
 async fn fetch(
     source: &Jwks,
     client: &Client,
+    skipped: &mut Vec<String>,
 ) -> Result<Vec<VerifyingKey>, Box<dyn Error + Send + Sync>> {
     /// Keys are read one by one, so that one of an unknown kind does not spoil the set.
     #[derive(Deserialize)]
@@ -92,20 +96,16 @@ async fn fetch(
         return Err(format!("it answers {}", response.status).into());
     }
     let body = Limited::new(response.body, LARGEST_KEY_SET).collect().await?.to_bytes();
-    let keys: Vec<_> =
-        serde_json::from_slice::<KeySet>(&body)?.keys.iter().filter_map(read_key).collect();
+    let (mut keys, mut faults) = (Vec::new(), Vec::new());
+    for json in serde_json::from_slice::<KeySet>(&body)?.keys {
+        let id = crate::terminal::printable(json["kid"].as_str().unwrap_or_default(), 80);
+        match key::read(json) {
+            Ok(key) => keys.push(key),
+            Err(cause) => faults.push(format!("`{id}` of the JWKS is skipped: {cause}")),
+        }
+    }
+    faults.truncate(MAX_SKIPS_LOGGED);
+    faults.iter().filter(|it| !skipped.contains(it)).for_each(|fault| warn!("the key {fault}"));
+    *skipped = faults;
     if keys.is_empty() { Err("it holds no public key for signatures".into()) } else { Ok(keys) }
-}
-
-fn read_key(json: &serde_json::Value) -> Option<VerifyingKey> {
-    let jwk = Jwk::deserialize(json).ok()?;
-    let key = DecodingKey::from_jwk(&jwk).ok()?;
-    let signs = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature));
-    let algorithm = json["alg"].as_str().map(str::parse).transpose().ok()?;
-    // Anyone who can read a published secret can sign with it.
-    (signs && key.family() != AlgorithmFamily::Hmac).then_some(VerifyingKey {
-        id: jwk.common.key_id,
-        key,
-        algorithm,
-    })
 }

@@ -1,0 +1,63 @@
+//! Which names an application takes for a field's.
+
+use crate::policy::Rejection;
+use crate::policy::normalize::fold_case;
+
+/// Whether `sent` names the field. An error if it names something inside it, as `user[$ne]` does.
+pub(in crate::policy) fn is_named(sent: &str, field: &str) -> Result<bool, Rejection> {
+    if sent == field {
+        return Ok(true);
+    }
+    let (mut found, mut end) = (significant(sent), 0);
+    for (_, expected) in significant(field) {
+        match found.next() {
+            Some((after, sign)) if sign == expected => end = after,
+            _ => return Ok(false),
+        }
+    }
+    let is_nested = sent[end..].trim_start_matches(']').starts_with('[');
+    if is_nested { Err(super::NOT_TEXT) } else { Ok(found.next().is_none()) }
+}
+
+/// The signs that tell names apart, each with the offset after it.
+///
+/// Go and .NET ignore letter case. Protobuf takes `userName` for `user_name`. Rails and Express
+/// take `user[name]` for `user.name`. PHP ends a name at a NUL, and reads a dot as `_`.
+fn significant(name: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut has_begun = false;
+    let signs = name.char_indices().take_while(|(_, sign)| *sign != '\0');
+    let kept = signs.filter_map(move |(at, sign)| {
+        let kept = match sign {
+            '[' | ']' | ' ' => return None,
+            // `_id` is not `id`.
+            '_' | '-' | '.' if has_begun => return None,
+            '.' => '_',
+            _ => sign,
+        };
+        has_begun = true;
+        Some((at + sign.len_utf8(), kept))
+    });
+    kept.flat_map(|(after, sign)| fold_case(sign).map(move |sign| (after, sign)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_the_fields_if_some_application_takes_it_so() {
+        for (field, same, other) in [
+            ("user_name", &["USERNAME", " user.name", "[user_name]", "uſer_name\0x"][..], "user"),
+            ("user.email", &["user[email]", "User.Email"], "user[email2]"),
+            ("id", &["ID"], "_id"),
+            ("_method", &[".method"], "method"),
+            ("ids[]", &["ids[]", "ids"], "idss"),
+        ] {
+            same.iter().for_each(|sent| assert_eq!(is_named(sent, field), Ok(true), "{sent}"));
+            assert_eq!(is_named(other, field), Ok(false), "{other}");
+        }
+        for sent in ["user[]", "user[0]", "user[$ne]", "[user][a]"] {
+            assert!(is_named(sent, "user").is_err(), "{sent}");
+        }
+    }
+}

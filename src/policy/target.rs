@@ -1,0 +1,133 @@
+//! A request's route, and the other routes that its upstream may take it for.
+
+use http::Method;
+use http::request::Parts;
+
+use super::path::Reading;
+use super::router::Match;
+use super::view::View;
+use super::{Peer, Policy, Rejection, Request, Route, cors};
+
+/// A request and the routes that it falls under.
+pub(crate) struct Target<'p, 'h> {
+    pub(crate) request: Request<'p, 'h>,
+    /// The route that serves it.
+    pub(crate) route: &'p Route,
+    /// Their limits and address rules apply too. Most requests have none.
+    pub(crate) aliases: Vec<Alias<'p>>,
+    /// It is a browser's question about a later request, and the route answers it itself.
+    pub(crate) is_preflight: bool,
+}
+
+/// A route that another reading of the request picks.
+pub(crate) struct Alias<'p> {
+    pub(crate) route: &'p Route,
+    pub(crate) method: Method,
+    pub(crate) path: String,
+    pub(super) reading: Reading,
+    /// The route is closed, and is meant for this request more than the serving one is.
+    pub(super) takes_over: bool,
+}
+
+impl Policy {
+    pub(crate) fn resolve<'h>(
+        &self,
+        head: &'h Parts,
+        peer: &'h Peer,
+    ) -> Result<Target<'_, 'h>, Rejection> {
+        let request = Request::read(self, head, peer)?;
+        let announced = self.has_cors.then(|| cors::announced_method(head)).flatten();
+        let preflight = announced
+            .and_then(|method| self.find(&request, View::plain(&request, &method)))
+            .filter(|found| found.route.cors.is_some());
+        let found = preflight.or_else(|| self.find(&request, View::as_sent(&request)));
+        let found = found.ok_or(Rejection::NoRoute)?;
+
+        let mut aliases = Vec::new();
+        if !(self.routers_agree && request.path.has_one_reading()) {
+            self.add_spellings(&request, &head.method, found, &mut aliases);
+        }
+        for method in request.overrides.iter().filter(|_| preflight.is_none()) {
+            self.add_method(&request, method, &mut aliases)?;
+        }
+        let closed = aliases.iter().find(|alias| alias.takes_over && preflight.is_none());
+        let route = closed.map_or(found.route, |alias| alias.route);
+        aliases.retain(|alias| !std::ptr::eq(alias.route, route));
+        Ok(Target { route, aliases, is_preflight: preflight.is_some(), request })
+    }
+
+    fn find(&self, request: &Request, view: View) -> Option<Match<'_>> {
+        let router = match view.reading {
+            Reading::Plain => &self.plain_router,
+            Reading::Lenient => &self.lenient_router,
+        };
+        router.find(&self.routes, request, view)
+    }
+
+    /// Adds the routes that the request would have with this method in place of its own.
+    pub(super) fn add_method<'p>(
+        &'p self,
+        request: &Request,
+        method: &Method,
+        aliases: &mut Vec<Alias<'p>>,
+    ) -> Result<(), Rejection> {
+        let view = View::plain(request, method);
+        let found = self.find(request, view).ok_or(Rejection::NoRoute)?;
+        add(aliases, found.route, view, found.route.is_closed());
+        self.add_spellings(request, method, found, aliases);
+        Ok(())
+    }
+
+    fn add_spellings<'p>(
+        &'p self,
+        request: &Request,
+        method: &Method,
+        plain: Match<'p>,
+        aliases: &mut Vec<Alias<'p>>,
+    ) {
+        for view in View::all(request, method).skip(1) {
+            let other = self.find(request, view).filter(|it| !std::ptr::eq(it.route, plain.route));
+            let Some(other) = other else { continue };
+            // A route for `/robots.txt` is not for `/robots`, nor subject to that one's route.
+            let narrows =
+                || self.lenient_router.has(&self.routes, plain.route, &request.host, view.path);
+            if !view.is_loose || narrows() {
+                // A catch-all takes nothing from the routes that are exceptions to it.
+                let takes_over = other.route.is_closed()
+                    && other.rank < plain.rank
+                    && !other.route.path.is_respelling_of(&plain.route.path);
+                add(aliases, other.route, view, takes_over);
+            }
+        }
+    }
+}
+
+fn add<'p>(aliases: &mut Vec<Alias<'p>>, route: &'p Route, view: View, takes_over: bool) {
+    match aliases.iter_mut().find(|alias| std::ptr::eq(alias.route, route)) {
+        Some(alias) => alias.takes_over |= takes_over,
+        None => aliases.push(Alias {
+            route,
+            method: view.method.clone(),
+            path: view.path.into(),
+            reading: view.reading,
+            takes_over,
+        }),
+    }
+}
+
+impl<'p> Target<'p, '_> {
+    /// The serving route, then its aliases.
+    pub(crate) fn routes(&self) -> impl Iterator<Item = &'p Route> {
+        std::iter::once(self.route).chain(self.aliases.iter().map(|alias| alias.route))
+    }
+
+    /// The first of them that names the limit `id`.
+    pub(super) fn route_with(&self, id: usize) -> &'p Route {
+        self.routes().find(|route| route.limits.iter().any(|it| it.id == id)).unwrap_or(self.route)
+    }
+
+    pub(crate) fn check_address(&self) -> Result<(), Rejection> {
+        let allowed = self.routes().all(|route| route.admits_address(self.request.client));
+        if allowed { Ok(()) } else { Err(Rejection::Forbidden) }
+    }
+}

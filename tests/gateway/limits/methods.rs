@@ -1,0 +1,64 @@
+//! A request that asks its upstream to act as for another method.
+
+use super::*;
+
+fn overrides(gateway: &Gateway, path: &str) -> Vec<Call> {
+    let part = "--b\r\nContent-Disposition: form-data; name=_method\r\n\r\nDELETE\r\n--b--";
+    vec![
+        gateway.post(path, "").header("X-HTTP-Method-Override", "DELETE"),
+        gateway.post(path, "").header("X-HTTP-Method", "delete"),
+        gateway.post(path, "").header("X-Method-Override", "POST, DELETE"),
+        gateway.get(&format!("{path}?a=1&_method=DELETE")),
+        gateway.post(path, "a=1&%5Fmethod=delete"),
+        gateway.post(path, part).header("Content-Type", "multipart/form-data; boundary=b"),
+    ]
+}
+
+#[tokio::test]
+async fn the_limits_of_the_method_that_is_asked_for_apply_too() {
+    let api = Api::start().await;
+    for (condition, routes) in [
+        ("", "{}, { path = '/a', methods = 'DELETE', limits = 'a' }"),
+        ("when.methods = 'DELETE'", "{ limits = 'a' }"),
+        ("unless.methods = ['GET', 'POST']", "{ limits = 'a' }"),
+    ] {
+        let gateway = Gateway::start(&format!(
+            "route_defaults.upstream = '{}'\nroutes = [{routes}]\n[limits.a]\nrate = '6/h'\n{condition}",
+            api.url
+        ))
+        .await;
+        assert_eq!(statuses(overrides(&gateway, "/a")).await, [200; 6], "{condition}");
+        assert_eq!(statuses(overrides(&gateway, "/A")).await, [429; 6], "{condition}");
+        assert_eq!(Call::new(gateway.address, "DELETE", "/a").await.status, 429);
+
+        // An upload is not refused for being too large to look through.
+        let large = format!("a={}", "x".repeat(200_000));
+        for body in ["a=1", "_method=list", &large] {
+            assert_eq!(gateway.post("/a", body).await.status, 200);
+            assert_eq!(api.last().body, body.as_bytes());
+        }
+        assert_eq!(gateway.post("/a", &format!("_method=DELETE&{large}")).await.status, 429);
+    }
+}
+
+#[tokio::test]
+async fn a_method_that_is_closed_cannot_be_asked_for() {
+    let api = Api::start().await;
+    for (routes, status) in [
+        ("{}, { methods = 'DELETE', respond.status = 403 }", 403),
+        ("{}, { methods = 'DELETE', allow_ips = [] }", 403),
+        ("{ methods = ['GET', 'POST'] }", 404),
+    ] {
+        let config = format!("route_defaults.upstream = '{}'\nroutes = [{routes}]", api.url);
+        let gateway = Gateway::start(&config).await;
+        assert_eq!(statuses(overrides(&gateway, "/a")).await, [status; 6], "{routes}");
+    }
+    assert_eq!(api.count(), 0);
+}
+
+#[tokio::test]
+async fn a_limit_by_method_charges_the_one_that_is_asked_for() {
+    let (gateway, _api) = limited("", "rate = '1/h'\nkey = 'method'").await;
+    assert_eq!(Call::new(gateway.address, "DELETE", "/").await.status, 200);
+    assert_eq!(statuses(overrides(&gateway, "/")).await, [429; 6]);
+}
