@@ -2,7 +2,7 @@
 
 use super::directive::Place;
 use super::route::Route;
-use super::toml::{Entries, Section, Value, write_comment};
+use super::toml::{Entries, Header, Section, Value, document};
 
 pub(super) fn write(
     source: &Place,
@@ -19,23 +19,21 @@ pub(super) fn write(
         .with_some("response_headers", share(&mut routes, |_| true, |r| &mut r.response_headers));
     sections.extend(defaults.if_any().map(|entries| Section {
         comments: Vec::new(),
-        header: "[route_defaults]".into(),
+        header: Header::Only("route_defaults"),
         entries,
     }));
     sections.extend(routes.into_iter().map(|route| Section {
-        header: "[[routes]]".into(),
+        header: Header::Listed("routes"),
         entries: route.entries(),
         comments: route.comments,
     }));
 
-    let mut out = String::new();
     let name = source.file.rsplit('/').next().unwrap_or_default();
-    write_comment(&format!("Imported from {name} by `sluicegate import nginx`."), &mut out);
+    let mut comments = vec![format!("Imported from {name} by `sluicegate import nginx`.")];
     if warnings > 0 {
-        write_comment("Not all of it was carried over: the import's warnings say what.", &mut out);
+        comments.push("Not all of it was carried over: the import's warnings say what.".into());
     }
-    sections.iter().for_each(|section| section.write(&mut out));
-    out
+    document(&comments, sections)
 }
 
 /// Takes a setting off the routes that it concerns, if there are several and they all agree on it.

@@ -3,7 +3,7 @@
 use super::directive::{Directive, Scope};
 use super::keys::{self, Key};
 use super::notes::Notes;
-use super::toml::{Entries, Section, Value, free_name};
+use super::toml::{Entries, Header, Section, Value, free_name};
 use super::units;
 
 const USUAL_STATUS: i64 = 503;
@@ -173,6 +173,6 @@ impl Limit {
                     .into(),
             );
         }
-        Section { comments, header: format!("[limits.{}]", self.name), entries }
+        Section { comments, header: Header::Named("limits", self.name.clone()), entries }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::directive::{Directive, Scope};
 use super::notes::Notes;
-use super::toml::{Entries, Section, Value};
+use super::toml::{Entries, Header, Section, Value};
 
 pub(super) struct Server<'c> {
     pub(super) directive: &'c Directive,
@@ -161,7 +161,7 @@ pub(super) fn sections(ports: &[Port], folder: &Path, notes: &Notes) -> Vec<Sect
                 .with_some("proxy_protocol", port.proxy_protocol.map(|_| Value::Flag(true)));
             sections.push(Section {
                 comments: comments.clone(),
-                header: "[[listeners]]".into(),
+                header: Header::Listed("listeners"),
                 entries,
             });
         }

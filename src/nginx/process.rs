@@ -4,7 +4,7 @@ use super::addresses::Addresses;
 use super::directive::{Directive, Scope};
 use super::listeners::{Port, Server};
 use super::notes::Notes;
-use super::toml::{Entries, Section};
+use super::toml::{Entries, Header, Section};
 use super::units;
 use crate::policy::parse_network;
 
@@ -69,7 +69,7 @@ pub(super) fn section(
         }
         entries = entries.with_some(setting, units::duration(first, first.arg(0), notes).as_ref());
     }
-    entries.if_any().map(|entries| Section { comments, header: "[server]".into(), entries })
+    entries.if_any().map(|entries| Section { comments, header: Header::Only("server"), entries })
 }
 
 fn common_trust(scopes: &[&Scope], comments: &mut Vec<String>, notes: &Notes) -> Trust {

@@ -184,7 +184,7 @@ fn nothing_in_the_file_reaches_the_environment_or_a_placeholder() {
     let (toml, _) = import(site).unwrap();
     assert!(!toml.contains("{path}") && !toml.contains("{plan}"), "{toml}");
     let (toml, _) = import("geo $a { default '${a b}'; } location / { return 200 $a; }").unwrap();
-    assert!(toml.contains("${:-$}{a b}"), "{toml}");
+    assert!(toml.contains("$${a b}"), "{toml}");
 }
 
 const DEFINITIONS: &str = "geo $g { default 1; 10.0.0.0/8 0; } upstream u { server a:1; } \

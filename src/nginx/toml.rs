@@ -1,4 +1,6 @@
-//! Writes TOML. Every text goes through here, so none can break out of its string or comment.
+//! The settings that an import comes to, and their layout as TOML.
+
+use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
 
 const WIDTH: usize = 100;
 
@@ -14,10 +16,18 @@ pub(super) enum Value {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Entries(pub(super) Vec<(String, Value)>);
 
+pub(super) enum Header {
+    /// `[server]`
+    Only(&'static str),
+    /// `[limits.NAME]`
+    Named(&'static str, String),
+    /// `[[routes]]`
+    Listed(&'static str),
+}
+
 pub(super) struct Section {
     pub(super) comments: Vec<String>,
-    /// With its brackets.
-    pub(super) header: String,
+    pub(super) header: Header,
     pub(super) entries: Entries,
 }
 
@@ -49,6 +59,10 @@ impl Entries {
         self
     }
 
+    fn table(&self, indent: usize) -> Table {
+        self.0.iter().map(|(key, value)| (key, value.laid_out(indent + key.len()))).collect()
+    }
+
     pub(super) fn if_any(self) -> Option<Self> {
         Some(self).filter(|entries| !entries.0.is_empty())
     }
@@ -66,60 +80,75 @@ impl Value {
         if items.len() == 1 { items.pop() } else { Self::list(items) }
     }
 
-    fn inline(&self) -> String {
+    fn inline(&self) -> toml_edit::Value {
         match self {
-            // The gateway would read `${NAME}` from its environment. This default yields a `$`.
-            Self::Text(text) => quoted(&text.replace("${", "${:-$}{")),
-            Self::Number(number) => number.to_string(),
-            Self::Flag(flag) => flag.to_string(),
-            Self::List(items) => {
-                format!("[{}]", items.iter().map(Self::inline).collect::<Vec<_>>().join(", "))
-            }
-            Self::Table(Entries(entries)) => {
-                let pair =
-                    |(name, value): &(String, Self)| format!("{} = {}", key(name), value.inline());
-                format!("{{ {} }}", entries.iter().map(pair).collect::<Vec<_>>().join(", "))
-            }
+            // The gateway would read `${NAME}` from its environment.
+            Self::Text(text) => text.replace("${", "$${").into(),
+            Self::Number(number) => (*number).into(),
+            Self::Flag(flag) => (*flag).into(),
+            Self::List(items) => items.iter().map(Self::inline).collect(),
+            Self::Table(Entries(all)) => all.iter().map(|(key, it)| (key, it.inline())).collect(),
         }
     }
 
-    fn write(&self, name: &str, out: &mut String) {
-        let line = format!("{name} = {}\n", self.inline());
-        match self {
-            Self::Table(Entries(entries)) if line.len() > WIDTH => {
-                for (inner, value) in entries {
-                    value.write(&format!("{name}.{}", key(inner)), out);
-                }
+    /// On several lines, if it does not fit beside a key of this length.
+    fn laid_out(&self, indent: usize) -> Item {
+        let mut value = self.inline();
+        let is_long = indent + " = ".len() + value.to_string().len() >= WIDTH;
+        match (self, value.as_array_mut()) {
+            (Self::Table(entries), _) if is_long => {
+                let mut table = entries.table(indent + 1);
+                table.set_dotted(true);
+                return table.into();
             }
-            Self::List(items) if line.len() > WIDTH => {
-                let lines: String =
-                    items.iter().map(|item| format!("  {},\n", item.inline())).collect();
-                out.push_str(&format!("{name} = [\n{lines}]\n"));
+            (_, Some(items)) if is_long => {
+                items.iter_mut().for_each(|item| item.decor_mut().set_prefix("\n  "));
+                items.set_trailing_comma(true);
+                items.set_trailing("\n");
             }
-            _ => out.push_str(&line),
+            _ => {}
         }
+        value.into()
     }
 }
 
-impl Section {
-    pub(super) fn write(&self, out: &mut String) {
-        out.push('\n');
-        self.comments.iter().for_each(|text| write_comment(text, out));
-        out.extend([&self.header, "\n"]);
-        self.entries.0.iter().for_each(|(name, value)| value.write(&key(name), out));
+pub(super) fn document(comments: &[String], sections: Vec<Section>) -> String {
+    let mut document = DocumentMut::new();
+    for (position, Section { comments, header, entries }) in (0..).zip(sections) {
+        let mut table = entries.table(0);
+        table.set_position(Some(position));
+        table.decor_mut().set_prefix(format!("\n{}", comment_lines(&comments)));
+        match header {
+            Header::Only(name) => document[name] = table.into(),
+            Header::Named(group, name) => {
+                let mut implicit = Table::new();
+                implicit.set_implicit(true);
+                document.entry(group).or_insert(implicit.into())[name] = table.into();
+            }
+            Header::Listed(name) => {
+                let list = document.entry(name).or_insert(ArrayOfTables::new().into());
+                list.as_array_of_tables_mut().into_iter().for_each(|it| it.push(table.clone()));
+            }
+        }
     }
+    comment_lines(comments) + &document.to_string()
 }
 
-pub(super) fn write_comment(text: &str, out: &mut String) {
-    let mut line = String::from("#");
-    for word in one_line(text).split(' ') {
-        if line.len() + word.len() >= WIDTH && line.len() > 3 {
-            out.extend([&line, "\n"]);
-            line = "#  ".into();
+/// No text can break out of its comment.
+fn comment_lines(comments: &[String]) -> String {
+    let mut out = String::new();
+    for text in comments {
+        let mut line = String::from("#");
+        for word in one_line(text).split(' ') {
+            if line.len() + word.len() >= WIDTH && line.len() > 3 {
+                out.extend([&line, "\n"]);
+                line = "#  ".into();
+            }
+            line.extend([" ", word]);
         }
-        line.extend([" ", word]);
+        out.extend([line.trim_end(), "\n"]);
     }
-    out.extend([line.trim_end(), "\n"]);
+    out
 }
 
 pub(super) fn one_line(text: &str) -> String {
@@ -129,27 +158,10 @@ pub(super) fn one_line(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
-fn in_bare_key(sign: char) -> bool {
-    sign.is_ascii_alphanumeric() || sign == '_' || sign == '-'
-}
-
-fn key(name: &str) -> String {
-    if !name.is_empty() && name.chars().all(in_bare_key) { name.into() } else { quoted(name) }
-}
-
-fn quoted(text: &str) -> String {
-    if text.contains(['\\', '"']) && !text.contains(|sign: char| sign == '\'' || sign.is_control())
-    {
-        return format!("'{text}'");
-    }
-    // TOML's escapes include JSON's, but it forbids a bare DEL.
-    serde_json::Value::from(text).to_string().replace('\x7f', "\\u007F")
-}
-
 /// A bare key like `wanted`, numbered if need be.
 pub(super) fn free_name(wanted: &str, is_used: impl Fn(&str) -> bool) -> String {
     let stem = if wanted.is_empty() { "unnamed" } else { wanted };
-    let stem = stem.replace(|sign| !in_bare_key(sign), "_");
+    let stem = stem.replace(|sign: char| !sign.is_ascii_alphanumeric() && sign != '-', "_");
     let numbered = (2..).map(|number| format!("{stem}_{number}"));
     [stem.clone()].into_iter().chain(numbered).find(|name| !is_used(name)).unwrap_or_default()
 }

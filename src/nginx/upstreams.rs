@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::directive::{Directive, Scope};
 use super::listeners::file_in;
 use super::notes::Notes;
-use super::toml::{Entries, Section, Value, free_name};
+use super::toml::{Entries, Header, Section, Value, free_name};
 use super::units;
 use super::variables::{Variables, constant};
 use crate::config::Endpoint;
@@ -106,7 +106,7 @@ impl Upstreams {
     pub(super) fn sections(&self) -> impl Iterator<Item = Section> {
         self.named.iter().map(|(_, name, entries)| Section {
             comments: Vec::new(),
-            header: format!("[upstreams.{name}]"),
+            header: Header::Named("upstreams", name.clone()),
             entries: entries.clone(),
         })
     }
