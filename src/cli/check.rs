@@ -10,16 +10,16 @@ use crate::server;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = super::arguments::DEFAULT_FILE)]
     config: PathBuf,
 }
 
 pub(super) fn run(arguments: Arguments) -> ExitCode {
     let report = Report::default();
     let config = server::check(&Origin::File(arguments.config.clone()), &report);
-    super::show(&report);
+    super::output::show(&report);
     let Some(config) = config.filter(|_| !report.has_mistakes()) else { return ExitCode::FAILURE };
-    super::print(|out| describe(out, &arguments, &config))
+    super::output::print(|out| describe(out, &arguments, &config))
 }
 
 fn describe(out: &mut dyn Write, arguments: &Arguments, config: &Config) -> io::Result<()> {

@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 #[derive(clap::Args)]
@@ -13,10 +12,9 @@ pub(super) struct Arguments {
     shell: Shell,
 }
 
-pub(super) fn run(arguments: &Arguments) -> ExitCode {
+pub(super) fn run(arguments: &Arguments, mut command: clap::Command) -> ExitCode {
     // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
-    let mut command = super::CommandLine::command();
     clap_complete::generate(arguments.shell, &mut command, "sluicegate", &mut script);
-    super::print(|out| out.write_all(&script))
+    super::output::print(|out| out.write_all(&script))
 }

@@ -21,7 +21,7 @@ pub(super) struct Arguments {
     /// The one scenario to play; without it, all are played
     scenario: Option<Scenario>,
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = super::arguments::DEFAULT_FILE)]
     config: PathBuf,
     /// Report as JSON
     #[arg(long)]
@@ -30,7 +30,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "NAME|PATH")]
     route: Option<String>,
     /// The method of every request [default: one that the route takes]
-    #[arg(short = 'X', long, value_parser = super::parse_method)]
+    #[arg(short = 'X', long, value_parser = super::arguments::parse_method)]
     method: Option<Method>,
     /// A header for every request, such as 'Host: api.example'; may be repeated
     #[arg(short = 'H', long = "header", value_name = "HEADER", value_parser = parse_header)]
@@ -50,7 +50,7 @@ pub(super) struct Arguments {
 }
 
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    match super::parse_header(text) {
+    match super::arguments::parse_header(text) {
         Some((CONTENT_LENGTH | TRANSFER_ENCODING | EXPECT, _)) => {
             Err("leave it out: the drill frames its own bodies")
         }
@@ -69,7 +69,9 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
         return be_the_copy(arguments.config);
     }
     let origin = Origin::File(arguments.config.clone());
-    let Some(config) = super::load(&origin, &Report::default()) else { return ExitCode::FAILURE };
+    let Some(config) = super::output::load(&origin, &Report::default()) else {
+        return ExitCode::FAILURE;
+    };
     let options = Options {
         file: arguments.config,
         scenario: arguments.scenario,
@@ -83,11 +85,11 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let drill = match Drill::new(options, config) {
         Ok(drill) => drill,
         Err(mistake) => {
-            super::complain(&mistake);
-            return super::WRONG_ARGUMENTS.into();
+            super::output::complain(&mistake);
+            return super::arguments::WRONG_ARGUMENTS.into();
         }
     };
-    match play(&drill, arguments.json).inspect_err(|error| super::complain(error)) {
+    match play(&drill, arguments.json).inspect_err(|error| super::output::complain(error)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) | Err(_) => ExitCode::FAILURE,
     }
@@ -95,7 +97,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
 
 /// Whether every scenario that applies has held.
 fn play(drill: &Drill, as_json: bool) -> io::Result<bool> {
-    let printer = Printer { palette: super::palette() };
+    let printer = Printer { palette: super::output::palette() };
     // A reader that has closed the pipe may still want the exit status.
     let print =
         |text: String, is_json| _ = (is_json == as_json).then(|| write!(stdout(), "{text}"));
@@ -128,8 +130,13 @@ fn bar(label: String) -> ProgressBar {
 
 /// Serves with no log, as the drill's report says all that there is to say.
 fn be_the_copy(file: PathBuf) -> ExitCode {
-    let origin = drill::await_orders(file).inspect_err(|error| super::complain(error));
+    let origin = drill::await_orders(file).inspect_err(|error| super::output::complain(error));
     let Ok(origin) = origin else { return ExitCode::FAILURE };
     let on_ready = drill::announce;
-    super::serve_without_log(server::Options { origin, watch: false, address_flags: &[], on_ready })
+    super::serve::serve_without_log(server::Options {
+        origin,
+        watch: false,
+        address_flags: &[],
+        on_ready,
+    })
 }

@@ -17,7 +17,7 @@ const LONGEST_ANSWER: u64 = 4096;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The configuration file that the gateway runs with
-    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = super::arguments::DEFAULT_FILE)]
     config: PathBuf,
 }
 
@@ -29,9 +29,9 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let listeners = config.iter().flat_map(|config| &config.listeners);
     let mut addresses = admin.chain(listeners.map(|listener| (listener.address.value, false)));
     let Some((address, is_admin)) = addresses.find(|(address, _)| address.port() != 0) else {
-        super::show(&report);
+        super::output::show(&report);
         if !report.has_mistakes() {
-            super::complain(&"the file gives no address with a fixed port to ask at");
+            super::output::complain(&"the file gives no address with a fixed port to ask at");
         }
         return ExitCode::FAILURE;
     };
@@ -42,7 +42,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            super::complain(&format!("not ready at {address}: {error}"));
+            super::output::complain(&format!("not ready at {address}: {error}"));
             ExitCode::FAILURE
         }
     }

@@ -27,21 +27,21 @@ pub(super) fn run(Arguments { source: Source::Nginx { file } }: Arguments) -> Ex
     let translation = match read_text(&file).map(|text| nginx::translate(&file, &text, &Disk)) {
         Ok(Ok(translation)) => translation,
         Ok(Err(mistakes)) => {
-            mistakes.iter().for_each(|mistake| super::complain(mistake));
+            mistakes.iter().for_each(|mistake| super::output::complain(mistake));
             return ExitCode::FAILURE;
         }
         Err(error) => {
-            super::complain(&format!("cannot read {}: {error}", file.display()));
+            super::output::complain(&format!("cannot read {}: {error}", file.display()));
             return ExitCode::FAILURE;
         }
     };
     for warning in &translation.warnings {
         writeln!(io::stderr(), "warning: {warning}").ok();
     }
-    let printed = super::print(|out| out.write_all(translation.toml.as_bytes()));
+    let printed = super::output::print(|out| out.write_all(translation.toml.as_bytes()));
     // nginx takes some values that the gateway does not, and success must mean a file that loads.
     let result = Origin::Text { name: "the result", text: translation.toml };
-    super::load(&result, &Report::default()).map_or(ExitCode::FAILURE, |_| printed)
+    super::output::load(&result, &Report::default()).map_or(ExitCode::FAILURE, |_| printed)
 }
 
 fn read_text(path: &Path) -> io::Result<String> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod arguments;
 mod check;
 mod completions;
 mod demo;
@@ -7,25 +8,16 @@ mod drill;
 mod explain;
 mod health;
 mod import;
+mod output;
 mod replay;
 mod run;
 mod sample_api;
 mod schema;
+mod serve;
 
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use http::{HeaderName, HeaderValue, Method};
-
-use crate::config::{Config, Origin, Report};
-use crate::server::{self, StartError};
-use crate::telemetry::main_log;
-use crate::terminal::Palette;
-
-const DEFAULT_FILE: &str = "gateway.toml";
-/// The exit status, as clap has it.
-const WRONG_ARGUMENTS: u8 = 2;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A rate-limiting reverse proxy.
 #[derive(Parser)]
@@ -75,73 +67,6 @@ pub fn main() -> ExitCode {
         Command::Health(arguments) => health::run(arguments),
         Command::Import(arguments) => import::run(arguments),
         Command::Schema => schema::run(),
-        Command::Completions(arguments) => completions::run(&arguments),
+        Command::Completions(arguments) => completions::run(&arguments, CommandLine::command()),
     }
-}
-
-fn serve(options: server::Options) -> ExitCode {
-    main_log::start(takes_colour(&stderr()));
-    serve_without_log(options)
-}
-
-fn serve_without_log(options: server::Options) -> ExitCode {
-    match server::run(options) {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(StartError::Mistakes(report)) => show(&report),
-        Err(StartError::System(error)) => complain(&error),
-    }
-    ExitCode::FAILURE
-}
-
-/// The configuration, or else its mistakes are shown. Its warnings are left to `check`.
-fn load(origin: &Origin, report: &Report) -> Option<Config> {
-    let config = origin.load(report).filter(|_| !report.has_mistakes());
-    if config.is_none() {
-        show(report);
-    }
-    config
-}
-
-/// Writes a command's result to standard output.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> ExitCode {
-    let mut out = BufWriter::new(stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        // A reader that has closed the pipe, as `head` does, has what it wanted.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            complain(&format!("cannot write the output: {error}"));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
-}
-
-fn takes_colour(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none()
-}
-
-/// For standard output.
-fn palette() -> Palette {
-    if takes_colour(&stdout()) { Palette::COLOURED } else { Palette::default() }
-}
-
-fn show(report: &Report) {
-    write!(stderr(), "{}", report.render(takes_colour(&stderr()))).ok();
-}
-
-fn complain(error: &dyn std::fmt::Display) {
-    writeln!(stderr(), "error: {error}").ok();
-}
-
-fn parse_method(text: &str) -> Result<Method, &'static str> {
-    text.to_uppercase().parse().map_err(|_| "write one method, such as POST")
-}
-
-fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
-    let (name, value) = line.split_once(':')?;
-    Some((name.trim().parse().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
-}
-
-fn parse_address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
-    crate::config::parse_address(text)
-        .ok_or("write an IP address and a port, such as 127.0.0.1:8080")
 }

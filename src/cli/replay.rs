@@ -19,7 +19,7 @@ const STANDARD_INPUT: &str = "-";
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = super::arguments::DEFAULT_FILE)]
     config: PathBuf,
     /// Write the report as JSON
     #[arg(long)]
@@ -50,20 +50,20 @@ fn parse_window(text: &str) -> Result<Nanos, &'static str> {
 
 pub(super) fn run(arguments: Arguments) -> ExitCode {
     let origin = Origin::File(arguments.config.clone());
-    let Some(written) = super::load(&origin, &Report::for_advice(None)) else {
+    let Some(written) = super::output::load(&origin, &Report::for_advice(None)) else {
         return ExitCode::FAILURE;
     };
     let enforcing = Report::for_advice(Some("dry_run"));
-    let Some(config) = super::load(&origin, &enforcing) else { return ExitCode::FAILURE };
+    let Some(config) = super::output::load(&origin, &enforcing) else { return ExitCode::FAILURE };
 
     match replay(&arguments, &written, config) {
-        Ok(summary) if arguments.json => super::print(|out| {
+        Ok(summary) if arguments.json => super::output::print(|out| {
             serde_json::to_writer_pretty(&mut *out, &summary)?;
             writeln!(out)
         }),
-        Ok(summary) => super::print(|out| summary.write(out, super::palette())),
+        Ok(summary) => super::output::print(|out| summary.write(out, super::output::palette())),
         Err(error) => {
-            super::complain(&error);
+            super::output::complain(&error);
             ExitCode::FAILURE
         }
     }

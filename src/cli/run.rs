@@ -11,7 +11,7 @@ use crate::server::Options;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = super::arguments::DEFAULT_FILE)]
     config: PathBuf,
     /// Reload when the file, or any file that it names, changes
     #[arg(long)]
@@ -24,7 +24,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "RATE", value_parser = check_rate, requires = "upstream")]
     limit: Option<String>,
     /// With --upstream: where to listen
-    #[arg(long, value_name = "ADDR", value_parser = super::parse_address, requires = "upstream")]
+    #[arg(long, value_name = "ADDR", value_parser = super::arguments::parse_address, requires = "upstream")]
     #[arg(default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
 }
@@ -51,5 +51,5 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
             (Origin::Text { name: "the command line", text }, &["--listen"])
         }
     };
-    super::serve(Options { origin, watch, address_flags, on_ready: |_| {} })
+    super::serve::serve(Options { origin, watch, address_flags, on_ready: |_| {} })
 }

@@ -5,5 +5,5 @@ use std::process::ExitCode;
 use crate::config::schema::schema;
 
 pub(super) fn run() -> ExitCode {
-    super::print(|out| writeln!(out, "{:#}", schema()))
+    super::output::print(|out| writeln!(out, "{:#}", schema()))
 }

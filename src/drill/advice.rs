@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::Scenario;
 use super::client::Client;
+use super::findings::Finding;
 use super::flood::SLOW_ADDRESSES;
 use super::plan::Plan;
-use super::verdict::Finding;
 use crate::config::{Config, Upstream};
 use crate::limit::{Kind, MINUTE};
 use crate::policy::{Action, KeyPart};

@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::{Client, Host, Role, crowd_host};
-use super::play::Stage;
+use super::stage::Stage;
 use super::tally::Fate;
-use super::wire::PATIENCE;
+use super::tally::PATIENCE;
 use super::{Scenario, tls};
 
 /// The least time from one request of a connection to its next.

@@ -9,6 +9,7 @@ mod child;
 mod client;
 mod copy;
 mod credentials;
+mod findings;
 mod flood;
 mod manners;
 mod plan;
@@ -19,6 +20,8 @@ mod request;
 mod routes;
 mod sample;
 mod scenario;
+mod setup;
+mod stage;
 mod stand_in;
 mod tally;
 mod tls;
@@ -26,10 +29,6 @@ mod verdict;
 mod wire;
 
 use std::io;
-use std::path::PathBuf;
-use std::time::Duration;
-
-use http::{HeaderMap, Method};
 
 use crate::config::Config;
 use credentials::Credentials;
@@ -38,29 +37,8 @@ use plan::Plan;
 pub(crate) use child::{announce, await_orders};
 pub(crate) use report::{Outcome, Printer, json};
 pub(crate) use scenario::Scenario;
+pub(crate) use setup::{Drill, Options};
 pub(crate) use verdict::Verdict;
-
-pub(crate) struct Options {
-    pub(crate) file: PathBuf,
-    /// The one scenario that the user named.
-    pub(crate) scenario: Option<Scenario>,
-    /// A route's name, or a path.
-    pub(crate) route: Option<String>,
-    pub(crate) method: Option<Method>,
-    pub(crate) headers: HeaderMap,
-    pub(crate) capacity: Option<usize>,
-    pub(crate) duration: Duration,
-    pub(crate) proxy_protocol: bool,
-}
-
-pub(crate) struct Drill {
-    options: Options,
-    /// As the file has it, but for who the drill's clients are taken to be.
-    config: Config,
-    credentials: Credentials,
-    /// The routes that have `allow_ips` in the file.
-    restricted: Vec<bool>,
-}
 
 impl Drill {
     /// The error says why the route that the user chose will not do.
@@ -89,8 +67,8 @@ impl Drill {
             Err((verdict, reason)) => return Ok(Outcome::unplayed(scenario, verdict, reason)),
         };
         let counts = play::play(&self.options, &plan, progress)?;
-        let findings = verdict::find(&plan, &counts);
-        let (verdict, reason) = verdict::judge(&plan, &counts, &findings);
+        let findings = findings::find(&plan, &counts);
+        let (verdict, reason) = findings::judge(&plan, &counts, &findings);
         let advice = match verdict {
             Verdict::Failed => advice::give(&self.config, &plan, &findings),
             _ => Vec::new(),

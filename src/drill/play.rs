@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use tokio::net::TcpSocket;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
@@ -16,26 +15,16 @@ use super::child::Child;
 use super::copy::Orders;
 use super::plan::Plan;
 use super::polite::Polite;
-use super::request::Form;
+use super::stage::Stage;
 use super::stand_in::StandIn;
 use super::tally::Counts;
 use super::wire::Dialler;
-use super::{Options, Scenario, flood, tls, verdict};
+use super::{Options, Scenario, findings, flood, tls};
 
 /// How much longer a flood goes on while its counts do not yet allow a verdict.
 const OVERTIME: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(50);
 const BACKLOG: u32 = 4096;
-
-/// What the clients of a scenario share.
-pub(super) struct Stage {
-    pub(super) scenario: Scenario,
-    pub(super) form: Form,
-    pub(super) dialler: Dialler,
-    pub(super) counts: Rc<RefCell<Counts>>,
-    /// Tells the polite clients to send no more.
-    pub(super) is_ending: watch::Sender<bool>,
-}
 
 pub(super) fn play(options: &Options, plan: &Plan, progress: &dyn Fn(f64)) -> io::Result<Counts> {
     // With the runtime go all of the scenario's tasks and sockets.
@@ -86,7 +75,7 @@ async fn perform(
         quiet.spawn_local(Polite::new(stage, plan.manners, number).before_flood());
     }
     let clients = quiet.join_all().await;
-    if verdict::obstacle(&stage.counts.borrow()).is_some() {
+    if findings::obstacle(&stage.counts.borrow()).is_some() {
         return Ok(());
     }
 
@@ -102,7 +91,7 @@ async fn perform(
         counts.elapsed = started.elapsed();
         progress(counts.elapsed.div_duration_f64(duration).min(1.0));
         if counts.elapsed >= duration + OVERTIME
-            || (counts.elapsed >= duration && verdict::is_ripe(plan, &counts))
+            || (counts.elapsed >= duration && findings::is_ripe(plan, &counts))
         {
             stage.is_ending.send_replace(true);
         }

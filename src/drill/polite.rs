@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::client::Client;
 use super::manners::Manners;
-use super::play::Stage;
+use super::stage::Stage;
 use super::tally::Fate;
 use crate::upstream::Stream;
 

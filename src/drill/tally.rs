@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::client::Role;
+use crate::words::number;
 
 /// How a request, a handshake or a slow connection ended.
 pub(super) enum Fate {
@@ -115,3 +116,19 @@ impl Counts {
         Side { tally, reached: self.lone.reached + self.crowd.reached }
     }
 }
+
+/// Such as "12 served, 1,300 got 429".
+pub(super) fn breakdown(tally: &Tally, served: &str) -> String {
+    let ended = tally.served + tally.turned_away() + tally.timed_out;
+    let refused = tally.refused.iter().map(|(status, count)| (*count, format!("got {status}")));
+    let parts = [(tally.served, served.to_owned())].into_iter().chain(refused).chain([
+        (tally.closed, "closed".into()),
+        (tally.timed_out, format!("got no answer in the drill's {PATIENCE:?}")),
+        (tally.sent.saturating_sub(ended), "left waiting".into()),
+    ]);
+    let parts = parts.filter(|(count, _)| *count > 0);
+    parts.map(|(count, what)| format!("{} {what}", number(count))).collect::<Vec<_>>().join(", ")
+}
+
+/// How long a client waits for an answer.
+pub(super) const PATIENCE: Duration = Duration::from_secs(8);

@@ -12,11 +12,9 @@ use tokio_rustls::TlsConnector;
 use super::client::Host;
 use super::request::MARK;
 use super::tally::Fate;
+use super::tally::PATIENCE;
 use super::tls;
 use crate::upstream::{LARGEST_HEAD, MOST_HEADERS, Stream};
-
-/// How long a client waits for an answer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Linux answers on all of 127.0.0.0/8; macOS and the BSDs on one address.
 pub(super) fn has_many_addresses() -> bool {

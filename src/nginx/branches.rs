@@ -2,11 +2,12 @@
 
 use super::conditions::Filter;
 use super::directive::{Directive, Scope};
+use super::lookup::Variables;
 use super::maps::{Choice, Test};
 use super::notes::Notes;
 use super::returns;
 use super::route::{Reach, Route};
-use super::variables::{self, Piece, Variables};
+use super::variables::{self, Piece};
 
 pub(super) fn route(
     branch: &Directive,
@@ -126,7 +127,8 @@ fn read_condition(
     let answer = |holds: bool| Vec::from_iter(holds.then(|| Piece::Text("1".into())));
     let entries = tests.into_iter().map(|test| (test, answer(holds_on_match))).collect();
     let choice = Choice { at: &branch.at, entries, default: answer(!holds_on_match) };
-    let cases = choice.on(source, &Variables::in_scope(scope, notes))?;
+    let variables = Variables::in_scope(scope, notes);
+    let cases = choice.on(source, &|it| variables.cases(it), notes)?;
     let answers: Vec<_> = cases.iter().map(|(case, value)| (case, !value.is_empty())).collect();
     match Filter::of_cases(&answers) {
         Some((_, false)) => Err("`when` and `unless` cannot say its condition".into()),

@@ -2,7 +2,6 @@
 
 use super::directive::Directive;
 use super::notes::Note;
-use super::syntax::UNFILLED;
 use super::variables::{Piece, split};
 
 /// Their overlaps are worked out pair by pair.
@@ -164,3 +163,5 @@ fn check_templates(all: &[&Directive]) -> Result<(), Note> {
     }
     Ok(())
 }
+
+pub(super) const UNFILLED: &str = "is an unfilled template; fill it in, then import the result";

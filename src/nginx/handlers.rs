@@ -1,13 +1,15 @@
 //! What a location does with a request that no `return` has answered: limit, admit and forward it.
 
 use super::directive::{Directive, Scope};
+use super::import::Import;
+use super::lookup::Variables;
 use super::notes::Notes;
 use super::paths::{Path, QUERY_PASSES, replaced_path, spelt_out_path};
 use super::route::{Action, Pattern, Reach, Route};
 use super::toml::Value;
 use super::upstreams::Target;
-use super::variables::{Piece, Variables, constant, joined};
-use super::{Import, access, headers, units};
+use super::variables::{Piece, constant, joined};
+use super::{access, headers, units};
 
 /// A location as the request finds it.
 #[derive(Clone, Copy)]

@@ -3,10 +3,11 @@
 use http::{HeaderName, HeaderValue};
 
 use super::directive::{Directive, Scope};
+use super::lookup::Variables;
 use super::notes::Notes;
 use super::route::Pattern;
 use super::toml::{Entries, Value};
-use super::variables::{self, Piece, Variables};
+use super::variables::{self, Piece};
 use crate::policy::{PathPattern, PathRegex, Template, is_forwarding_header};
 
 const FRAMING: [&str; 5] = ["connection", "upgrade", "te", "content-length", "transfer-encoding"];

@@ -2,9 +2,10 @@
 
 use super::conditions::Filter;
 use super::directive::{Directive, Scope};
+use super::lookup::Variables;
 use super::notes::Notes;
 use super::toml::{Entries, Value};
-use super::variables::{self, Piece, Variables};
+use super::variables::{self, Piece};
 
 /// A `map` may give each kind of request another key. Each becomes a limit of its own.
 const MOST_KEYS: usize = 16;

@@ -8,13 +8,14 @@ use super::conditions::{Condition, Subject};
 use super::directive::{Directive, Place};
 use super::expressions;
 use super::notes::Notes;
-use super::variables::{
-    self, Cases, MOST_CASES, Outcome, Piece, Variables, always, joined, refine,
-};
+use super::variables::{self, Cases, MOST_CASES, Outcome, Piece, always, joined, refine};
 use crate::policy::parse_network;
 
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE PROPFIND PROPPATCH MKCOL COPY \
     MOVE LOCK UNLOCK PURGE";
+
+/// The cases of a text, with the variables in it looked up.
+type Expand<'e> = &'e dyn Fn(&[Piece]) -> Outcome;
 
 pub(super) enum Test {
     Equals { text: String, any_case: bool },
@@ -72,7 +73,7 @@ impl Test {
     }
 }
 
-pub(super) fn map(map: &Directive, variables: &Variables) -> Outcome {
+pub(super) fn map(map: &Directive, expand: Expand, notes: &Notes) -> Outcome {
     let mut choice = Choice { at: &map.at, entries: Vec::new(), default: Vec::new() };
     if map.children().len() > MOST_CASES {
         return Err(format!("the map of `{}` has more than {MOST_CASES} entries", map.arg(1)));
@@ -93,37 +94,35 @@ pub(super) fn map(map: &Directive, variables: &Variables) -> Outcome {
                 },
             },
             _ => {
-                variables.notes.mistake(&entry.at, "a map entry is a key and a value, then `;`");
+                notes.mistake(&entry.at, "a map entry is a key and a value, then `;`");
                 continue;
             }
         };
         choice.entries.push((test, variables::split(entry.arg(0))));
     }
     choice.entries.sort_by_key(|(test, _)| matches!(test, Test::Matches(_)));
-    let chosen = choice.on(map.arg(0), variables)?;
+    let chosen = choice.on(map.arg(0), expand, notes)?;
     // Each value is worked out once, however many cases lead to it.
     let mut known: Vec<(Vec<Piece>, Cases)> = Vec::new();
     refine(chosen, |value| {
         if let Some((_, cases)) = known.iter().find(|(seen, _)| seen == value) {
             return Ok(cases.clone());
         }
-        let cases = variables.cases(value)?;
+        let cases = expand(value)?;
         known.push((value.into(), cases.clone()));
         Ok(cases)
     })
 }
 
 impl Choice<'_> {
-    pub(super) fn on(&self, source: &str, variables: &Variables) -> Outcome {
-        let sources = refine(variables.cases(&variables::split(source))?, spell_out)?;
+    pub(super) fn on(&self, source: &str, expand: Expand, notes: &Notes) -> Outcome {
+        let sources = refine(expand(&variables::split(source))?, spell_out)?;
         refine(sources, |source| match source {
             [] => Ok(always(self.pick(""))),
             [Piece::Text(text)] => Ok(always(self.pick(text))),
             [Piece::Variable(name)] if name == "remote_addr" => self.by_address(),
-            [Piece::Variable(name)] => self.by_expression("", name, variables.notes),
-            [Piece::Text(text), Piece::Variable(name)] => {
-                self.by_expression(text, name, variables.notes)
-            }
+            [Piece::Variable(name)] => self.by_expression("", name, notes),
+            [Piece::Text(text), Piece::Variable(name)] => self.by_expression(text, name, notes),
             _ => Err("a condition joins several variables".into()),
         })
     }

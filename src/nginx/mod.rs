@@ -13,11 +13,13 @@ mod expressions;
 mod grammar;
 mod handlers;
 mod headers;
+mod import;
 mod keys;
 mod leftovers;
 mod limits;
 mod listeners;
 mod locations;
+mod lookup;
 mod maps;
 mod notes;
 mod paths;
@@ -41,6 +43,7 @@ mod variables;
 use std::path::Path;
 
 use directive::{Directive, Place, Scope};
+use import::Import;
 use notes::Notes;
 
 pub(crate) use notes::Note;
@@ -50,13 +53,6 @@ pub(crate) struct Translation {
     pub(crate) toml: String,
     /// What was left out, and what behaves differently.
     pub(crate) warnings: Vec<Note>,
-}
-
-/// What the routes of all servers share.
-struct Import<'c> {
-    notes: &'c Notes,
-    limits: limits::Limits,
-    upstreams: upstreams::Upstreams,
 }
 
 /// `text` is the content of the file at `path`. The error lists the mistakes in the input.

@@ -2,11 +2,13 @@
 
 use super::directive::Directive;
 use super::handlers::{self, Visit};
+use super::import::Import;
 use super::locations::{self, Location};
+use super::lookup::Variables;
 use super::paths::{Path, QUERY_PASSES};
 use super::route::{Pattern, Reach, Route};
-use super::variables::{Piece, Variables, constant, joined};
-use super::{Import, expressions, headers, returns};
+use super::variables::{Piece, constant, joined};
+use super::{expressions, headers, returns};
 
 /// The route for the requests that `rewrite` matches. `later` is the rest of its block.
 pub(super) fn route(

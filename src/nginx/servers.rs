@@ -3,10 +3,11 @@
 use super::conditions::Condition;
 use super::directive::{Directive, Scope};
 use super::handlers::{self, Visit};
+use super::import::Import;
 use super::locations::{self, Location};
 use super::paths::Path;
 use super::route::{Action, Reach, Route};
-use super::{Import, branches, expressions, returns, rewrites, slashes};
+use super::{branches, expressions, returns, rewrites, slashes};
 
 pub(super) fn routes(server: &Directive, scope: &Scope, import: &mut Import) -> Vec<Route> {
     let (notes, everything) = (import.notes, Reach::everything());

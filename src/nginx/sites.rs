@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use super::conditions::Condition;
+use super::import::Import;
 use super::listeners::{Port, Server};
 use super::notes::Notes;
 use super::route::Route;
-use super::{Import, precedence, servers};
+use super::{precedence, servers};
 use crate::policy::HostPattern;
 
 /// A server under some of its names, on the ports where it has them. No names means any.

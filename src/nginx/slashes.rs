@@ -2,9 +2,10 @@
 
 use super::conditions::{Condition, Filter};
 use super::directive::Directive;
+use super::import::Import;
 use super::locations::Location;
 use super::route::{Action, Pattern, Reach, Route};
-use super::{Import, expressions, handlers};
+use super::{expressions, handlers};
 
 /// nginx sends `/api` to `/api/` when that location proxies, and no other has the bare name.
 pub(super) fn routes(locations: &[Location], located: &[Route], import: &mut Import) -> Vec<Route> {

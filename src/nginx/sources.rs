@@ -106,7 +106,7 @@ impl Loader<'_> {
     fn include(&mut self, include: &Directive, depth: usize) -> Result<Vec<Directive>, Note> {
         let (name, at) = (include.arg(0), &include.at);
         if name.contains("${") {
-            return Err(Note::new(at, format!("`{name}` {}", syntax::UNFILLED)));
+            return Err(Note::new(at, format!("`{name}` {}", super::grammar::UNFILLED)));
         }
         let mut paths = vec![self.folder.join(name)];
         if name.contains(['*', '?', '[']) {

@@ -2,11 +2,11 @@
 
 use super::directive::{Directive, Place};
 use super::grammar;
+use super::grammar::UNFILLED;
 use super::notes::Note;
 
 /// Blocks and includes together.
 pub(super) const DEEPEST: usize = 32;
-pub(super) const UNFILLED: &str = "is an unfilled template; fill it in, then import the result";
 
 pub(super) fn parse(file: &str, text: &str, depth: usize) -> Result<Vec<Directive>, Note> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use super::directive::{Directive, Scope};
 use super::listeners::file_in;
+use super::lookup::Variables;
 use super::notes::Notes;
 use super::toml::{Entries, Header, Section, Value, free_name};
 use super::units;
-use super::variables::{Variables, constant};
+use super::variables::constant;
 use crate::config::Endpoint;
 
 #[derive(Default)]

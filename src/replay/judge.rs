@@ -6,7 +6,8 @@ use std::task::Waker;
 use smallvec::SmallVec;
 
 use super::gaps::Detail;
-use super::ledger::{Fate, Ledger, Totals};
+use super::hits::Fate;
+use super::ledger::{Ledger, Totals};
 use super::queues::{Departure, Queues};
 use super::stage::Stage;
 use crate::access_log::Entry;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use super::demand::Demand;
+use super::hits::{Fate, Hits};
 use super::timeline::Timeline;
 use crate::access_log::{Entry, Field};
 use crate::limit::{Claim, Key, Nanos};
@@ -55,31 +56,6 @@ impl Totals {
             Rejection::Forbidden => &mut self.rejected.forbidden,
             Rejection::NoRoute => &mut self.rejected.no_route,
         } += 1;
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Fate {
-    Refused,
-    Delayed(Nanos),
-    /// Its refusal began a ban.
-    Banned,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct Hits {
-    pub(super) refused: u64,
-    pub(super) delayed: u64,
-}
-
-impl Hits {
-    pub(super) fn add(&mut self, other: Self) {
-        self.refused += other.refused;
-        self.delayed += other.delayed;
-    }
-
-    pub(super) fn sum(self) -> u64 {
-        self.refused + self.delayed
     }
 }
 

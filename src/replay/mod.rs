@@ -3,9 +3,11 @@
 mod backlog;
 mod demand;
 mod gaps;
+mod hits;
 mod judge;
 mod ledger;
 mod merge;
+mod options;
 mod queues;
 mod source;
 mod stage;
@@ -21,25 +23,18 @@ use std::thread;
 
 use crate::access_log::Entry;
 use crate::config::Config;
-use crate::limit::{Memory, Nanos};
+use crate::limit::Memory;
 use judge::Judge;
 use merge::Merge;
 use stage::Stage;
 
+pub(crate) use options::Options;
 pub(crate) use source::{LogError, Source};
 pub(crate) use stage::Assumed;
 pub(crate) use summary::Summary;
 
 const BATCH: usize = 512;
 const BATCHES_AHEAD: usize = 16;
-
-pub(crate) struct Options {
-    /// How far out of order a line may be.
-    pub(crate) window: Nanos,
-    pub(crate) assumed: Assumed,
-    /// The limits that the file only has as dry runs, and that the configuration here enforces.
-    pub(crate) dry_runs: Vec<usize>,
-}
 
 pub(crate) fn run(
     mut config: Config,

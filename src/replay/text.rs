@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::ledger::Hits;
+use super::hits::Hits;
 use super::summary::{Judged, Suggestion, Summary};
 use crate::limit::{MILLISECOND, SECOND};
 use crate::terminal::{Palette, paint};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::ledger::Hits;
+use super::hits::Hits;
 use crate::limit::{Nanos, SECOND};
 
 const MOST_SLICES: u64 = 60;

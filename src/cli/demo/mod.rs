@@ -20,11 +20,11 @@ static DASHBOARD: OnceLock<SocketAddr> = OnceLock::new();
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// Where to serve HTTP
-    #[arg(long, value_name = "ADDR", value_parser = super::parse_address)]
+    #[arg(long, value_name = "ADDR", value_parser = super::arguments::parse_address)]
     #[arg(default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
     /// Where to serve HTTPS
-    #[arg(long, value_name = "ADDR", value_parser = super::parse_address)]
+    #[arg(long, value_name = "ADDR", value_parser = super::arguments::parse_address)]
     #[arg(default_value = "127.0.0.1:8443")]
     listen_tls: SocketAddr,
     /// Serve the dashboard too, and play sample traffic for it to show
@@ -37,7 +37,7 @@ pub(super) struct Arguments {
 }
 
 fn parse_loopback(text: &str) -> Result<SocketAddr, &'static str> {
-    Some(super::parse_address(text)?)
+    Some(super::arguments::parse_address(text)?)
         .filter(|address| address.ip().is_loopback())
         .ok_or("the demo's dashboard has no token, so use loopback, such as 127.0.0.1:9090")
 }
@@ -46,7 +46,7 @@ pub(super) fn run(arguments: &Arguments) -> ExitCode {
     let api = match sample_api::start() {
         Ok(address) => address,
         Err(error) => {
-            super::complain(&format!("cannot start the sample API: {error}"));
+            super::output::complain(&format!("cannot start the sample API: {error}"));
             return ExitCode::FAILURE;
         }
     };
@@ -64,13 +64,13 @@ pub(super) fn run(arguments: &Arguments) -> ExitCode {
             }
             Err(error) => {
                 let cure = "choose another address with `--listen-admin`";
-                super::complain(&format!("cannot listen on {wanted}: {error}; {cure}"));
+                super::output::complain(&format!("cannot listen on {wanted}: {error}; {cure}"));
                 return ExitCode::FAILURE;
             }
         }
     }
-    super::serve(Options {
-        origin: Origin::Text { name: super::DEFAULT_FILE, text },
+    super::serve::serve(Options {
+        origin: Origin::Text { name: super::arguments::DEFAULT_FILE, text },
         watch: false,
         address_flags: &["--listen", "--listen-tls"],
         on_ready,
@@ -83,7 +83,7 @@ fn on_ready(addresses: &[SocketAddr]) {
         None => "To watch the limits at work in a browser, run it with --dashboard.".into(),
         Some(address) => {
             if let Err(error) = traffic::start(http) {
-                super::complain(&format!("cannot play the sample traffic: {error}"));
+                super::output::complain(&format!("cannot play the sample traffic: {error}"));
             }
             format!("Made-up clients are calling it too. Watch them at http://{address}/")
         }

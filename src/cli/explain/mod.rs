@@ -20,10 +20,10 @@ use crate::terminal::printable;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = super::arguments::DEFAULT_FILE)]
     config: PathBuf,
     /// The request's method [default: GET, or POST with a body]
-    #[arg(short = 'X', long = "request", visible_alias = "method", value_parser = super::parse_method)]
+    #[arg(short = 'X', long = "request", visible_alias = "method", value_parser = super::arguments::parse_method)]
     method: Option<Method>,
     /// A header, such as 'X-Api-Key: abc'. May be repeated
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
@@ -44,12 +44,12 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let ((head, scheme), body) = match read {
         Ok(request) => request,
         Err(cure) => {
-            super::complain(&cure);
-            return super::WRONG_ARGUMENTS.into();
+            super::output::complain(&cure);
+            return super::arguments::WRONG_ARGUMENTS.into();
         }
     };
     let report = Report::for_advice(None);
-    let Some(config) = super::load(&Origin::File(arguments.config), &report) else {
+    let Some(config) = super::output::load(&Origin::File(arguments.config), &report) else {
         return ExitCode::FAILURE;
     };
     let authority = arguments.url.split_once("://").map_or(&*arguments.url, |(_, rest)| rest);
@@ -61,7 +61,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     if !absent.is_empty() {
         sections.push(("Note", vec![format!("absent here, and left out: {}", absent.join(", "))]));
     }
-    super::print(|out| write(out, &sections))
+    super::output::print(|out| write(out, &sections))
 }
 
 fn request(arguments: &Arguments) -> Result<(Parts, Scheme), String> {
@@ -81,7 +81,7 @@ fn request(arguments: &Arguments) -> Result<(Parts, Scheme), String> {
     let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
     head.uri = format!("{}{query}", url.path()).parse().map_err(|_| URL_CURE)?;
     for (index, line) in arguments.headers.iter().enumerate() {
-        let added = super::parse_header(line)
+        let added = super::arguments::parse_header(line)
             .and_then(|(name, value)| head.headers.try_append(name, value).ok());
         added.ok_or(format!("header number {} is not of the form 'Name: value'", index + 1))?;
     }
@@ -107,7 +107,7 @@ fn body(arguments: &Arguments) -> Result<String, String> {
 }
 
 fn write(out: &mut dyn Write, sections: &[account::Section]) -> io::Result<()> {
-    let bold = super::palette().bold;
+    let bold = super::output::palette().bold;
     for (index, (label, lines)) in sections.iter().enumerate() {
         if index > 0 {
             writeln!(out)?;

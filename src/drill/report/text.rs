@@ -3,7 +3,7 @@
 use super::{Figures, Outcome, Polite, Upstream};
 use crate::drill::flood::SLOW_ADDRESSES;
 use crate::drill::tally::Tally;
-use crate::drill::wire::PATIENCE;
+use crate::drill::tally::breakdown;
 use crate::drill::{Options, Scenario, Verdict};
 use crate::terminal::{Palette, paint};
 use crate::words::number;
@@ -120,19 +120,6 @@ impl Figures {
         text.extend(quiet.map(|quiet| format!(", against {quiet:.0} ms when quiet")));
         text
     }
-}
-
-/// Such as "12 served, 1,300 got 429".
-pub(in crate::drill) fn breakdown(tally: &Tally, served: &str) -> String {
-    let ended = tally.served + tally.turned_away() + tally.timed_out;
-    let refused = tally.refused.iter().map(|(status, count)| (*count, format!("got {status}")));
-    let parts = [(tally.served, served.to_owned())].into_iter().chain(refused).chain([
-        (tally.closed, "closed".into()),
-        (tally.timed_out, format!("got no answer in the drill's {PATIENCE:?}")),
-        (tally.sent.saturating_sub(ended), "left waiting".into()),
-    ]);
-    let parts = parts.filter(|(count, _)| *count > 0);
-    parts.map(|(count, what)| format!("{} {what}", number(count))).collect::<Vec<_>>().join(", ")
 }
 
 fn wrap(text: &str, width: usize) -> Vec<String> {
