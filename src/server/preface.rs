@@ -10,6 +10,8 @@ use tokio::net::TcpStream;
 
 const HTTP2: &[u8] = b"PRI * HTTP/2.0";
 const LONGEST_V1: usize = 107;
+const V1_UNKNOWN: &[u8] = b"PROXY UNKNOWN ";
+const V2_LOCAL: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x20";
 
 async fn read_more(stream: &mut TcpStream, buffer: &mut BytesMut) -> io::Result<()> {
     // A connection that says nothing gets no buffer.
@@ -42,12 +44,20 @@ fn parse_proxy_header(bytes: &[u8]) -> io::Result<Option<(usize, Option<IpAddr>)
         let Some(end) = bytes.iter().take(LONGEST_V1).position(|byte| *byte == b'\n') else {
             return if bytes.len() < LONGEST_V1 { Ok(None) } else { Err(invalid()) };
         };
+        if bytes.starts_with(V1_UNKNOWN) && bytes[..end].ends_with(b"\r") {
+            return Ok(Some((end + 1, None)));
+        }
         let client = match v1::Header::try_from(&bytes[..=end]).map_err(|_| invalid())?.addresses {
             v1::Addresses::Tcp4(addresses) => Some(addresses.source_address.into()),
             v1::Addresses::Tcp6(addresses) => Some(addresses.source_address.into()),
             v1::Addresses::Unknown => None,
         };
         return Ok(Some((end + 1, client)));
+    }
+    // All of such a header but its length must be ignored, its address family too.
+    if let Some([_family, high, low, rest @ ..]) = bytes.strip_prefix(V2_LOCAL) {
+        let unread = rest.len().checked_sub(u16::from_be_bytes([*high, *low]).into());
+        return Ok(unread.map(|unread| (bytes.len() - unread, None)));
     }
     let header = match v2::Header::try_from(bytes) {
         Ok(header) => header,
