@@ -3,13 +3,15 @@
 use std::io;
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::certificates::read_chain;
+use super::verifier::{Verifier, with_cure};
 use super::{ALPN_HTTP1, ALPN_HTTP2, Certificates};
 use crate::config::{Report, Upstream};
 
@@ -24,11 +26,17 @@ pub(crate) struct Connector {
 impl Connector {
     pub(crate) fn new(upstream: &Upstream, report: &Report) -> Option<Self> {
         let own = Arc::new(Certificates::load(upstream.client_certificate.as_slice(), report));
-        let config = ClientConfig::builder_with_provider(default_provider().into())
+        let pinned = upstream.ca.as_ref().map_or(Some(Vec::new()), |ca| read_chain(ca, report))?;
+        let (roots, provider) = (roots(upstream, &pinned, report), Arc::new(default_provider()));
+        // It fails only for want of roots, which has been reported.
+        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+        let verifier = Verifier { usual: usual.build().ok()?, pinned };
+        let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .inspect_err(|error| report.mistake(upstream.place, error.to_string(), "use `http://`"))
             .ok()?
-            .with_root_certificates(roots(upstream, report))
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
             .with_client_cert_resolver(own.clone());
         let offering = |protocols: &[&[u8]]| {
             let mut config = config.clone();
@@ -50,17 +58,19 @@ impl Connector {
         http1_only: bool,
     ) -> io::Result<TlsStream<TcpStream>> {
         let connector = if http1_only { &self.http1_only } else { &self.usual };
-        connector.connect(self.server_name.as_ref().unwrap_or(host).clone(), socket).await
+        connector
+            .connect(self.server_name.as_ref().unwrap_or(host).clone(), socket)
+            .await
+            .map_err(with_cure)
     }
 }
 
 /// A private CA replaces the system's, so that no public one can vouch for a private server.
-fn roots(upstream: &Upstream, report: &Report) -> RootCertStore {
+fn roots(upstream: &Upstream, ca: &[CertificateDer], report: &Report) -> RootCertStore {
     let mut roots = RootCertStore::empty();
     match &upstream.ca {
         Some(file) => {
-            let Some(chain) = read_chain(file, report) else { return roots };
-            if roots.add_parsable_certificates(chain).0 == 0 {
+            if roots.add_parsable_certificates(ca.iter().cloned()).0 == 0 {
                 let cause = format!("no certificate in {} can be used", file.value.display());
                 report.mistake(file.place, cause, "give the CA's own certificate, in PEM");
             }

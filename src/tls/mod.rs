@@ -3,6 +3,7 @@
 mod certificates;
 mod client;
 mod server;
+mod verifier;
 
 pub(crate) use certificates::Certificates;
 pub(crate) use client::Connector;
