@@ -7,6 +7,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 /// Most heads fit.
 const ROOM: usize = 512;
 
+/// The fields by which a response points to a URL.
+pub(crate) const URL_FIELDS: [&str; 3] = ["location", "content-location", "refresh"];
+
 pub(crate) struct Response<B> {
     pub(crate) status: StatusCode,
     pub(crate) fields: Fields,
@@ -15,7 +18,12 @@ pub(crate) struct Response<B> {
 
 impl<B> Response<B> {
     pub(crate) fn new(status: StatusCode, body: B) -> Self {
-        let fields = Fields { lines: Vec::with_capacity(ROOM), length: None, has_date: false };
+        let fields = Fields {
+            lines: Vec::with_capacity(ROOM),
+            length: None,
+            has_date: false,
+            may_have_url: false,
+        };
         Self { status, fields, body }
     }
 
@@ -29,12 +37,15 @@ pub(crate) struct Fields {
     lines: Vec<u8>,
     length: Option<u64>,
     has_date: bool,
+    /// Saves most responses a search for the `URL_FIELDS`.
+    may_have_url: bool,
 }
 
 impl Fields {
     #[inline]
     pub(crate) fn append(&mut self, name: &str, value: &HeaderValue) {
         self.has_date |= name == "date";
+        self.may_have_url |= URL_FIELDS.contains(&name);
         write_field(&mut self.lines, name, value.as_bytes());
     }
 
@@ -59,6 +70,7 @@ impl Fields {
         let name = &mut self.lines[start..start + field.name.len()];
         name.make_ascii_lowercase();
         let is_date = name == b"date";
+        self.may_have_url |= URL_FIELDS.iter().any(|field| field.as_bytes() == name);
         if keeps(name)? {
             self.has_date |= is_date;
         } else {
@@ -81,6 +93,10 @@ impl Fields {
 
     pub(crate) fn has_date(&self) -> bool {
         self.has_date
+    }
+
+    pub(crate) fn may_have_url(&self) -> bool {
+        self.may_have_url
     }
 
     pub(crate) fn lines(&self) -> &[u8] {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use http::uri::PathAndQuery;
+use http::uri::{Authority, PathAndQuery};
 use rustls::pki_types::ServerName;
 
 use super::endpoint::{Address, Endpoint, Protocol};
@@ -11,6 +11,8 @@ use super::listeners::{CertificateFiles, read_certificate};
 use super::reader::{Table, Value};
 use super::report::{Located, Place, suggest};
 use crate::limit::{Nanos, SECOND};
+
+const STREAM_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub(crate) struct Upstream {
@@ -21,6 +23,9 @@ pub(crate) struct Upstream {
     pub(crate) balance: Balance,
     pub(crate) connect_timeout: Duration,
     pub(crate) response_timeout: Duration,
+    /// In place of a shorter `response_timeout`, for a request that expects a stream.
+    pub(crate) stream_head_timeout: Duration,
+    stream_timeout: Option<Duration>,
     pub(crate) idle_timeout: Duration,
     /// Without a choice, each server decides by its URL.
     pub(crate) preserve_host: Option<bool>,
@@ -49,6 +54,8 @@ pub(crate) enum Balance {
 #[derive(Clone)]
 pub(crate) struct HealthCheck {
     pub(crate) path: PathAndQuery,
+    /// Without one, the server's own.
+    pub(crate) host: Option<String>,
     pub(crate) interval: Duration,
     pub(crate) timeout: Duration,
 }
@@ -62,6 +69,8 @@ impl Upstream {
             balance: Balance::RoundRobin,
             connect_timeout: Duration::from_secs(5),
             response_timeout: Duration::from_secs(60),
+            stream_head_timeout: STREAM_TIMEOUT,
+            stream_timeout: None,
             // Below the 5 s of Node, Apache and uvicorn, so that we close first and no POST is lost.
             idle_timeout: Duration::from_secs(4),
             preserve_host: None,
@@ -79,6 +88,17 @@ impl Upstream {
             server_name: None,
             http2: true,
         }
+    }
+
+    /// How long either side of a stream may be silent.
+    pub(crate) fn stream_silence(&self) -> Duration {
+        self.stream_timeout.unwrap_or(STREAM_TIMEOUT.max(self.response_timeout))
+    }
+
+    /// How long the upstream may be silent within a response.
+    pub(crate) fn longest_silence(&self, is_stream: bool, body_timeout: Duration) -> Duration {
+        let usual = if is_stream { self.stream_silence() } else { self.response_timeout };
+        self.stream_timeout.unwrap_or(usual.max(body_timeout))
     }
 
     pub(crate) fn uses_tls(&self) -> bool {
@@ -142,7 +162,6 @@ fn read_settings(table: &Table, upstream: &mut Upstream) {
         table.get("balance").and_then(|b| b.choice(&ways)).unwrap_or(upstream.balance);
     for (name, duration) in [
         ("connect_timeout", &mut upstream.connect_timeout),
-        ("response_timeout", &mut upstream.response_timeout),
         ("idle_timeout", &mut upstream.idle_timeout),
         ("eject_for", &mut upstream.eject_for),
         ("resolve_interval", &mut upstream.resolve_interval),
@@ -154,6 +173,11 @@ fn read_settings(table: &Table, upstream: &mut Upstream) {
     {
         *number = table.get(name).and_then(|value| value.number(0..=most)).unwrap_or(*number);
     }
+    let [response, stream] = ["response_timeout", "stream_timeout"]
+        .map(|name| table.get(name).and_then(Value::duration));
+    upstream.response_timeout = response.unwrap_or(upstream.response_timeout);
+    upstream.stream_timeout = stream;
+    upstream.stream_head_timeout = stream.or(response).unwrap_or(STREAM_TIMEOUT);
     upstream.preserve_host = table.flag("preserve_host");
     upstream.health_check = table.get("health_check").and_then(read_health_check);
     read_waiting(table, upstream);
@@ -184,10 +208,16 @@ fn read_health_check(value: Value) -> Option<HealthCheck> {
     let duration = |name| table.get(name).and_then(Value::duration);
     let interval = duration("interval").unwrap_or(Duration::from_secs(2));
     let timeout = duration("timeout").unwrap_or(Duration::from_secs(2));
+    let host = table.get("host").and_then(|host| {
+        let is_host = |text: &str| text.parse::<Authority>().is_ok() && !text.contains('@');
+        let cure = "write a name such as `api.example.com`, with no scheme or path";
+        host.parsed("a host", cure, |text| is_host(text).then(|| text.to_owned()))
+    });
     let parse = |text: &str| text.parse().ok().filter(|_| text.starts_with('/'));
     let path = table.require("path", "`path = \"/healthz\"`")?;
     Some(HealthCheck {
         path: path.parsed("a path", "start it with `/`", parse)?,
+        host,
         interval,
         timeout,
     })

@@ -18,6 +18,7 @@ mod method_override;
 mod normalize;
 mod path;
 mod pattern;
+mod public_path;
 mod request;
 mod route;
 mod router;

@@ -15,7 +15,8 @@ use super::busy::Load;
 use crate::limit::Lease;
 use crate::policy::Peer;
 use crate::shield::{Action, Seat};
-use crate::upstream::{Slot, Tunnel};
+use crate::telemetry::Outcome;
+use crate::upstream::{self, Bindings, Slot, Tunnel};
 
 const STALL_IN_THE_WAY: Duration = Duration::from_secs(3);
 
@@ -29,6 +30,10 @@ pub(crate) struct Caller {
     pub(crate) rests_until: Cell<Option<Instant>>,
     /// The upstreams' slots that its requests hold.
     slots: RefCell<Vec<Weak<Slot>>>,
+    pub(super) bindings: Bindings,
+    is_probed: Cell<bool>,
+    /// Why the gateway is closing it, with whatever responses are under way.
+    pub(crate) cut: Cell<Option<Outcome>>,
     /// The connection's task, to wake when work in another task has ended.
     pub(super) task: Waker,
     pub(crate) requests: Cell<u64>,
@@ -52,6 +57,9 @@ impl Caller {
             load: Load::default(),
             rests_until: Cell::new(None),
             slots: RefCell::default(),
+            bindings: Bindings::default(),
+            is_probed: Cell::new(false),
+            cut: Cell::new(None),
             task,
             requests: Cell::new(0),
 
@@ -83,6 +91,12 @@ impl Caller {
         let (soonest, now) = (since + STALL_IN_THE_WAY, Instant::now());
         let stands = now < soonest || held.any(|slot| slot.is_wanted());
         latest.min(if stands { soonest } else { now + Duration::from_secs(1) })
+    }
+
+    pub(super) fn probe_when_silent(&self) {
+        if !self.is_probed.replace(true) {
+            upstream::probe_when_silent(&self.socket.borrow());
+        }
     }
 
     /// Ends the connection with a reset, which no client can take for the end of a response.

@@ -4,15 +4,16 @@ mod answers;
 mod busy;
 mod caller;
 mod fairness;
+mod forward;
 mod forwarding;
 mod gateway;
+mod hints;
 mod pacing;
 mod rate_headers;
+mod redirects;
 mod refusal;
 mod reply;
 mod watch;
-
-use std::borrow::Cow;
 
 use std::rc::Rc;
 
@@ -25,32 +26,36 @@ use crate::limit::{Claim, Lease};
 use crate::policy::{Action, Escape, Target};
 use crate::response::Response;
 use crate::telemetry::Visit;
-use crate::upstream::{Client, Download, Inflow, Slot, Upload};
+use crate::upstream::{Download, Inflow, Slot, Upload};
+use forward::{Downstream, forward};
 use refusal::Refusal;
 
 pub(crate) use busy::{Busy, Stall};
 pub(crate) use caller::Caller;
 pub(crate) use gateway::{Gateway, Site};
-pub(crate) use reply::Reply;
+pub(crate) use hints::EarlyHints;
+pub(crate) use reply::{Reply, SMALL_BODY};
 
 /// Every failure is a response too.
 pub(crate) async fn serve(
     head: &Parts,
     body: Option<Inflow>,
     busy: Busy,
+    hints: Option<&EarlyHints>,
     site: &Site,
 ) -> Response<Reply> {
     let (caller, gateway) = (busy.caller(), &*site.gateway);
     let mut upload = Upload::new(head, body, gateway.server.body_timeout, || busy.for_body());
 
     let mut lease = Lease::default();
-    let (mut response, line) = {
+    let (response, line, ending) = {
         let (policy, peer) = (&gateway.policy, &caller.peer);
         let resolved = policy.resolve(head, peer);
         let visit = &mut Visit::begin(&gateway.meters, policy, head, peer, resolved.as_ref().ok());
         let response = match &resolved {
             Ok(target) => {
-                let outcome = respond(target, &mut upload, &mut lease, &busy, site, visit).await;
+                let outcome =
+                    respond(target, &mut upload, &mut lease, &busy, hints, site, visit).await;
                 let mut response = match outcome {
                     Ok(response) => response,
                     Err(why) => {
@@ -67,14 +72,15 @@ pub(crate) async fn serve(
             }
         };
         let line = visit.line(response.status);
-        (response, line)
+        let ending = reply::may_be_cut(&response.body, caller).then(|| visit.ending()).flatten();
+        (response, line, ending)
     };
 
     // Saying so lets the client stop sending, and keeps it from using the connection again.
     let is_unwanted = !response.status.is_success() || upload.is_unread();
     let closes = upload.has_long_rest() && is_unwanted;
-    response.body.set_timeout(gateway.server.body_timeout);
-    response.map(|download| Reply::new(download, lease, line, busy).closing(closes))
+    response
+        .map(|download| Reply::new(download, lease, line, busy).counted_by(ending).closing(closes))
 }
 
 /// The answer to bytes that make no request.
@@ -99,6 +105,7 @@ async fn respond<'p>(
     upload: &mut Upload,
     lease: &mut Lease,
     busy: &Busy,
+    hints: Option<&EarlyHints>,
     site: &'p Site,
     visit: &mut Visit<'_, '_>,
 ) -> Result<Response<Download>, Refusal> {
@@ -145,8 +152,9 @@ async fn respond<'p>(
         }
         (Ok(()), Action::Forward(upstream)) => {
             visit.note_forwarding(*upstream, now);
+            let downstream = Downstream { caller, hints, slot: slot.as_ref() };
             // Boxed, or every refusal would pay for copying the larger state of a forwarding.
-            Box::pin(forward(target, path, upload, slot.as_ref(), &site.clients[*upstream])).await
+            Box::pin(forward(target, path, upload, downstream, (site, *upstream))).await
         }
         (Ok(()), Action::Respond { status, content }) => {
             Ok(answers::content(*status, content, target, 0))
@@ -163,12 +171,18 @@ async fn respond<'p>(
     let status = outcome
         .as_ref()
         .map_or_else(|refusal| refusal.status(&gateway.policy), |response| response.status);
+    let is_upstreams = outcome.is_ok() && matches!(route.action, Action::Forward(_));
     let mut response = outcome.unwrap_or_else(|refusal| refusal.on_route(target));
     // A tunnel is no longer a request, and may stay open for hours.
     let slot = slot.filter(|_| matches!(response.body, Download::Streaming(_)));
     if pass.has_more_to_settle() {
         let is_whole = matches!(response.body, Download::Whole(_));
         let reported = |claim: &Claim| reported_cost(claim, target, &response);
+        if is_upstreams {
+            visit.note_missing_costs(pass.own_claims(), |claim| {
+                lacks_cost(claim, target, &response)
+            });
+        }
         visit.note_charges(pass.own_claims(), |claim| claim.charge(status.as_u16(), reported));
         *lease = Box::pin(pass.settle(status.as_u16(), reported, is_whole)).await;
     }
@@ -177,23 +191,20 @@ async fn respond<'p>(
     Ok(response)
 }
 
-async fn forward(
-    target: &Target<'_, '_>,
-    path: Cow<'_, str>,
-    upload: &mut Upload,
-    slot: Option<&Rc<Slot>>,
-    client: &Client,
-) -> Result<Response<Download>, Refusal> {
-    let mut request = forwarding::outbound(target, path, upload.is_empty());
-    request.slot = slot;
-    Ok(client.send(&request, upload).await?)
-}
-
 /// The cost in the limit's `cost_header`, rounded up.
 fn reported_cost(claim: &Claim, target: &Target, response: &Response<Download>) -> Option<u64> {
     let name = target.request.policy.limits[claim.id].cost_header.as_ref()?;
     let cost: f64 = response.fields.get(name.as_str())?.trim().parse().ok()?;
     (cost >= 0.0 && cost.is_finite()).then(|| cost.ceil().min(u32::MAX.into()) as u64)
+}
+
+/// Whether the response should state its cost, and does not. An error need not state one.
+fn lacks_cost(claim: &Claim, target: &Target, response: &Response<Download>) -> bool {
+    let Some(name) = &target.request.policy.limits[claim.id].cost_header else { return false };
+    let is_charged = claim.charge(response.status.as_u16(), |_| None) > 0;
+    is_charged
+        && (response.status.is_success() || response.fields.get_all(name.as_str()).next().is_some())
+        && reported_cost(claim, target, response).is_none()
 }
 
 fn edit_response(target: &Target, response: &mut Response<Download>) {

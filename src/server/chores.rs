@@ -64,6 +64,14 @@ pub(super) fn sum_up(gateway: &Gateway, workers: &Workers) {
             let bans = take(&tally.bans).map(|bans| format!("; bans begun: {bans}"));
             info!("limit {name} refused {refused} requests{}", bans.unwrap_or_default());
         }
+        let missing = gateway.meters.take_new_missing_costs(id);
+        if let Some(header) = gateway.policy.limits[id].cost_header.as_ref().filter(|_| missing > 0)
+        {
+            warn!(
+                "limit {name}: {missing} responses had no number in the header `{header}`, so each \
+                 was charged its route's cost; have the upstream send it, or correct `cost_header`"
+            );
+        }
         if would_refuse > 0 {
             info!("limit {name} is a dry run, and would have refused {would_refuse} requests");
         }

@@ -26,8 +26,14 @@ pub(crate) struct RequestTotals {
 }
 
 impl RequestTotals {
+    /// By what became of them up to the response's head, so one that was cut later is allowed.
     pub(crate) fn sum(&self, counts: fn(Outcome) -> bool) -> u64 {
-        self.outcomes.iter().filter(|(outcome, _)| counts(*outcome)).map(|(_, count)| count).sum()
+        let at_head = |outcome: Outcome| if outcome.is_cut() { Outcome::Allowed } else { outcome };
+        self.outcomes
+            .iter()
+            .filter(|(outcome, _)| counts(at_head(*outcome)))
+            .map(|(_, count)| count)
+            .sum()
     }
 }
 
@@ -38,6 +44,9 @@ pub(crate) struct LimitTotals {
     pub(crate) would_refuse: u64,
     pub(crate) units: u64,
     pub(crate) bans: u64,
+    /// Responses without a number in the `cost_header`.
+    pub(crate) missing_costs: u64,
+    logged_missing_costs: u64,
     pub(crate) waits: Histogram,
     /// `refused` and `would_refuse` when the main log last summed them up.
     logged: (u64, u64),
@@ -60,7 +69,8 @@ type Locked<T> = PerThread<Mutex<T>>;
 type Named<T> = Vec<(String, Arc<T>)>;
 
 pub(crate) struct Meters {
-    /// Of every route that there ever was, and of none.
+    /// Of every route that there ever was, and of none. So that open streams show, a response
+    /// counts here as allowed from its head on, and again if it is cut.
     pub(super) all: Arc<PerThread<Requests>>,
     pub(super) unrouted: Arc<PerThread<Requests>>,
     pub(super) routes: Named<PerThread<Requests>>,
@@ -97,7 +107,12 @@ impl Meters {
     }
 
     pub(crate) fn requests(&self) -> RequestTotals {
-        add_up(&self.all)
+        let mut totals = add_up(&self.all);
+        let cut = totals.outcomes.iter().filter(|(outcome, _)| outcome.is_cut());
+        let cut = cut.map(|(_, count)| count).sum();
+        let (_, allowed) = &mut totals.outcomes[Outcome::Allowed as usize];
+        *allowed = allowed.saturating_sub(cut);
+        totals
     }
 
     /// Requests that found no route are under the empty name.
@@ -114,6 +129,7 @@ impl Meters {
             sum.refused += part.refused;
             sum.would_refuse += part.would_refuse;
             sum.units += part.units;
+            sum.missing_costs += part.missing_costs;
             sum.bans += part.bans;
             sum.waits.absorb(&part.waits);
         }
@@ -128,6 +144,14 @@ impl Meters {
             let before = std::mem::replace(&mut totals.logged, now);
             (sum.0 + now.0 - before.0, sum.1 + now.1 - before.1)
         })
+    }
+
+    pub(crate) fn take_new_missing_costs(&self, id: usize) -> u64 {
+        let take = |totals: &mut LimitTotals| {
+            let now = totals.missing_costs;
+            now - std::mem::replace(&mut totals.logged_missing_costs, now)
+        };
+        self.limits[id].1.all().map(|lane| take(&mut lane.lock().0)).sum()
     }
 
     /// The heaviest first.

@@ -17,10 +17,16 @@ pub(crate) enum Outcome {
     UpstreamError,
     /// Its client left before there was an answer.
     Abandoned,
+    // It was allowed, and its response was cut before the end.
+    CutUpstreamFailed,
+    CutUpstreamSilent,
+    CutClientStalled,
+    CutTooLarge,
+    CutShutdown,
 }
 
 impl Outcome {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 16] = [
         Self::Allowed,
         Self::Limited,
         Self::Banned,
@@ -32,6 +38,11 @@ impl Outcome {
         Self::StoreUnavailable,
         Self::UpstreamError,
         Self::Abandoned,
+        Self::CutUpstreamFailed,
+        Self::CutUpstreamSilent,
+        Self::CutClientStalled,
+        Self::CutTooLarge,
+        Self::CutShutdown,
     ];
 
     pub(crate) fn name(self) -> &'static str {
@@ -47,7 +58,20 @@ impl Outcome {
             Self::StoreUnavailable => "store_unavailable",
             Self::UpstreamError => "upstream_error",
             Self::Abandoned => "abandoned",
+            Self::CutUpstreamFailed => "cut_upstream_failed",
+            Self::CutUpstreamSilent => "cut_upstream_silent",
+            Self::CutClientStalled => "cut_client_stalled",
+            Self::CutTooLarge => "cut_too_large",
+            Self::CutShutdown => "cut_shutdown",
         }
+    }
+
+    pub(crate) fn is_cut(self) -> bool {
+        use Outcome::*;
+        matches!(
+            self,
+            CutUpstreamFailed | CutUpstreamSilent | CutClientStalled | CutTooLarge | CutShutdown
+        )
     }
 
     /// Whether a rule or the load kept out a request that was in good order.

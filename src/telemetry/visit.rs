@@ -1,14 +1,18 @@
 //! One request, as the counters and the access log see it. Dropping it counts it, so a request
 //! is counted once whether it is answered or its client leaves.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::access::{Facts, Line};
 use super::heaviest::Label;
-use super::{Meters, Outcome};
+use super::meters::Requests;
+use super::{Ending, Meters, Outcome};
 use crate::clock;
+use crate::counters::PerThread;
 use crate::limit::{Claim, Kind, Nanos};
 use crate::policy::{Peer, Policy, Target};
 
@@ -23,6 +27,8 @@ pub(crate) struct Visit<'a, 'p> {
     /// The upstream that it waits for, and since when.
     forwarded: Option<(usize, Nanos)>,
     needs_line: bool,
+    /// An [`Ending`] counts it on its route.
+    has_ending: bool,
 }
 
 impl<'a, 'p> Visit<'a, 'p> {
@@ -37,7 +43,14 @@ impl<'a, 'p> Visit<'a, 'p> {
         let arrived = if needs_line { clock::now() } else { 0 };
         let (outcome, limit, waited) = (Outcome::Abandoned, None, None);
         let facts = Facts { policy, head, peer, target, arrived, outcome, limit, waited };
-        Self { meters, facts, owed: SmallVec::new(), forwarded: None, needs_line }
+        Self {
+            meters,
+            facts,
+            owed: SmallVec::new(),
+            forwarded: None,
+            needs_line,
+            has_ending: false,
+        }
     }
 
     /// `limit` is the one that the client is told of.
@@ -90,6 +103,18 @@ impl<'a, 'p> Visit<'a, 'p> {
         }
     }
 
+    /// To be called before the charges are noted.
+    pub(crate) fn note_missing_costs<'c, 'l: 'c>(
+        &self,
+        claims: impl Iterator<Item = &'c Claim<'l>>,
+        lacks_cost: impl Fn(&Claim) -> bool,
+    ) {
+        let is_owed = |claim: &Claim| self.owed.iter().any(|(id, _)| *id as usize == claim.id);
+        for claim in claims.filter(|claim| is_owed(claim) && lacks_cost(claim)) {
+            self.meters.limits[claim.id].1.mine().lock().0.missing_costs += 1;
+        }
+    }
+
     /// Replaces the holds with what the response costs.
     pub(crate) fn note_charges<'c, 'l: 'c>(
         &mut self,
@@ -133,6 +158,23 @@ impl<'a, 'p> Visit<'a, 'p> {
         Some(Box::new(Line::new(self.meters.access_log?, &self.facts, status)))
     }
 
+    /// Puts off the count of an allowed request until its response has ended.
+    pub(crate) fn ending(&mut self) -> Option<Ending> {
+        let outcome = self.facts.outcome;
+        self.has_ending = outcome == Outcome::Allowed;
+        self.has_ending.then(|| Ending {
+            route: self.route().clone(),
+            all: self.meters.all.clone(),
+            outcome,
+        })
+    }
+
+    fn route(&self) -> &Arc<PerThread<Requests>> {
+        let Facts { policy, target, .. } = self.facts;
+        let position = target.and_then(|target| policy.routes.element_offset(target.route));
+        position.map_or(&self.meters.unrouted, |at| &self.meters.routes[at].1)
+    }
+
     #[cold]
     fn wind_up(&mut self) {
         self.note_forwarded(None);
@@ -153,14 +195,15 @@ impl Drop for Visit<'_, '_> {
         if self.needs_line || self.forwarded.is_some() || !self.owed.is_empty() {
             self.wind_up();
         }
-        let Facts { policy, target, outcome, waited, .. } = self.facts;
-        let position = target.and_then(|target| policy.routes.element_offset(target.route));
-        let route = position.map_or(&self.meters.unrouted, |at| &self.meters.routes[at].1);
-        for requests in [route.mine(), self.meters.all.mine()] {
-            requests.outcomes[outcome as usize].add(1);
-            if waited > Some(0) {
-                requests.queued.add(1);
-            }
+        let Facts { outcome, waited, .. } = self.facts;
+        let (route, all) = (self.route().mine(), self.meters.all.mine());
+        all.outcomes[outcome as usize].add(1);
+        if !self.has_ending {
+            route.outcomes[outcome as usize].add(1);
+        }
+        if waited > Some(0) {
+            route.queued.add(1);
+            all.queued.add(1);
         }
     }
 }

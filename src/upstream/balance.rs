@@ -1,49 +1,99 @@
 //! Chooses a server, and rations retries.
 
 use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Upstream;
+use super::pool::Pool;
+use super::resolve::Group;
+use super::{Outbound, Upstream};
 use crate::config::Balance;
 
-/// One worker's place in the rotation of one upstream's servers.
+/// One upstream's servers at one time, and one worker's place in their rotation.
 pub(super) struct Rotation {
-    credits: Vec<Cell<i64>>,
+    pub(super) members: Vec<Member>,
+    pub(super) version: u64,
+    balance: Balance,
+}
+
+pub(super) struct Member {
+    pub(super) pool: Rc<Pool>,
+    pub(super) group: Arc<Group>,
+    weight: i64,
+    credit: Cell<i64>,
+}
+
+impl Member {
+    fn passes_checks(&self) -> bool {
+        !self.pool.server.fails_checks.load(Relaxed)
+    }
+
+    fn is_promising(&self) -> bool {
+        let server = &self.pool.server;
+        server.has_address() && !server.is_ejected() && !self.group.is_spare(server)
+    }
 }
 
 impl Rotation {
-    pub(super) fn new(servers: usize) -> Self {
-        Self { credits: vec![Cell::new(0); servers] }
+    /// Takes over the connections and turns that `old` has for the same servers.
+    pub(super) fn new(upstream: &Upstream, old: Option<&Self>) -> Self {
+        let (version, mut members) = (upstream.version(), Vec::new());
+        for (group, (_, weight)) in upstream.groups.iter().zip(&upstream.settings.servers) {
+            for server in group.servers.borrow().iter() {
+                let mut earlier = old.iter().flat_map(|old| &old.members);
+                let (pool, credit) = match earlier.find(|it| Arc::ptr_eq(&it.pool.server, server)) {
+                    Some(same) => (same.pool.clone(), same.credit.clone()),
+                    None => (Rc::new(Pool::new(server.clone())), Cell::new(0)),
+                };
+                members.push(Member {
+                    pool,
+                    group: group.clone(),
+                    weight: (*weight).into(),
+                    credit,
+                });
+            }
+        }
+        Self { members, version, balance: upstream.settings.balance }
     }
 
-    /// A server that passes its checks and is not in `tried`. Ejection is only a guess, so ejected
-    /// servers are still used when there is no other.
-    pub(super) fn pick(&self, upstream: &Upstream, tried: &[usize]) -> Option<usize> {
-        let servers = &upstream.servers;
-        let is_open = |at: usize| !tried.contains(&at) && !servers[at].fails_checks.load(Relaxed);
-        if servers.len() == 1 {
+    /// A client stays with the server at which it has signed in a connection.
+    pub(super) fn first_for(&self, request: &Outbound) -> Option<usize> {
+        let bound = request.owner.filter(|owner| owner.has_bindings()).and_then(|owner| {
+            let is_bound = |member: &Member| owner.pool(&member.pool).is_some();
+            self.members.iter().position(|member| member.passes_checks() && is_bound(member))
+        });
+        bound.or_else(|| self.pick(|_| true))
+    }
+
+    /// A server that passes its checks and is allowed. Ejection is only a guess, so ejected servers
+    /// are still used when there is no other.
+    pub(super) fn pick(&self, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
+        let is_open = |at: usize| is_allowed(at) && self.members[at].passes_checks();
+        if self.members.len() == 1 {
             return is_open(0).then_some(0);
         }
-        self.pick_among(upstream, |at| is_open(at) && !servers[at].is_ejected())
-            .or_else(|| self.pick_among(upstream, is_open))
+        self.pick_among(|at| is_open(at) && self.members[at].is_promising())
+            .or_else(|| self.pick_among(is_open))
     }
 
     /// Smooth weighted round robin: all gain their weight, and the richest pays for the round.
-    fn pick_among(&self, upstream: &Upstream, is_open: impl Fn(usize) -> bool) -> Option<usize> {
-        let weight = |at: usize| i64::from(upstream.settings.servers[at].1);
-        let load = |at: usize| match upstream.settings.balance {
+    fn pick_among(&self, is_open: impl Fn(usize) -> bool) -> Option<usize> {
+        let (weight, credit) =
+            (|at: usize| self.members[at].weight, |at: usize| &self.members[at].credit);
+        let load = |at: usize| match self.balance {
             Balance::RoundRobin => 0,
             Balance::LeastInFlight => {
-                upstream.servers[at].in_flight.load(Relaxed) as i64 * 1_000_000 / weight(at)
+                self.members[at].pool.server.in_flight.load(Relaxed) as i64 * 1_000_000 / weight(at)
             }
         };
-        let open = (0..self.credits.len()).filter(|at| is_open(*at)).map(|at| (at, load(at)));
+        let open = (0..self.members.len()).filter(|at| is_open(*at)).map(|at| (at, load(at)));
         let open: smallvec::SmallVec<[_; 8]> = open.collect();
         let least = open.iter().map(|(_, load)| *load).min()?;
         let tied = || open.iter().filter(|(_, load)| *load == least).map(|(at, _)| *at);
-        tied().for_each(|at| self.credits[at].update(|credit| credit + weight(at)));
-        let chosen = tied().rev().max_by_key(|at| self.credits[*at].get())?;
-        self.credits[chosen].update(|credit| credit - tied().map(weight).sum::<i64>());
+        tied().for_each(|at| credit(at).update(|credit| credit + weight(at)));
+        let chosen = tied().rev().max_by_key(|at| credit(*at).get())?;
+        credit(chosen).update(|credit| credit - tied().map(weight).sum::<i64>());
         Some(chosen)
     }
 }

@@ -1,49 +1,59 @@
 //! One worker's way to one upstream: it picks a server, and tries again where that is safe.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::balance::{RetryBudget, Rotation};
-use super::pool::Pool;
-use super::{Download, Failure, Outbound, Upload, Upstream, exchange};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::balance::{Member, RetryBudget, Rotation};
+use super::server::Socket;
+use super::{Download, Failure, Outbound, Upload, Upstream, affinity, exchange};
 use crate::response::Response;
 
 const FIRST_BACK_OFF_MICROS: u64 = 10_000;
 
 pub(crate) struct Client {
     pub(crate) upstream: Arc<Upstream>,
-    pools: Vec<Rc<Pool>>,
-    rotation: Rotation,
+    rotation: RefCell<Rc<Rotation>>,
     budget: RetryBudget,
+}
+
+/// The servers on which one request has failed.
+#[derive(Default)]
+struct Tries {
+    failed: Vec<usize>,
+    retries: u32,
+    first_failure: Option<Instant>,
 }
 
 impl Client {
     pub(crate) fn new(upstream: Arc<Upstream>) -> Self {
-        Self {
-            pools: upstream
-                .servers
-                .iter()
-                .map(|server| Rc::new(Pool::new(server.clone())))
-                .collect(),
-            rotation: Rotation::new(upstream.servers.len()),
-            budget: RetryBudget::new(),
-            upstream,
-        }
+        let rotation = RefCell::new(Rc::new(Rotation::new(&upstream, None)));
+        Self { rotation, budget: RetryBudget::new(), upstream }
     }
 
     /// Keeps plain connections over a reload. Those with TLS were verified under old settings.
     pub(crate) fn inherit(&mut self, old: &Self) {
-        for pool in self.pools.iter_mut().filter(|_| self.upstream.tls.is_none()) {
-            if let Some(same) = old.pools.iter().find(|old| Arc::ptr_eq(&old.server, &pool.server))
-            {
-                *pool = same.clone();
-            }
+        if self.upstream.tls.is_none() {
+            self.rotation = Rc::new(Rotation::new(&self.upstream, Some(&old.rotation()))).into();
         }
     }
 
     pub(crate) fn close_idle(&self) {
-        self.pools.iter().for_each(|pool| pool.close_idle(self.upstream.settings.idle_timeout));
+        for member in &self.rotation().members {
+            member.pool.close_idle(self.upstream.settings.idle_timeout);
+        }
+    }
+
+    /// The servers as of the last lookups.
+    fn rotation(&self) -> Rc<Rotation> {
+        let mut rotation = self.rotation.borrow_mut();
+        if rotation.version != self.upstream.version() {
+            *rotation = Rc::new(Rotation::new(&self.upstream, Some(&rotation)));
+        }
+        rotation.clone()
     }
 
     pub(crate) async fn send(
@@ -53,11 +63,24 @@ impl Client {
     ) -> Result<Response<Download>, Failure> {
         let (upstream, settings) = (&*self.upstream, &self.upstream.settings);
         self.budget.note_request();
-        let mut chosen = self.rotation.pick(upstream, &[]).ok_or(Failure::NoHealthyServer)?;
-        let mut tried = Vec::new();
-        let mut met_stale = false;
+        let mut rotation = self.rotation();
+        let mut chosen = rotation.first_for(request).ok_or(Failure::NoHealthyServer)?;
+        let signs_in = affinity::signs_in(request);
+        let (mut tries, mut met_stale) = (Tries::default(), false);
         loop {
-            let pool = &self.pools[chosen];
+            let Member { pool: shared, group, .. } = &rotation.members[chosen];
+            if shared.server.socket == Socket::Pending {
+                let lookup = Box::pin(timeout(settings.connect_timeout, group.first_lookup()));
+                lookup.await.map_err(|elapsed| Failure::Unreachable(elapsed.into()))?;
+                rotation = self.rotation();
+                tries.failed.clear();
+                chosen = rotation.first_for(request).ok_or(Failure::NoHealthyServer)?;
+                continue;
+            }
+            let private = request
+                .owner
+                .and_then(|it| if signs_in { Some(it.bind(shared)) } else { it.pool(shared) });
+            let pool = private.as_ref().unwrap_or(shared);
             let failure = match exchange::attempt(upstream, pool, request, upload, met_stale).await
             {
                 Ok(response) => {
@@ -80,17 +103,46 @@ impl Client {
                 }
                 return Err(failure);
             }
-            pool.server.note_failure(&failure, settings);
-            tried.push(chosen);
-            let may_retry = is_safe && tried.len() <= settings.retries as usize;
-            match may_retry.then(|| self.rotation.pick(upstream, &tried)).flatten() {
-                Some(other) if failure.sent_nothing() || self.budget.allow_retry() => {
-                    chosen = other
-                }
-                _ => return Err(failure),
+            request.owner.inspect(|owner| owner.unbind(shared));
+            if !group.is_spare(&pool.server) {
+                pool.server.note_failure(&failure, settings, rotation.members.len() > 1);
             }
-            let back_off = fastrand::u64(..FIRST_BACK_OFF_MICROS << (tried.len() - 1));
-            Box::pin(tokio::time::sleep(Duration::from_micros(back_off))).await;
+            if !is_safe {
+                return Err(failure);
+            }
+            chosen = Box::pin(self.move_on(&rotation, chosen, &mut tries, failure)).await?;
+        }
+    }
+
+    /// The server to try after `failed`, or else the failure.
+    async fn move_on(
+        &self,
+        rotation: &Rotation,
+        failed: usize,
+        tries: &mut Tries,
+        failure: Failure,
+    ) -> Result<usize, Failure> {
+        let settings = &self.upstream.settings;
+        tries.failed.push(failed);
+        let is_new = |at| !tries.failed.contains(&at);
+
+        // Any client tries a name's next address, so that does not use up `retries`.
+        let group = |at: usize| Arc::as_ptr(&rotation.members[at].group);
+        if matches!(failure, Failure::Unreachable(_))
+            && tries.first_failure.get_or_insert_with(Instant::now).elapsed()
+                < settings.connect_timeout
+            && let Some(other) = rotation.pick(|at| is_new(at) && group(at) == group(failed))
+        {
+            return Ok(other);
+        }
+        match (tries.retries < settings.retries).then(|| rotation.pick(is_new)).flatten() {
+            Some(other) if failure.sent_nothing() || self.budget.allow_retry() => {
+                let back_off = fastrand::u64(..FIRST_BACK_OFF_MICROS << tries.retries);
+                tries.retries += 1;
+                sleep(Duration::from_micros(back_off)).await;
+                Ok(other)
+            }
+            _ => Err(failure),
         }
     }
 }

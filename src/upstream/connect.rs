@@ -1,14 +1,14 @@
 //! Opens a connection to a server.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::Upstream;
-use super::server::Server;
+use super::server::{Server, Socket};
 use crate::config::{Address, Protocol};
 use crate::tls::ALPN_HTTP2;
 
@@ -26,17 +26,18 @@ pub(super) async fn open(
     server: &Server,
     http1_only: bool,
 ) -> io::Result<Opened> {
-    let host = match &server.endpoint.address {
-        Address::Tcp { host, .. } => host,
-        Address::Unix(path) => {
-            return Ok(Opened {
-                stream: Box::new(UnixStream::connect(path).await?),
-                is_http2: false,
-            });
+    let (address, host) = match (&server.socket, &server.endpoint.address) {
+        (Socket::Tcp(address), Address::Tcp { host, .. }) => (address, host),
+        (Socket::Unix(path), _) => {
+            let stream = Box::new(UnixStream::connect(path).await?);
+            return Ok(Opened { stream, is_http2: false });
         }
+        _ => return Err(io::Error::other("its name does not resolve")),
     };
-    let socket = open_tcp(server, upstream.settings.connect_timeout).await?;
+    let socket = TcpStream::connect(address).await?;
+    server.note_connected();
     socket.set_nodelay(true)?;
+    probe_when_silent(&socket);
     match (server.endpoint.protocol, &upstream.tls) {
         (Protocol::Https, Some(tls)) => {
             let stream = tls.connect(host, socket, http1_only).await?;
@@ -49,24 +50,10 @@ pub(super) async fn open(
     }
 }
 
-/// Tries each address, and gives none of them all the time.
-async fn open_tcp(server: &Server, timeout: Duration) -> io::Result<TcpStream> {
-    let mut updates = server.addresses.subscribe();
-    let known = updates.wait_for(Option::is_some).await.ok().and_then(|known| known.clone());
-    let mut addresses: Vec<SocketAddr> = known.unwrap_or_default();
-    // Spread connections over the family that the system prefers, and keep the other in reserve.
-    let prefers_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
-    fastrand::shuffle(&mut addresses);
-    addresses.sort_by_key(|address| address.is_ipv4() != prefers_v4);
-
-    let share = timeout / addresses.len().clamp(1, 3) as u32;
-    let mut last_error = io::Error::other("its name does not resolve");
-    for address in addresses {
-        match tokio::time::timeout(share, TcpStream::connect(address)).await {
-            Ok(Ok(socket)) => return Ok(socket),
-            Ok(Err(error)) => last_error = error,
-            Err(elapsed) => last_error = elapsed.into(),
-        }
-    }
-    Err(last_error)
+/// A stream may be silent for long, and nothing else would show that its peer has vanished.
+pub(crate) fn probe_when_silent(socket: &TcpStream) {
+    let probes = TcpKeepalive::new()
+        .with_time(Duration::from_secs(60))
+        .with_interval(Duration::from_secs(10));
+    SockRef::from(socket).set_tcp_keepalive(&probes).ok();
 }

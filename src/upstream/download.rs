@@ -6,12 +6,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderName;
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::Instant;
 
 use super::exchange::Exchange;
 use super::pool::Link;
-use super::{Failure, Tunnel, Upload};
+use super::{Failure, Tunnel, Upload, remove_fields};
 
 /// Until the caller sets the configured one.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,6 +33,7 @@ pub(crate) struct Streaming {
     is_measured: bool,
     timeout: Duration,
     is_waiting: bool,
+    dropped_trailers: Vec<HeaderName>,
 }
 
 impl Default for Download {
@@ -62,17 +64,11 @@ impl Download {
             is_measured,
             timeout: USUAL_TIMEOUT,
             is_waiting: false,
+            dropped_trailers: Vec::new(),
         });
         let mut download = Self::Streaming(streaming);
         download.finish_if_over();
         download
-    }
-
-    /// How long the exchange may stand still in both directions.
-    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
-        if let Self::Streaming(streaming) = self {
-            streaming.timeout = timeout;
-        }
     }
 
     /// Whether more is to come, and the client has not been told how much.
@@ -98,6 +94,21 @@ impl Download {
 }
 
 impl Streaming {
+    /// How long the exchange may stand still in both directions.
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+        if self.upload.length().is_none() {
+            // Longer, so that a silence of both sides is the upstream's.
+            self.upload.allow_silence(timeout.saturating_mul(2));
+        }
+    }
+
+    pub(crate) fn drop_trailers(&mut self, names: &[HeaderName]) {
+        if self.exchange.remaining().is_none() {
+            self.dropped_trailers = names.to_vec();
+        }
+    }
+
     fn poll_frame(
         &mut self,
         context: &mut Context<'_>,
@@ -108,7 +119,12 @@ impl Streaming {
             self.upload.excuse_silence(self.exchange.last_progress);
         }
         self.exchange.send(context, &mut self.upload)?;
-        let frame = self.exchange.poll_frame(context);
+        let mut frame = self.exchange.poll_frame(context);
+        if let Poll::Ready(Ok(Some(frame))) = &mut frame
+            && let Some(trailers) = frame.trailers_mut()
+        {
+            remove_fields(trailers, |name| self.dropped_trailers.contains(name));
+        }
         if frame.is_ready() {
             self.is_waiting = false;
             return frame;
@@ -117,6 +133,7 @@ impl Streaming {
     }
 
     async fn finish_upload(mut self: Box<Self>) {
+        self.upload.allow_silence(Duration::ZERO);
         poll_fn(|context| {
             if self.exchange.send(context, &mut self.upload).is_err() || !self.exchange.is_sending {
                 return Poll::Ready(());

@@ -11,9 +11,10 @@ use http::{Method, StatusCode};
 use http_body::Frame;
 use tokio::time::Instant;
 
+use super::outbound::OnHint;
 use super::pool::{Link, Pool};
 use super::server::InFlight;
-use super::{Download, Outbound, Slot, Upload, UploadError, Upstream};
+use super::{Download, Outbound, Slot, Upload, UploadError, Upstream, affinity};
 use crate::config::{Balance, Protocol};
 use crate::response::Response;
 
@@ -67,13 +68,15 @@ pub(super) async fn attempt(
     let (settings, endpoint) = (&upstream.settings, &pool.server.endpoint);
     let counts = settings.balance == Balance::LeastInFlight;
     let in_flight = counts.then(|| InFlight::begin(&pool.server));
-    let is_upgrade = request.upgrade.is_some() && endpoint.protocol != Protocol::H2c;
+    // Servers sign in only HTTP/1 connections, but gRPC cannot do with one.
+    let wants_http1 = request.upgrade.is_some() || (pool.is_private && !request.is_grpc());
+    let needs_http1 = wants_http1 && endpoint.protocol != Protocol::H2c;
     let mut now = Instant::now();
-    let kept = if fresh { None } else { pool.reuse(is_upgrade, settings.idle_timeout, now) };
+    let kept = if fresh { None } else { pool.reuse(needs_http1, settings.idle_timeout, now) };
     let mut link = match kept {
         Some(link) => link,
         None => {
-            let link = Box::pin(pool.open(upstream, is_upgrade)).await?;
+            let link = Box::pin(pool.open(upstream, needs_http1)).await?;
             now = Instant::now();
             link
         }
@@ -88,12 +91,28 @@ pub(super) async fn attempt(
         Exchange { link, pool, is_sending: true, last_progress: now, _in_flight: in_flight };
     let timeout = settings.response_timeout;
     let mut awaited = Awaited { exchange: Some(exchange), slot: request.slot, timeout };
-    let head = poll_fn(|context| match &mut awaited.exchange {
-        Some(exchange) => exchange.poll_head(context, upload, timeout),
-        None => Poll::Pending,
+    if upload.length().is_none() && request.sends_stream() {
+        upload.allow_silence(settings.stream_silence());
+    }
+    let mut is_late = false;
+    let head = poll_fn(|context| {
+        let Some(exchange) = &mut awaited.exchange else { return Poll::Pending };
+        loop {
+            let timeout = if is_late { settings.stream_head_timeout } else { timeout };
+            match ready!(exchange.poll_head(context, upload, timeout, request.on_hint)) {
+                Err(Failure::Slow) if !is_late && request.expects_stream() => is_late = true,
+                head => return Poll::Ready(head),
+            }
+        }
     })
     .await;
-    let (exchange, head) = (awaited.exchange.take().ok_or(Failure::Declined)?, head?);
+    let (mut exchange, head) = (awaited.exchange.take().ok_or(Failure::Declined)?, head?);
+    if affinity::is_challenge(&head)
+        && let (Some(owner), Link::Http1(_)) = (request.owner, &exchange.link)
+        && !exchange.pool.is_private
+    {
+        exchange.pool = owner.bind(&exchange.pool);
+    }
 
     let status = head.status;
     if status == StatusCode::SWITCHING_PROTOCOLS && !request.offers(&head.fields) {
@@ -128,7 +147,7 @@ impl Drop for Awaited<'_> {
             let (slot, timeout) = (slot.clone(), self.timeout);
             tokio::task::spawn_local(async move {
                 let nothing = &mut Upload::default();
-                poll_fn(|context| exchange.poll_head(context, nothing, timeout)).await.ok();
+                poll_fn(|context| exchange.poll_head(context, nothing, timeout, None)).await.ok();
                 drop((exchange, slot));
             });
         }
@@ -163,11 +182,12 @@ impl Exchange {
         context: &mut Context<'_>,
         upload: &mut Upload,
         timeout: Duration,
+        on_hint: OnHint<'_>,
     ) -> Poll<Result<Response<()>, Failure>> {
         self.send(context, upload)?;
         let head = match &mut self.link {
-            Link::Http1(connection) => connection.poll_head(context),
-            Link::Http2(stream) => stream.poll_head(context),
+            Link::Http1(connection) => connection.poll_head(context, on_hint),
+            Link::Http2(stream) => stream.poll_head(context, on_hint),
         };
         // While the client is the slow one, its own timeout runs.
         if head.is_ready() || (self.is_sending && upload.is_waiting_for_client()) {

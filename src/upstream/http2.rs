@@ -13,16 +13,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Ping, Reason, RecvStream, SendStream};
-use http::{HeaderValue, Request, Uri, header};
+use http::{HeaderValue, Request, StatusCode, Uri, header};
 use http_body::Frame;
 use tokio::time::Instant;
 
+use super::outbound::OnHint;
 use super::{
-    Failure, LARGEST_HEAD, Outbound, Upload, UploadError, connect, content_length, is_hop_by_hop,
+    Failure, LARGEST_HEAD, MAX_INTERIM_RESPONSES, Outbound, Upload, UploadError, connect,
+    content_length, is_hop_by_hop,
 };
 use crate::clock::Deadline;
 use crate::config::Protocol;
-use crate::response::Response;
+use crate::response::{Fields, Response};
 
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// With room for every stream's window, clients that read slowly cannot stall the others.
@@ -36,7 +38,6 @@ pub(super) struct Connection {
     /// Each stream holds a reference, so their count is the number of streams.
     usage: Rc<Usage>,
     is_proven: Cell<bool>,
-    pub(super) generation: u64,
 }
 
 struct Usage {
@@ -45,10 +46,7 @@ struct Usage {
 }
 
 impl Connection {
-    pub(super) async fn open(
-        stream: Box<dyn connect::Stream>,
-        generation: u64,
-    ) -> io::Result<Self> {
+    pub(super) async fn open(stream: Box<dyn connect::Stream>) -> io::Result<Self> {
         let handshake = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -66,7 +64,7 @@ impl Connection {
         }
         tokio::task::spawn_local(connection);
         let usage = Rc::new(Usage { last: Instant::now().into(), is_retired: false.into() });
-        Ok(Self { sender, usage, is_proven: Cell::new(false), generation })
+        Ok(Self { sender, usage, is_proven: Cell::new(false) })
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -94,6 +92,7 @@ impl Connection {
             request: None,
             unsent: Bytes::new(),
             response: None,
+            interim_responses: 0,
             body: None,
             deadline: Deadline::default(),
         })
@@ -108,6 +107,7 @@ pub(super) struct Stream {
     request: Option<SendStream<Bytes>>,
     unsent: Bytes,
     response: Option<ResponseFuture>,
+    interim_responses: u8,
     body: Option<RecvStream>,
     pub(super) deadline: Deadline,
 }
@@ -183,8 +183,18 @@ impl Stream {
     pub(super) fn poll_head(
         &mut self,
         context: &mut Context<'_>,
+        on_hint: OnHint<'_>,
     ) -> Poll<Result<Response<()>, Failure>> {
         let Some(response) = &mut self.response else { return Poll::Ready(Err(Failure::Declined)) };
+        while let Some(on_hint) = on_hint
+            && self.interim_responses < MAX_INTERIM_RESPONSES
+            && let Poll::Ready(Some(Ok(interim))) = response.poll_informational(context)
+        {
+            self.interim_responses += 1;
+            if interim.status() == StatusCode::EARLY_HINTS {
+                on_hint(hint(interim.headers()));
+            }
+        }
         let response = ready!(Pin::new(response).poll(context)).map_err(|error| {
             // h2 gives a GOAWAY as the error only of streams that the server says it never began.
             if error.is_remote()
@@ -243,6 +253,16 @@ impl Drop for Stream {
     fn drop(&mut self) {
         self.usage.last.set(Instant::now());
     }
+}
+
+fn hint(headers: &http::HeaderMap) -> Fields {
+    let mut fields = Response::new(StatusCode::EARLY_HINTS, ()).fields;
+    for (name, value) in headers {
+        if !is_hop_by_hop(name) && name != header::CONTENT_LENGTH {
+            fields.append(name.as_str(), value);
+        }
+    }
+    fields
 }
 
 /// The request is at fault and not the server, which must not be ejected for it.

@@ -2,6 +2,7 @@
 //!
 //! What is known about a server belongs to the process. Connections belong to one worker each.
 
+mod affinity;
 mod balance;
 mod client;
 mod connect;
@@ -16,18 +17,21 @@ mod pause;
 mod pool;
 mod resolve;
 mod server;
+mod streams;
 mod upload;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName};
 
-use crate::config::{self, Report};
+use crate::config::{self, Endpoint, Report};
 use crate::tls::Connector;
-use server::Server;
+use resolve::Group;
 
+pub(crate) use affinity::{Bindings, Owner};
 pub(crate) use client::Client;
-pub(crate) use connect::Stream;
+pub(crate) use connect::{Stream, probe_when_silent};
 pub(crate) use download::Download;
 pub(crate) use exchange::Failure;
 pub(crate) use gate::{Gate, Slot};
@@ -42,10 +46,11 @@ pub(crate) use upload::{Inflow, REAL_PROGRESS, Sender, Upload, UploadError};
 /// The largest head, in either direction and on either protocol.
 pub(crate) const LARGEST_HEAD: usize = 64 * 1024;
 pub(crate) const MOST_HEADERS: usize = 256;
+const MAX_INTERIM_RESPONSES: u8 = 16;
 
 pub(crate) struct Upstream {
     pub(crate) settings: config::Upstream,
-    servers: Vec<Arc<Server>>,
+    groups: Vec<Arc<Group>>,
     pub(crate) tls: Option<Connector>,
     pause: Arc<Pause>,
     pub(crate) gate: Option<Arc<Gate>>,
@@ -53,9 +58,9 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(crate) fn new(settings: config::Upstream, report: &Report) -> Self {
-        let servers = settings.servers.iter().map(|(endpoint, _)| Server::new(endpoint.clone()));
+        let groups = settings.servers.iter().map(|(endpoint, _)| Group::new(endpoint.clone()));
         Self {
-            servers: servers.map(Arc::new).collect(),
+            groups: groups.map(Arc::new).collect(),
             tls: settings.uses_tls().then(|| Connector::new(&settings, report)).flatten(),
             pause: Arc::default(),
             gate: settings.max_in_flight.map(|slots| Arc::new(Gate::new(slots))),
@@ -70,11 +75,26 @@ impl Upstream {
             gate.queue.lock().resize(slots, crate::clock::now());
             self.gate = Some(gate.clone());
         }
-        for server in &mut self.servers {
-            if let Some(same) = old.servers.iter().find(|old| old.endpoint == server.endpoint) {
-                *server = same.clone();
+        for group in &mut self.groups {
+            if let Some(same) = old.groups.iter().find(|old| old.endpoint == group.endpoint) {
+                *group = same.clone();
             }
         }
+    }
+
+    /// Rises whenever a name's addresses change.
+    fn version(&self) -> u64 {
+        self.groups.iter().map(|group| group.version()).sum()
+    }
+
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.groups.iter().map(|group| &group.endpoint)
+    }
+
+    /// Whether `ip` is an address of this entry of `servers`.
+    pub(crate) fn resolves(&self, endpoint: &Endpoint, ip: IpAddr) -> bool {
+        let mut groups = self.groups.iter().filter(|group| group.endpoint == *endpoint);
+        groups.any(|group| group.servers.borrow().iter().any(|server| server.ip() == Some(ip)))
     }
 
     /// What holds requests back after the upstream's own 429, if it is respected.
@@ -82,21 +102,24 @@ impl Upstream {
         self.settings.respect_retry_after.then_some(&*self.pause)
     }
 
-    /// A server that is listed twice is reported once.
+    /// A server that is listed twice is reported once, and a spare address not at all.
     pub(crate) fn health(&self) -> Vec<ServerHealth> {
-        let mut seen = std::collections::HashSet::new();
-        let all = self.servers.iter().map(|server| server.health());
-        all.filter(|server| seen.insert(server.url.clone())).collect()
+        let (mut seen, mut all) = (std::collections::HashSet::new(), Vec::new());
+        for group in self.groups.iter().filter(|group| seen.insert(group.endpoint.to_string())) {
+            let mut servers = group.servers.borrow().clone();
+            servers.retain(|server| !group.is_spare(server));
+            servers.sort_by_key(|server| server.ip());
+            all.extend(servers.iter().map(|server| server.health(servers.len() > 1)));
+        }
+        all
     }
 
     /// Keeps the servers' addresses and health up to date, until the tasks are dropped.
     pub(crate) fn watch(self: &Arc<Self>, tasks: &mut tokio::task::JoinSet<()>) {
-        for (position, server) in self.servers.iter().enumerate() {
-            tasks.spawn_local(resolve::keep_resolved(
-                server.clone(),
-                self.settings.resolve_interval,
-            ));
-            tasks.spawn_local(health::keep_checked(self.clone(), position));
+        for group in &self.groups {
+            let interval = self.settings.resolve_interval;
+            tasks.spawn_local(resolve::keep_resolved(group.clone(), interval));
+            tasks.spawn_local(health::keep_all_checked(self.clone(), group.clone()));
         }
     }
 }

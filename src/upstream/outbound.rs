@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use http::{HeaderName, HeaderValue, Method};
 
-use super::{Slot, tokens};
+use super::{Owner, Slot, tokens};
 use crate::config::Endpoint;
 use crate::response::Fields;
 
@@ -26,7 +26,13 @@ pub(crate) struct Outbound<'a> {
     pub(crate) states_length: bool,
     /// Its place under `max_in_flight`.
     pub(crate) slot: Option<&'a Rc<Slot>>,
+    /// Who gets the connection to itself, should the request sign it in.
+    pub(crate) owner: Option<Owner<'a>>,
+    pub(crate) on_hint: OnHint<'a>,
 }
+
+/// Takes the fields of each `103 Early Hints`, if the client can be sent them.
+pub(super) type OnHint<'a> = Option<&'a dyn Fn(Fields)>;
 
 impl<'a> Outbound<'a> {
     /// A GET with no fields.
@@ -41,6 +47,8 @@ impl<'a> Outbound<'a> {
             takes_trailers: false,
             states_length: false,
             slot: None,
+            owner: None,
+            on_hint: None,
         }
     }
 
@@ -50,7 +58,7 @@ impl<'a> Outbound<'a> {
         Self { fields: vec![(&USER_AGENT, b"sluicegate".into())], ..Self::new(target.into()) }
     }
 
-    pub(super) fn host<'s>(&'s self, endpoint: &'s Endpoint, preserve: Option<bool>) -> &'s str {
+    pub(crate) fn host<'s>(&'s self, endpoint: &'s Endpoint, preserve: Option<bool>) -> &'s str {
         let preserve = preserve.unwrap_or_else(|| !endpoint.expects_own_host());
         match &self.fixed_host {
             Some(host) => host,

@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -15,6 +15,9 @@ use crate::config::Protocol;
 
 /// Past this, the connection that has been idle longest is closed.
 const MOST_IDLE: usize = 1024;
+const MAX_IDLE_IN_PRIVATE: usize = 8;
+/// Past this, the oldest is closed and its client signs in again.
+const MAX_PRIVATE_POOLS: usize = 1024;
 
 pub(super) enum Link {
     Http1(Box<http1::Connection>),
@@ -30,6 +33,9 @@ pub(super) struct Pool {
     speaks_http2: Cell<Option<bool>>,
     /// Requests that arrive together wait for one HTTP/2 connection, and do not open one each.
     opening: tokio::sync::Mutex<()>,
+    /// It serves one client, who may have signed in its connections.
+    pub(super) is_private: bool,
+    private: RefCell<VecDeque<Rc<Self>>>,
 }
 
 impl Pool {
@@ -43,67 +49,78 @@ impl Pool {
             idle: RefCell::default(),
             shared: RefCell::default(),
             opening: tokio::sync::Mutex::new(()),
+            is_private: false,
+            private: RefCell::default(),
             server,
         }
     }
 
+    pub(super) fn open_private(&self) -> Rc<Self> {
+        let pool = Rc::new(Self { is_private: true, ..Self::new(self.server.clone()) });
+        let mut all = self.private.borrow_mut();
+        if all.len() == MAX_PRIVATE_POOLS {
+            all.pop_front();
+        }
+        all.push_back(pool.clone());
+        pool
+    }
+
+    pub(super) fn close_private(&self, pool: &Weak<Self>) {
+        self.private.borrow_mut().retain(|one| Rc::as_ptr(one) != pool.as_ptr());
+    }
+
     pub(super) fn reuse(
         &self,
-        is_upgrade: bool,
+        needs_http1: bool,
         idle_timeout: Duration,
         now: Instant,
     ) -> Option<Link> {
         // A declined upgrade leaves an HTTP/1 connection behind, on which gRPC would fail.
-        if !is_upgrade && self.speaks_http2.get() != Some(false) {
+        if !needs_http1 && self.speaks_http2.get() != Some(false) {
             return self.share();
         }
-        let generation = self.server.generation.load(Relaxed);
         let mut idle = self.idle.borrow_mut();
         while let Some((mut connection, since)) = idle.pop_back() {
-            if connection.generation == generation
-                && now < since + idle_timeout
-                && connection.is_quiet()
-            {
+            if now < since + connection.idle_timeout(idle_timeout) && connection.is_quiet() {
                 return Some(Link::Http1(connection));
             }
         }
-        if is_upgrade { None } else { self.share() }
+        if needs_http1 { None } else { self.share() }
     }
 
     fn share(&self) -> Option<Link> {
-        let generation = self.server.generation.load(Relaxed);
         let mut shared = self.shared.borrow_mut();
-        shared.retain(|connection| connection.generation == generation && connection.is_open());
+        shared.retain(|connection| connection.is_open());
         shared.iter().find(|connection| connection.has_room()).map(|one| Link::Http2(one.stream()))
     }
 
     pub(super) async fn open(
         &self,
         upstream: &Upstream,
-        is_upgrade: bool,
+        needs_http1: bool,
     ) -> Result<Link, Failure> {
-        let opening = self.open_untimed(upstream, is_upgrade);
+        let opening = self.open_untimed(upstream, needs_http1);
         let outcome = tokio::time::timeout(upstream.settings.connect_timeout, opening).await;
-        outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(Failure::Unreachable)
+        let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        outcome.inspect_err(|_| self.server.note_not_connected()).map_err(Failure::Unreachable)
     }
 
-    async fn open_untimed(&self, upstream: &Upstream, is_upgrade: bool) -> io::Result<Link> {
+    async fn open_untimed(&self, upstream: &Upstream, needs_http1: bool) -> io::Result<Link> {
         let mut _turn = None;
-        if self.speaks_http2.get() == Some(true) && !is_upgrade {
+        if self.speaks_http2.get() == Some(true) && !needs_http1 {
             _turn = Some(self.opening.lock().await);
             if let Some(link) = self.share() {
                 return Ok(link);
             }
         }
-        let generation = self.server.generation.load(Relaxed);
-        let opened = connect::open(upstream, &self.server, is_upgrade).await?;
-        if !is_upgrade {
+        let opened = connect::open(upstream, &self.server, needs_http1).await?;
+        if !needs_http1 {
             self.speaks_http2.set(Some(opened.is_http2));
         }
         if !opened.is_http2 {
-            return Ok(Link::Http1(Box::new(http1::Connection::new(opened.stream, generation))));
+            return Ok(Link::Http1(Box::new(http1::Connection::new(opened.stream))));
         }
-        let connection = http2::Connection::open(opened.stream, generation).await?;
+        let connection = http2::Connection::open(opened.stream).await?;
         let stream = connection.stream();
         self.shared.borrow_mut().push(connection);
         Ok(Link::Http2(stream))
@@ -114,7 +131,7 @@ impl Pool {
         let Link::Http1(mut connection) = link else { return };
         if connection.finish() {
             let mut idle = self.idle.borrow_mut();
-            if idle.len() == MOST_IDLE {
+            if idle.len() == if self.is_private { MAX_IDLE_IN_PRIVATE } else { MOST_IDLE } {
                 idle.pop_front();
             }
             idle.push_back((connection, now));
@@ -123,7 +140,14 @@ impl Pool {
 
     pub(super) fn close_idle(&self, timeout: Duration) {
         let mut idle = self.idle.borrow_mut();
-        idle.retain_mut(|(connection, since)| since.elapsed() < timeout && connection.is_quiet());
+        idle.retain_mut(|(connection, since)| {
+            since.elapsed() < connection.idle_timeout(timeout) && connection.is_quiet()
+        });
         self.shared.borrow_mut().retain(|one| one.is_open() && !one.has_been_idle_for(timeout));
+        self.private.borrow_mut().retain(|pool| {
+            pool.close_idle(timeout);
+            let is_empty = pool.idle.borrow().is_empty() && pool.shared.borrow().is_empty();
+            !is_empty || Rc::strong_count(pool) > 1
+        });
     }
 }

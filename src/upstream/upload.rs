@@ -22,6 +22,8 @@ const MOST_KEPT: usize = 64 * 1024;
 const MOST_IGNORED: usize = 1024 * 1024;
 const LONGEST_IGNORED: Duration = Duration::from_secs(5);
 
+const X_FORWARDED: &str = "x-forwarded-";
+
 /// Less than this is a trickle, which does not end a stall.
 pub(crate) const REAL_PROGRESS: u64 = 4096;
 
@@ -68,7 +70,10 @@ struct Source {
     trailers: Option<HeaderMap>,
     replays_data: bool,
     replays_trailers: bool,
+    dropped_trailers: Vec<HeaderName>,
     timeout: Duration,
+    /// Replaces a shorter `timeout`, for a body that is a stream of messages.
+    allowed_silence: Duration,
     waiting_since: Option<Instant>,
     deadline: Deadline,
     /// When the present trickle began, and how much had been received by then.
@@ -96,7 +101,9 @@ impl Upload {
             trailers: None,
             replays_data: false,
             replays_trailers: false,
+            dropped_trailers: Vec::new(),
             timeout,
+            allowed_silence: Duration::ZERO,
             waiting_since: None,
             deadline: Deadline::default(),
             trickle: None,
@@ -151,6 +158,18 @@ impl Upload {
         self.body.as_ref().is_some_and(|body| body.waiting_since.is_some())
     }
 
+    pub(super) fn allow_silence(&mut self, time: Duration) {
+        self.body.iter_mut().for_each(|body| body.allowed_silence = time);
+    }
+
+    /// Keeps these fields out of the trailers, beside those that never pass there.
+    pub(crate) fn drop_trailers(&mut self, names: &[HeaderName]) {
+        if let Some(body) = self.body.as_mut().filter(|it| it.is_http2 || it.length.is_none()) {
+            let others = names.iter().filter(|name| !name.as_str().starts_with(X_FORWARDED));
+            body.dropped_trailers.extend(others.cloned());
+        }
+    }
+
     /// A client may be silent for as long as the response keeps coming.
     pub(super) fn excuse_silence(&mut self, now: Instant) {
         if let Some(since) = self.body.as_mut().and_then(|body| body.waiting_since.as_mut()) {
@@ -182,7 +201,12 @@ impl Upload {
         &mut self,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, UploadError>>> {
-        self.body.as_mut().map_or(Poll::Ready(None), |body| body.poll_frame(context))
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let mut frame = ready!(body.poll_frame(context));
+        if let Some(trailers) = frame.iter_mut().flatten().find_map(Frame::trailers_mut) {
+            remove_fields(trailers, |name| belongs_in_the_head(name, &body.dropped_trailers));
+        }
+        Poll::Ready(frame)
     }
 }
 
@@ -246,7 +270,7 @@ impl Source {
 
     fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<()> {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
-        let mut deadline = since + self.timeout;
+        let mut deadline = since + self.timeout.max(self.allowed_silence);
         if !self.is_answered {
             self.trickle.take_if(|(_, received)| self.received >= *received + REAL_PROGRESS);
             let (began, _) = *self.trickle.get_or_insert((since, self.received));
@@ -266,7 +290,7 @@ impl Source {
         if self.waiting_since.take().is_some() {
             self.sender.note_stall(None);
         }
-        let mut frame = frame.transpose()?;
+        let frame = frame.transpose()?;
         if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
             self.received += data.len() as u64;
             if self.received > self.most {
@@ -282,8 +306,7 @@ impl Source {
         if self.length.is_some_and(|length| length != self.received) {
             return Poll::Ready(Err(UploadError::Broken));
         }
-        if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
-            remove_fields(trailers, belongs_in_the_head);
+        if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
             self.trailers = Some(trailers.clone());
         }
         (self.has_ended, self.replays_trailers) = (true, false);
@@ -292,9 +315,10 @@ impl Source {
 }
 
 /// Some servers merge trailers into the head, where these would undo what the gateway put there.
-fn belongs_in_the_head(name: &HeaderName) -> bool {
+fn belongs_in_the_head(name: &HeaderName, dropped: &[HeaderName]) -> bool {
     let spelling = name.as_str().replace('_', "-");
-    ["content-length", "host", "forwarded", "x-real-ip"].contains(&&*spelling)
-        || spelling.starts_with("x-forwarded-")
+    ["authorization", "content-length", "host", "forwarded", "x-real-ip"].contains(&&*spelling)
+        || spelling.starts_with(X_FORWARDED)
+        || dropped.iter().any(|gone| gone.as_str().replace('_', "-") == spelling)
         || is_hop_by_hop(name)
 }

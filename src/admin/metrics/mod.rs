@@ -71,6 +71,9 @@ fn limits(page: &mut Page, gateway: &Gateway) {
     .by("limit", each(&|_, totals| totals.would_refuse));
     page.counter("sluicegate_limit_units_spent_total", "Units charged for admitted requests.")
         .by("limit", each(&|_, totals| totals.units));
+    let reported = all.iter().filter(|(limit, _)| limit.cost_header.is_some());
+    page.counter("sluicegate_limit_cost_missing_total", "Responses with no number in cost_header.")
+        .by("limit", reported.map(|(limit, totals)| (&*limit.limit.name, totals.missing_costs)));
     page.counter("sluicegate_limit_bans_total", "Bans that the limit began.")
         .by("limit", each(&|_, totals| totals.bans));
     page.counter("sluicegate_limit_evictions_total", "Keys in use that a full table dropped.")
@@ -128,7 +131,9 @@ fn upstreams(page: &mut Page, gateway: &Gateway) {
     let each_server = |mut family: text::Family, value: fn(&ServerHealth) -> u64| {
         for (upstream, servers) in &servers {
             for server in servers {
-                family.sample(&[("upstream", upstream), ("server", &server.url)], value(server));
+                let mut labels = vec![("upstream", upstream.as_str()), ("server", &server.url)];
+                labels.extend(server.address.as_deref().map(|address| ("address", address)));
+                family.sample(&labels, value(server));
             }
         }
     };

@@ -9,7 +9,7 @@ mod timeouts;
 use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -27,6 +27,7 @@ use super::workers::{Arrival, Worker};
 use crate::policy::{Peer, Scheme};
 use crate::proxy::Caller;
 use crate::shield::Seat;
+use crate::telemetry::Outcome;
 use crate::tls::{ALPN_HTTP2, Acceptor};
 use crate::upstream::Stream;
 use timeouts::Timeouts;
@@ -76,10 +77,28 @@ async fn serve_to_the_end(arrival: Arrival, worker: Rc<Worker>, task: Waker) {
         Transport::Plain(socket) => Box::new(socket),
         Transport::Tls(stream) => stream,
     };
-    if is_http2 {
-        Box::pin(http2::serve(io, caller, timeouts)).await;
+    let mut serving: Pin<Box<dyn Future<Output = ()>>> = if is_http2 {
+        Box::pin(http2::serve(io, caller.clone(), timeouts))
     } else {
-        Box::pin(http1::serve(io, caller, timeouts)).await;
+        Box::pin(http1::serve(io, caller.clone(), timeouts))
+    };
+    let unfinished = Unfinished(&caller);
+    serving.as_mut().await;
+    std::mem::forget(unfinished);
+}
+
+/// Dropped ahead of a connection's responses when it is evicted or its worker stops, to say which.
+struct Unfinished<'a>(&'a Caller);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        // A connection with a response under way is evicted only if it has stalled.
+        let has_stalled = self.0.seat.presence.is_evicted();
+        self.0.cut.set(Some(if has_stalled {
+            Outcome::CutClientStalled
+        } else {
+            Outcome::CutShutdown
+        }));
     }
 }
 

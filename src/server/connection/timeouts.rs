@@ -11,6 +11,7 @@ use crate::proxy::Caller;
 use crate::server::socket::Traffic;
 
 use crate::server::workers::Worker;
+use crate::telemetry::Outcome;
 
 /// A connection that is closing with nothing under way gets this long for its last words. One that
 /// has only just opened gets it to send the request that it came for.
@@ -93,6 +94,7 @@ impl Timeouts {
                 self.deadline
                     .poll(context, caller.stall_deadline(since, since + settings.body_timeout))
             );
+            caller.cut.set(Some(Outcome::CutClientStalled));
             caller.abort_on_close();
             return Poll::Ready(Verdict::Cut);
         }

@@ -9,8 +9,8 @@ thread_local! {
     static SECOND: Second<20> = const { Second::new() };
 }
 
-/// Returns where the size goes.
-pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> usize {
+/// Returns where the size goes, and where the outcome begins.
+pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> (usize, usize) {
     let head = facts.head;
     facts.write_client(out);
     out.extend_from_slice(b" - - [");
@@ -37,13 +37,14 @@ pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> usize {
     out.extend_from_slice(b"\" \"");
     escaped(out, facts.route().unwrap_or("-").as_bytes());
     out.extend_from_slice(b"\" ");
+    let outcome = out.len();
     for word in [facts.outcome.name(), facts.limit_name().unwrap_or("-")] {
         out.extend_from_slice(word.as_bytes());
         out.push(b' ');
     }
     text::milliseconds(out, facts.waited.unwrap_or(0));
     out.push(b'\n');
-    gap
+    (gap, outcome)
 }
 
 /// As nginx does it.

@@ -13,8 +13,8 @@ thread_local! {
     static SECOND: Second<19> = const { Second::new() };
 }
 
-/// Returns where the size goes.
-pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> usize {
+/// Returns where the size goes, and where the outcome begins.
+pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> (usize, usize) {
     let (head, request) = (facts.head, facts.target.map(|target| &target.request));
     out.extend_from_slice(b"{\"time\":\"");
     out.extend_from_slice(&SECOND.with(|second| second.text(facts.arrived, "%Y-%m-%dT%H:%M:%S")));
@@ -39,6 +39,7 @@ pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> usize {
 
     field_or_null(out, b",\"route\":", facts.route());
     out.extend_from_slice(b",\"decision\":\"");
+    let outcome = out.len();
     out.extend_from_slice(facts.outcome.name().as_bytes());
     field_or_null(out, b"\",\"limit\":", facts.limit_name());
     out.extend_from_slice(b",\"wait_ms\":");
@@ -54,7 +55,7 @@ pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> usize {
         field(out, b",\"trace_id\":", id);
     }
     out.extend_from_slice(b"}\n");
-    gap
+    (gap, outcome)
 }
 
 #[inline]

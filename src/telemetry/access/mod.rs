@@ -5,6 +5,8 @@ mod json;
 mod text;
 mod writer;
 
+use std::ops::Range;
+
 use http::request::Parts;
 
 use super::Outcome;
@@ -63,6 +65,8 @@ pub(crate) struct Line {
     text: Vec<u8>,
     /// Where those two go.
     gap: usize,
+    /// Where the outcome stands, which is after the gap.
+    outcome: Range<usize>,
     arrived: Nanos,
     /// Of the response's body, so far.
     pub(crate) bytes: u64,
@@ -71,11 +75,17 @@ pub(crate) struct Line {
 impl Line {
     pub(super) fn new(format: AccessFormat, facts: &Facts, status: u16) -> Self {
         let mut text = Vec::with_capacity(512);
-        let gap = match format {
+        let (gap, outcome) = match format {
             AccessFormat::Json => json::write(&mut text, facts, status),
             AccessFormat::Combined => combined::write(&mut text, facts, status),
         };
-        Self { format, text, gap, arrived: facts.arrived, bytes: 0 }
+        let outcome = outcome..outcome + facts.outcome.name().len();
+        Self { format, text, gap, outcome, arrived: facts.arrived, bytes: 0 }
+    }
+
+    pub(crate) fn set_outcome(&mut self, outcome: Outcome) {
+        self.text.splice(self.outcome.clone(), outcome.name().bytes());
+        self.outcome.end = self.outcome.start + outcome.name().len();
     }
 }
 

@@ -103,12 +103,12 @@ pub(super) struct Reading {
 /// The whole response if there is one, and whether the connection would be kept.
 pub(super) fn ours(server: Recording, method: &Method) -> Option<(Reading, bool)> {
     use std::future::poll_fn;
-    let mut connection = Connection::new(Box::new(server), 0);
+    let mut connection = Connection::new(Box::new(server));
     connection.begin(&Outbound { method, ..Outbound::get("/") }, "a", Some(0));
     let exchange = async {
         let mut upload = Upload::default();
         poll_fn(|context| connection.poll_send(context, &mut upload, &mut false)).await.unwrap();
-        let head = poll_fn(|context| connection.poll_head(context)).await.ok()?;
+        let head = poll_fn(|context| connection.poll_head(context, None)).await.ok()?;
         let (mut body, mut trailers) = (Vec::new(), HeaderMap::new());
         while let Some(frame) = poll_fn(|context| connection.poll_frame(context)).await.ok()? {
             body.extend(frame.data_ref().into_iter().flatten());

@@ -15,6 +15,7 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::Method;
@@ -23,8 +24,9 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::task::coop::unconstrained;
 
 use super::connect::Stream;
+use super::outbound::OnHint;
 use super::server::InFlight;
-use super::{Failure, Outbound, Upload, UploadError};
+use super::{Failure, MAX_INTERIM_RESPONSES, Outbound, Upload, UploadError};
 use crate::clock::Deadline;
 use crate::response::Response;
 
@@ -36,7 +38,6 @@ const HEAD_READ: usize = 8 * 1024;
 const BODY_READ: usize = 128 * 1024;
 /// Small frames are gathered up to this size before they are written.
 const WRITE_BATCH: usize = 16 * 1024;
-const MOST_INTERIM_RESPONSES: u8 = 16;
 
 pub(super) struct Connection {
     stream: Box<dyn Stream>,
@@ -47,7 +48,6 @@ pub(super) struct Connection {
     is_reused: bool,
     turn: Turn,
     pub(super) deadline: Deadline,
-    pub(super) generation: u64,
 }
 
 /// The state of one exchange.
@@ -63,6 +63,7 @@ struct Turn {
     is_success: bool,
     interim_responses: u8,
     keeps_alive: bool,
+    idle_timeout: Option<Duration>,
     decoder: Decoder,
 }
 
@@ -75,7 +76,7 @@ pub(crate) struct Tunnel {
 }
 
 impl Connection {
-    pub(super) fn new(stream: Box<dyn Stream>, generation: u64) -> Self {
+    pub(super) fn new(stream: Box<dyn Stream>) -> Self {
         Self {
             stream,
             incoming: BytesMut::new(),
@@ -84,7 +85,6 @@ impl Connection {
             is_reused: false,
             turn: Turn::default(),
             deadline: Deadline::default(),
-            generation,
         }
     }
 
@@ -94,6 +94,12 @@ impl Connection {
         // A task that has used up its turn would be told to wait, whatever there is to read.
         let reading = unconstrained(poll_fn(|context| self.poll_fill(context, HEAD_READ)));
         pin!(reading).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+
+    /// Short of what the server has announced, so that no request meets its close.
+    pub(super) fn idle_timeout(&self, configured: Duration) -> Duration {
+        let early = |time: Duration| time - (time / 2).min(Duration::from_secs(1));
+        self.turn.idle_timeout.map_or(configured, |announced| early(announced).min(configured))
     }
 
     fn poll_fill(&mut self, context: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {
@@ -168,20 +174,25 @@ impl Connection {
     pub(super) fn poll_head(
         &mut self,
         context: &mut Context<'_>,
+        on_hint: OnHint<'_>,
     ) -> Poll<Result<Response<()>, Failure>> {
         loop {
             match response::parse(&mut self.incoming, self.turn.asked).map_err(Failure::broken)? {
-                response::Parsed::Final { head, decoder, keeps_alive } => {
+                response::Parsed::Final { head, decoder, keeps_alive, idle_timeout } => {
+                    self.turn.idle_timeout = idle_timeout;
                     (self.turn.decoder, self.turn.keeps_alive) = (decoder, keeps_alive);
                     self.turn.is_success = head.status.is_success();
                     return Poll::Ready(Ok(head));
                 }
-                response::Parsed::Interim
-                    if self.turn.interim_responses < MOST_INTERIM_RESPONSES =>
+                response::Parsed::Interim(hint)
+                    if self.turn.interim_responses < MAX_INTERIM_RESPONSES =>
                 {
                     self.turn.interim_responses += 1;
+                    if let (Some(on_hint), Some(hint)) = (on_hint, hint) {
+                        on_hint(hint);
+                    }
                 }
-                response::Parsed::Interim => {
+                response::Parsed::Interim(_) => {
                     return Poll::Ready(Err(Failure::broken("it sends 1xx without end")));
                 }
                 response::Parsed::Partial => match ready!(self.poll_fill(context, HEAD_READ)) {

@@ -1,13 +1,14 @@
 //! Reads a response's head. Any doubt about where the response ends is an error.
 
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use http::{HeaderName, StatusCode};
 use smallvec::SmallVec;
 
 use super::body::Decoder;
-use crate::response::Response;
+use crate::response::{Fields, Response};
 use crate::upstream::{LARGEST_HEAD, MOST_HEADERS};
 
 #[derive(Clone, Copy, Default)]
@@ -18,12 +19,14 @@ pub(super) struct Asked {
 
 pub(super) enum Parsed {
     Partial,
-    /// A 1xx, which has been skipped.
-    Interim,
+    /// A 1xx, which has been skipped, with its fields if it is a 103.
+    Interim(Option<Fields>),
     Final {
         head: Response<()>,
         decoder: Decoder,
         keeps_alive: bool,
+        /// How long the server says that it keeps an idle connection.
+        idle_timeout: Option<Duration>,
     },
 }
 
@@ -63,7 +66,8 @@ pub(super) fn parse(buffer: &mut BytesMut, asked: Asked) -> Result<Parsed, &'sta
     }
     let mut slots = [const { MaybeUninit::uninit() }; MOST_HEADERS];
     let mut parsed = httparse::Response::new(&mut []);
-    let config = httparse::ParserConfig::default();
+    let mut config = httparse::ParserConfig::default();
+    config.allow_spaces_after_header_name_in_responses(true);
     let length = match config.parse_response_with_uninit_headers(&mut parsed, buffer, &mut slots) {
         Ok(httparse::Status::Complete(length)) if length <= LARGEST_HEAD => length,
         Ok(httparse::Status::Partial) if buffer.len() < LARGEST_HEAD => return Ok(Parsed::Partial),
@@ -78,15 +82,27 @@ pub(super) fn parse(buffer: &mut BytesMut, asked: Asked) -> Result<Parsed, &'sta
     if switches && !asked.upgrade {
         return Err("it switched protocols unasked");
     }
-    if status.is_informational() && !switches {
+    let is_interim = status.is_informational() && !switches;
+    if is_interim && status != StatusCode::EARLY_HINTS {
         buffer.advance(length);
-        return Ok(Parsed::Interim);
+        return Ok(Parsed::Interim(None));
     }
 
+    let may_upgrade = switches || status == StatusCode::UPGRADE_REQUIRED;
     let (mut head, mut framing) = (Response::new(status, ()), Framing::default());
     for field in parsed.headers.iter() {
         head.fields.append_parsed(field, |name| {
-            framing.note(name, field.value).map(|passes| passes || (switches && name == b"upgrade"))
+            if matches!(name, b"content-length" | b"transfer-encoding") {
+                if is_interim {
+                    return Ok(false);
+                }
+                // The server may not have meant it as framing, if it only passed the line on.
+                let end = field.name.as_ptr().addr() - buffer.as_ptr().addr() + name.len();
+                if buffer.get(end) != Some(&b':') {
+                    return Err("it puts a space after Content-Length or Transfer-Encoding");
+                }
+            }
+            Ok(framing.note(name, field.value)? || (may_upgrade && name == b"upgrade"))
         })?;
     }
     if let Some(length) = framing.length.filter(|_| !switches && status != StatusCode::NO_CONTENT) {
@@ -95,14 +111,20 @@ pub(super) fn parse(buffer: &mut BytesMut, asked: Asked) -> Result<Parsed, &'sta
     for name in framing.named.iter().filter_map(|name| str::from_utf8(name).ok()) {
         head.fields.remove(&[&name.to_ascii_lowercase()]);
     }
-    if switches {
+    if is_interim {
+        drop(framing);
+        buffer.advance(length);
+        return Ok(Parsed::Interim(Some(head.fields)));
+    }
+    if may_upgrade && head.fields.get_all("upgrade").next().is_some() {
         head.fields.append_static("connection", "upgrade");
     }
     let (decoder, is_sound) = framing.decoder(status, asked, parsed.version == Some(1))?;
     let keeps_alive = is_sound && !framing.closes && (parsed.version == Some(1) || framing.stays);
+    let idle_timeout = framing.idle_timeout;
     drop(framing);
     buffer.advance(length);
-    Ok(Parsed::Final { head, decoder, keeps_alive })
+    Ok(Parsed::Final { head, decoder, keeps_alive, idle_timeout })
 }
 
 #[derive(Default)]
@@ -111,6 +133,7 @@ struct Framing<'a> {
     is_chunked: bool,
     closes: bool,
     stays: bool,
+    idle_timeout: Option<Duration>,
     /// The fields that `Connection` claims for this connection.
     named: SmallVec<[&'a [u8]; 2]>,
 }
@@ -130,6 +153,9 @@ impl<'a> Framing<'a> {
             {
                 return Err("it uses a Transfer-Encoding other than chunked");
             }
+        } else if name == b"keep-alive" {
+            let seconds = tokens(value).find_map(|token| token.strip_prefix(b"timeout="));
+            self.idle_timeout = seconds.and_then(content_length).map(Duration::from_secs);
         } else if name == b"connection" {
             for token in tokens(value) {
                 if token.eq_ignore_ascii_case(b"close") {

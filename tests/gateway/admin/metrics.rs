@@ -170,3 +170,27 @@ async fn ten_thousand_routes_have_two_series_each() {
     assert_eq!(metrics.requests("r9999", "allowed"), 1);
     assert_eq!(metrics.0.matches("\nsluicegate_requests_total").count(), 20_000);
 }
+
+#[tokio::test]
+async fn a_cost_that_does_not_arrive_is_counted_and_logged_in_one_line() {
+    let api = Api::start().await;
+    let limit = "[limits.a]\nrate = '99/day'\ncost_header = 'X-Cost'";
+    let route = format!("[[routes]]\nupstream = '{}'\nlimits = ['a']", api.url);
+    let mut gateway = Gateway::start(&config(&format!("{limit}\n{route}"))).await;
+    let series = "limit_cost_missing_total{limit='a'}";
+    gateway.get("/").header("X-Reply-X-Cost", 0).await;
+    gateway.get("/").header("X-Status", 404).await;
+    assert_eq!(gateway.metrics().await.count(series), 0);
+    gateway.get("/").statuses(20).await;
+    for cost in ["a-secret", "-1", "NaN"] {
+        gateway.get("/").header("X-Reply-X-Cost", cost).await;
+    }
+    assert_eq!(gateway.metrics().await.count(series), 23);
+    gateway.stop().await;
+    let (log, line) =
+        (gateway.log(), r"limit a: (\d+) responses had no number in the header `x-cost`");
+    let line = regex::Regex::new(line).unwrap();
+    let counts: Vec<u64> = line.captures_iter(&log).map(|it| it[1].parse().unwrap()).collect();
+    assert!(counts.len() < 5 && counts.iter().sum::<u64>() == 23, "{log}");
+    assert!(!log.contains("a-secret"));
+}

@@ -27,6 +27,15 @@ async fn an_idle_upstream_connection_is_closed() {
     assert_eq!(script.reply(OK).await.rest().await, "");
 }
 
+#[tokio::test]
+async fn an_idle_timeout_that_the_server_announces_is_heeded() {
+    let script = Script::start().await;
+    let gateway = front(&script.url, KEEP).await;
+    let _client = gateway.get("/").begin().await;
+    let reply = OK.replace("OK", "OK\r\nKeep-Alive: timeout=1, max=100");
+    assert_eq!(script.reply(reply).await.rest().await, "");
+}
+
 /// Sends `call` on a kept connection that the upstream closes on reading it.
 async fn meet_a_close(script: &Script, gateway: &Gateway, call: Call) -> Wire {
     let (_, mut upstream) = tokio::join!(gateway.get("/").into_future(), script.reply(OK));
@@ -202,4 +211,17 @@ async fn a_unix_socket_serves_as_an_upstream() {
         drop(api)
     });
     assert_eq!(gateway.post("/", "body").await.body, "ok");
+}
+
+#[tokio::test]
+async fn a_health_check_sends_the_host_that_it_is_given() {
+    let api = Api::start().await;
+    let check =
+        "upstreams.api.health_check = { path = '/healthz', interval = '1h', host = 'a.test' }";
+    let _gateway = front(&api.url, check).await;
+    api.wait_for(1).await;
+    assert_eq!(api.last().headers["host"], "a.test");
+
+    let wrong = config(&[&api.url], &check.replace("a.test", "http://a.test/"));
+    assert!(Folder::with_config(&wrong).run(&["check"]).stderr.contains("with no scheme"));
 }

@@ -18,6 +18,7 @@ async fn a_broken_head_gets_502_and_its_connection_is_closed() {
         "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket",
         "HTTP/1.1 200 OK\r\nNo colon",
         "HTTP/1.1 200 OK\r\nContent-Length : 2",
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding\t: chunked",
         "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nContent-Length: 3",
         "HTTP/1.1 200 OK\r\nContent-Length: +2",
         "HTTP/1.1 200 OK\r\nContent-Length: -0",

@@ -2,18 +2,25 @@
 
 pub mod kit;
 
+mod addresses;
 mod balancing;
 mod bodies;
 mod broken;
 mod browser;
+mod connection_auth;
+mod cuts;
 mod grpc;
 mod headers;
 mod http2_upstreams;
 mod malformed;
 mod nginx;
 mod proxy_protocol;
+mod redirects;
 mod reload;
+mod responses;
 mod running;
+mod self_signed;
+mod streams;
 mod timeouts;
 mod tls;
 mod upgrades;

@@ -124,7 +124,7 @@ async fn a_stalled_upload_gets_408_and_frees_the_upstream() {
 #[tokio::test]
 async fn a_download_that_the_upstream_stalls_is_cut() {
     let script = Script::start().await;
-    let gateway = front(&script.url, BODY).await;
+    let gateway = front(&script.url, "upstreams.api.stream_timeout = '1s'").await;
     let mut first = gateway.get("/").begin().await;
     let mut first_end = script.reply(CHUNKED).await;
     assert_eq!(first.head().await.status, 200);

@@ -82,7 +82,8 @@ function upstream(one) {
       counted(one.errors, "error"),
       one.responses_5xx > 0 && `${count(one.responses_5xx)} answered 5xx`,
     ]),
-    ...one.servers.map(({ url, state, failures }) => server(url, state, failures ? counted(failures, "failure") : "")));
+    ...one.servers.map(({ url, address, state, failures }) =>
+      server(address ? `${address} · ${url}` : url, state, failures ? counted(failures, "failure") : "")));
 }
 
 /** @param {Redis} store */

@@ -23,6 +23,10 @@ const OUTCOMES = {
   no_route: "with no route",
   upstream_error: "failed upstream",
   abandoned: "abandoned",
+  cut_upstream_failed: "cut by a failing upstream",
+  cut_upstream_silent: "cut for a silent upstream",
+  cut_client_stalled: "cut for a stalled client",
+  cut_too_large: "cut for too large an upload",
 };
 
 /** @param {Snapshot} snapshot */
@@ -51,11 +55,12 @@ export function drawTraffic(snapshot) {
 function verdict(snapshot) {
   const all = recentRate(({ status }) => status.requests.total);
   const refused = recentRate(({ status }) => status.requests.refused);
-  const failed = recentRate(({ status }) => status.requests.outcomes.upstream_error) ?? 0;
+  const failed = recentRate(({ status: { requests: { outcomes } } }) =>
+    outcomes.upstream_error + outcomes.cut_upstream_failed + outcomes.cut_upstream_silent) ?? 0;
   if (snapshot.status.requests.total === 0) return ["No requests yet"];
   if (all === null || refused === null) return ["Measuring the traffic…"];
   if (all === 0) return ["No requests just now"];
-  const share = (/** @type {number} */ part) => h("span", "toned refused", percent(part / all));
+  const share = (/** @type {number} */ part) => h("span", "toned refused", percent(Math.min(part / all, 1)));
   if (failed > refused) return ["The upstream is failing ", share(failed), " of requests"];
   if (refused === 0) return ["Nobody is being refused"];
   const [why, most] = chiefCause(snapshot);

@@ -5,7 +5,7 @@
  *
  * @typedef {object} Upstream
  * @property {string} name
- * @property {{ url: string, state: string, failures: number }[]} servers
+ * @property {{ url: string, address?: string | null, state: string, failures: number }[]} servers
  * @property {number} in_flight
  * @property {number | null} max_in_flight
  * @property {number} waiting

@@ -117,7 +117,7 @@ async fn exchange(
     };
     let has_body = wire.borrow_mut().begin_body(terms.body, terms.awaits_continue);
     let body = has_body.then(|| Box::pin(RequestBody(wire.clone())) as Inflow);
-    let response = proxy::serve(&head, body, busy, &site).await;
+    let response = proxy::serve(&head, body, busy, None, &site).await;
     let keeps_alive = terms.keeps_alive && !response.body.closes;
     // The other connections that are ready go first. Responses then leave in a row, and the system
     // wakes their readers less often.

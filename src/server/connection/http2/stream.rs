@@ -16,13 +16,11 @@ use tokio::time::Instant;
 
 use super::body::RequestBody;
 use crate::clock::Deadline;
-use crate::proxy::{self, Busy, Caller, Reply, Site, Stall};
+use crate::proxy::{self, Busy, Caller, EarlyHints, Reply, SMALL_BODY, Site, Stall};
 use crate::response::Response;
 use crate::server::connection::date::with_date;
+use crate::telemetry::Outcome;
 use crate::upstream::{Inflow, REAL_PROGRESS, content_length};
-
-/// A last piece this small is queued without waiting for a flow-control window.
-const SMALL: usize = 4096;
 
 pub(super) async fn serve(
     request: Request<RecvStream>,
@@ -42,9 +40,16 @@ pub(super) async fn serve(
     }
 
     let response = {
-        let mut serving = pin!(proxy::serve(&head, body, busy, &site));
+        let hints = EarlyHints::default();
+        let mut serving = pin!(proxy::serve(&head, body, busy, Some(&hints), &site));
         let served = poll_fn(|context| {
-            if let Poll::Ready(response) = serving.as_mut().poll(context) {
+            let served = serving.as_mut().poll(context);
+            for headers in hints.take().into_iter().filter_map(|hint| hint.into_map(0)) {
+                let mut hint = http::Response::new(());
+                (*hint.status_mut(), *hint.headers_mut()) = (StatusCode::EARLY_HINTS, headers);
+                sender.send_informational(hint).ok();
+            }
+            if let Poll::Ready(response) = served {
                 return Poll::Ready(Some(response));
             }
             if is_wanted.take_if(|is_wanted| is_wanted.get()).is_some() {
@@ -74,6 +79,10 @@ pub(super) async fn serve(
 
 fn split(response: Response<Reply>) -> (Option<http::Response<()>>, Reply) {
     let Response { status, mut fields, body } = response;
+    if status == StatusCode::UPGRADE_REQUIRED {
+        // HTTP/2 forbids both.
+        fields.remove(&["connection", "upgrade"]);
+    }
     if let Some(length @ 1..) = body.size_hint().exact() {
         fields.state_length(length);
     }
@@ -105,12 +114,16 @@ async fn send_body(
             None => return out.send_data(Bytes::new(), true).ok(),
         };
         let is_last = reply.is_end_stream();
-        if is_last && data.len() <= SMALL && window.is_none() {
+        if is_last && data.len() <= SMALL_BODY && window.is_none() {
             return out.send_data(data, true).ok();
         }
         let window = window.get_or_insert_with(|| Box::new(Window::new(caller, timeout)));
         while !data.is_empty() {
-            let piece = data.split_to(window.room(out, data.len()).await?);
+            let room = window.room(out, data.len()).await;
+            if window.has_timed_out {
+                reply.note_cut(Outcome::CutClientStalled);
+            }
+            let piece = data.split_to(room?);
             out.send_data(piece, is_last && data.is_empty()).ok()?;
         }
         if is_last {
@@ -127,6 +140,7 @@ struct Window<'a> {
     deadline: Deadline,
     /// When the client began to take only a trickle, and how much it has taken since.
     trickle: Option<(Instant, u64)>,
+    has_timed_out: bool,
 }
 
 impl<'a> Window<'a> {
@@ -137,6 +151,7 @@ impl<'a> Window<'a> {
             timeout,
             deadline: Deadline::default(),
             trickle: None,
+            has_timed_out: false,
         }
     }
 
@@ -157,6 +172,7 @@ impl<'a> Window<'a> {
                 self.stall.set(Some(began));
                 let deadline = self.caller.stall_deadline(began, since + self.timeout);
                 ready!(self.deadline.poll(context, deadline));
+                self.has_timed_out = true;
                 return Poll::Ready(None);
             }
             Poll::Ready(Some(out.capacity().min(wanted)))

@@ -1,0 +1,55 @@
+//! Sends an admitted request to its upstream, and makes the response fit for the client.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use super::refusal::Refusal;
+use super::{Caller, EarlyHints, Site, forwarding, redirects};
+use crate::policy::Target;
+use crate::response::{Fields, Response};
+use crate::upstream::{Download, Owner, Slot, Upload};
+
+/// What the request has from the client's side.
+#[derive(Clone, Copy)]
+pub(super) struct Downstream<'a> {
+    pub(super) caller: &'a Caller,
+    pub(super) hints: Option<&'a EarlyHints>,
+    pub(super) slot: Option<&'a Rc<Slot>>,
+}
+
+pub(super) async fn forward(
+    target: &Target<'_, '_>,
+    path: Cow<'_, str>,
+    upload: &mut Upload,
+    Downstream { caller, hints, slot }: Downstream<'_>,
+    (site, upstream): (&Site, usize),
+) -> Result<Response<Download>, Refusal> {
+    let (route, client) = (target.route, &site.clients[upstream]);
+    let pass_hint = hints.map(|hints| {
+        |mut hint: Fields| {
+            route.response_headers.dropped.iter().for_each(|name| hint.remove(&[name.as_str()]));
+            hints.push(hint);
+        }
+    });
+    let mut request = forwarding::outbound(target, path, upload.is_empty());
+    request.slot = slot;
+    request.owner = Some(Owner { bindings: &caller.bindings, client: target.request.client });
+    request.on_hint = pass_hint.as_ref().map(|pass| pass as _);
+    upload.drop_trailers(&route.request_headers.dropped);
+    upload.drop_trailers(std::slice::from_ref(&target.request.policy.trust.header));
+
+    let mut response = client.send(&request, upload).await?;
+    if response.fields.may_have_url() {
+        redirects::rewrite(&mut response.fields, target, &request, &client.upstream);
+    }
+    if let Download::Streaming(body) = &mut response.body {
+        let (settings, server) = (&client.upstream.settings, &site.gateway.server);
+        let is_stream = request.has_streams(&response.fields);
+        body.set_timeout(settings.longest_silence(is_stream, server.body_timeout));
+        body.drop_trailers(&route.response_headers.dropped);
+        if is_stream {
+            caller.probe_when_silent();
+        }
+    }
+    Ok(response)
+}
