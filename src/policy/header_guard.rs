@@ -1,6 +1,7 @@
 //! The request headers that must not reach an upstream, because it might believe them.
 
 use http::HeaderName;
+use http::header::{AUTHORIZATION, HOST};
 
 /// What proxies say of the client and of the URL that it asked for, beside `X-Forwarded-*`.
 const FORWARDING: [&str; 24] = [
@@ -59,7 +60,7 @@ impl HeaderGuard {
 
     /// Some servers merge trailers into the head, which the limits have been applied to by then.
     pub(crate) fn passes_as_trailer(&self, name: &HeaderName) -> bool {
-        !self.is_forwarding(name) && !self.is_read(name)
+        !self.is_forwarding(name) && !self.is_read(name) && name != HOST && name != AUTHORIZATION
     }
 
     fn is_forwarding(&self, name: &HeaderName) -> bool {

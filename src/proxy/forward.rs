@@ -35,8 +35,7 @@ pub(super) async fn forward(
     request.slot = slot;
     request.owner = Some(Owner { bindings: &caller.bindings, client: target.request.client });
     request.on_hint = pass_hint.as_ref().map(|pass| pass as _);
-    upload.drop_trailers(&route.request_headers.dropped);
-    upload.drop_trailers(std::slice::from_ref(&target.request.policy.trust.header));
+    upload.filter_trailers(|| Box::new(forwarding::trailer_filter(target)));
 
     let mut response = client.send(&request, upload).await?;
     if response.fields.may_have_url() {

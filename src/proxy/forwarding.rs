@@ -1,12 +1,15 @@
 //! Which of a request's headers go to the upstream, and which are added.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::Version;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
+use tracing::warn;
 
-use crate::policy::{Escape, Request, Target, is_same_name};
+use crate::policy::{Escape, Peer, Request, Target, Trust, is_same_name};
 use crate::upstream::{Outbound, is_hop_by_hop, tokens};
 
 static COOKIE: HeaderName = header::COOKIE;
@@ -84,6 +87,16 @@ pub(super) fn outbound<'a>(
     outbound
 }
 
+/// Some servers merge trailers into the head, where they would undo what the gateway did there.
+pub(super) fn trailer_filter(target: &Target) -> impl Fn(&HeaderName) -> bool + use<> {
+    let guard = target.request.policy.header_guard.clone();
+    let edited = target.route.request_headers.dropped.clone();
+    move |name| {
+        guard.passes_as_trailer(name)
+            && !edited.iter().any(|gone| is_same_name(name.as_str(), gone.as_str()))
+    }
+}
+
 /// HTTP/2 splits cookies over many lines, and HTTP/1 allows only one.
 fn push_joining<'a>(fields: &mut Fields<'a>, name: &'a HeaderName, value: &'a [u8]) {
     let separator: &[u8] = if name == COOKIE { b"; " } else { b", " };
@@ -122,4 +135,32 @@ fn upgrade(head: &Parts) -> Option<&HeaderValue> {
     let protocols =
         head.headers.get(header::UPGRADE).filter(|_| head.version == Version::HTTP_11)?;
     (!tokens(protocols.as_bytes()).any(carries_http)).then_some(protocols)
+}
+
+/// Says once what to set, since all the clients behind such a proxy share its counts.
+pub(super) fn warn_of_unlisted_proxy(head: &Parts, peer: &Peer, trust: &Trust) {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    let is_private = match peer.address {
+        // The last is the shared address space, which some clouds and clusters use.
+        IpAddr::V4(it) => it.is_private() || it.is_loopback() || it.to_bits() >> 22 == 0x191,
+        IpAddr::V6(it) => it.is_unique_local() || it.is_loopback(),
+    };
+    if !is_private || trust.proxies.contains(peer.address) || HAS_WARNED.load(Relaxed) {
+        return;
+    }
+    let naming = [trust.header.as_str(), "x-forwarded-for", "forwarded", "x-real-ip"];
+    if let Some(name) = naming.into_iter().find(|name| head.headers.contains_key(*name))
+        && !HAS_WARNED.swap(true, Relaxed)
+    {
+        let address = peer.address;
+        let also = if name == trust.header {
+            String::new()
+        } else {
+            format!(" and `client_ip_header = \"{name}\"`")
+        };
+        warn!(
+            "{address} sends {name} but is not a trusted proxy, so all its clients count as one; \
+             if it is your proxy, set `trusted_proxies = [\"{address}\"]`{also} under `[server]`"
+        );
+    }
 }

@@ -23,7 +23,7 @@ use http::request::Parts;
 use crate::admission::Pass;
 use crate::clock;
 use crate::limit::{Claim, Lease};
-use crate::policy::{Action, Escape, Target};
+use crate::policy::{Action, BodyNeed, Escape, Target};
 use crate::response::Response;
 use crate::telemetry::Visit;
 use crate::upstream::{Download, Inflow, Slot, Upload};
@@ -50,6 +50,9 @@ pub(crate) async fn serve(
     let mut lease = Lease::default();
     let (response, line, ending) = {
         let (policy, peer) = (&gateway.policy, &caller.peer);
+        if caller.requests.get() == 1 {
+            forwarding::warn_of_unlisted_proxy(head, peer, &policy.trust);
+        }
         let resolved = policy.resolve(head, peer);
         let visit = &mut Visit::begin(&gateway.meters, policy, head, peer, resolved.as_ref().ok());
         let response = match &resolved {
@@ -124,9 +127,11 @@ async fn respond<'p>(
     let path = target.upstream_target()?;
     let gated = gateway.upstream_of(route).and_then(|up| Some((up, up.gate.as_ref()?)));
     // A slow client should not hold a scarce slot while it sends what could be in hand already.
-    let reads_first = target.body_need() == crate::policy::BodyNeed::Whole
-        || (gated.is_some() && upload.is_small());
-    let body = if reads_first { Box::pin(upload.read_whole()).await? } else { &[] };
+    let body = match target.body_need() {
+        BodyNeed::Whole => Box::pin(upload.read_whole()).await?,
+        BodyNeed::None if gated.is_none() || !upload.is_small() => &[],
+        BodyNeed::None | BodyNeed::Start => Box::pin(upload.read_start()).await?,
+    };
 
     let mut pass = Pass::new(target.claims(body)?, site.redis());
     let (door, departure) = (gateway.door(route), || caller.departure());

@@ -22,13 +22,13 @@ const MOST_KEPT: usize = 64 * 1024;
 const MOST_IGNORED: usize = 1024 * 1024;
 const LONGEST_IGNORED: Duration = Duration::from_secs(5);
 
-const X_FORWARDED: &str = "x-forwarded-";
-
 /// Less than this is a trickle, which does not end a stall.
 pub(crate) const REAL_PROGRESS: u64 = 4096;
 
 /// A body as it comes off the client's connection.
 pub(crate) type Inflow = Pin<Box<dyn Body<Data = Bytes, Error = UploadError>>>;
+
+type TrailerFilter = Box<dyn Fn(&HeaderName) -> bool>;
 
 /// The client's connection. It does not count as idle while this lives.
 pub(crate) trait Sender {
@@ -70,7 +70,9 @@ struct Source {
     trailers: Option<HeaderMap>,
     replays_data: bool,
     replays_trailers: bool,
-    dropped_trailers: Vec<HeaderName>,
+    /// All is kept for now, whatever the body's size.
+    keeps_all: bool,
+    passes_trailer: Option<TrailerFilter>,
     timeout: Duration,
     /// Replaces a shorter `timeout`, for a body that is a stream of messages.
     allowed_silence: Duration,
@@ -101,7 +103,8 @@ impl Upload {
             trailers: None,
             replays_data: false,
             replays_trailers: false,
-            dropped_trailers: Vec::new(),
+            keeps_all: false,
+            passes_trailer: None,
             timeout,
             allowed_silence: Duration::ZERO,
             waiting_since: None,
@@ -146,6 +149,18 @@ impl Upload {
         Ok(self.body.as_ref().map_or(&[], |body| &body.kept))
     }
 
+    /// Reads as much of any body as is kept of a small one.
+    pub(crate) async fn read_start(&mut self) -> Result<&[u8], UploadError> {
+        let Some(body) = &mut self.body else { return Ok(&[]) };
+        body.keeps_all = true;
+        while body.kept.len() < MOST_KEPT
+            && poll_fn(|context| body.poll_frame(context)).await.transpose()?.is_some()
+        {}
+        body.keeps_all = false;
+        self.rewind();
+        Ok(self.body.as_ref().map_or(&[], |body| &body.kept))
+    }
+
     /// Starts again from the beginning, if that has been kept.
     pub(super) fn rewind(&mut self) -> bool {
         let Some(body) = &mut self.body else { return true };
@@ -162,11 +177,10 @@ impl Upload {
         self.body.iter_mut().for_each(|body| body.allowed_silence = time);
     }
 
-    /// Keeps these fields out of the trailers, beside those that never pass there.
-    pub(crate) fn drop_trailers(&mut self, names: &[HeaderName]) {
+    /// Only the fields that the filter passes go on as trailers. It is made if there can be any.
+    pub(crate) fn filter_trailers(&mut self, filter: impl FnOnce() -> TrailerFilter) {
         if let Some(body) = self.body.as_mut().filter(|it| it.is_http2 || it.length.is_none()) {
-            let others = names.iter().filter(|name| !name.as_str().starts_with(X_FORWARDED));
-            body.dropped_trailers.extend(others.cloned());
+            body.passes_trailer = Some(filter());
         }
     }
 
@@ -204,7 +218,9 @@ impl Upload {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let mut frame = ready!(body.poll_frame(context));
         if let Some(trailers) = frame.iter_mut().flatten().find_map(Frame::trailers_mut) {
-            remove_fields(trailers, |name| belongs_in_the_head(name, &body.dropped_trailers));
+            let passes =
+                |name: &HeaderName| body.passes_trailer.as_ref().is_some_and(|it| it(name));
+            remove_fields(trailers, |name| is_hop_by_hop(name) || !passes(name));
         }
         Poll::Ready(frame)
     }
@@ -296,7 +312,7 @@ impl Source {
             if self.received > self.most {
                 return Poll::Ready(Err(UploadError::TooLarge));
             }
-            if self.length.unwrap_or(0).max(self.received) <= MOST_KEPT as u64 {
+            if self.keeps_all || self.length.unwrap_or(0).max(self.received) <= MOST_KEPT as u64 {
                 self.kept.extend_from_slice(data);
             }
             // Saves a round through the connection just to hear that it is over.
@@ -312,13 +328,4 @@ impl Source {
         (self.has_ended, self.replays_trailers) = (true, false);
         Poll::Ready(Ok(frame))
     }
-}
-
-/// Some servers merge trailers into the head, where these would undo what the gateway put there.
-fn belongs_in_the_head(name: &HeaderName, dropped: &[HeaderName]) -> bool {
-    let spelling = name.as_str().replace('_', "-");
-    ["authorization", "content-length", "host", "forwarded", "x-real-ip"].contains(&&*spelling)
-        || spelling.starts_with(X_FORWARDED)
-        || dropped.iter().any(|gone| gone.as_str().replace('_', "-") == spelling)
-        || is_hop_by_hop(name)
 }

@@ -39,7 +39,7 @@ const SERVER: Section = Section { name: "server", groups: &[&[
     setting("trusted_headers", TEXTS, "The forwarding headers believed from a trusted proxy, beside `client_ip_header`.").or(r#"["X-Forwarded-For","X-Forwarded-Proto"]"#),
     setting("state_file", TEXT, "A file that keeps counts and bans over a restart."),
     setting("header_timeout", DURATION, "For a request's head, and for the first one the TLS handshake too.").or("30s"),
-    setting("body_timeout", DURATION, "How long a body may stand still, in either direction.").or("60s"),
+    setting("body_timeout", DURATION, "How long a client may stand still while it sends or reads a body.").or("60s"),
     setting("idle_timeout", DURATION, "Between requests.").or("75s"),
     setting("tunnel_timeout", DURATION, "How long a WebSocket or other upgraded connection may be silent.").or("1h"),
     setting("drain_timeout", DURATION, "How long requests may go on after SIGTERM.").or("25s"),
@@ -66,6 +66,7 @@ const UPSTREAM: Section = Section { name: "upstream", groups: &[&[
     setting("balance", Choice(&["round_robin", "least_in_flight"]), "How a server is picked. Both follow the weights.").or("round_robin"),
     setting("connect_timeout", DURATION, "TLS handshake included. Then 504.").or("5s"),
     setting("response_timeout", DURATION, "From the request's end to the response's head. Then 504.").or("60s"),
+    setting("stream_timeout", DURATION, "How long the upstream may be silent within a response. Default: 1h for streams, else the longer of `response_timeout` and `body_timeout`."),
     setting("idle_timeout", DURATION, "How long an unused connection is kept. Keep it below the server's own.").or("4s"),
     setting("preserve_host", Flag, "Sends the client's `Host`. Default: true, but false for an https:// host name."),
     setting("retries", Number(0, 10), "Further servers to try, where that is safe.").or("2"),
@@ -93,6 +94,7 @@ const WEIGHTED: Section = Section { name: "weighted_server", groups: &[&[
 #[rustfmt::skip]
 const HEALTH_CHECK: Section = Section { name: "health_check", groups: &[&[
     setting("path", Text(&["/healthz"]), "What to ask for.").required(),
+    setting("host", Text(&["api.example.com"]), "The `Host` to send. Default: the server's."),
     setting("interval", DURATION, "How often.").or("2s"),
     setting("timeout", DURATION, "How long an answer may take.").or("2s"),
 ]] };

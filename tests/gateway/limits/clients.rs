@@ -96,3 +96,13 @@ async fn a_missing_key_is_never_one_shared_count() {
         assert_eq!(gateway.get("/").header("X-Key", "192.0.2.1").await.status, 200);
     }
 }
+
+#[tokio::test]
+async fn the_log_says_once_what_to_set_for_a_proxy_that_is_not_trusted() {
+    for (settings, expected) in [("", 1), (TRUSTING, 0)] {
+        let (mut gateway, _api) = limited(settings, "rate = '9/h'").await;
+        gateway.get("/").from("203.0.113.7").statuses(3).await;
+        gateway.stop().await;
+        assert_eq!(gateway.log().matches(r#"`trusted_proxies = ["127.0.0.1"]`"#).count(), expected);
+    }
+}

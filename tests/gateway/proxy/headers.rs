@@ -236,3 +236,15 @@ async fn interim_responses_are_skipped() {
     let _upstream = script.reply(format!("{interim}{OK}")).await;
     assert_eq!(client.answer().await.body, "ok");
 }
+
+#[tokio::test]
+async fn a_key_cannot_come_in_the_trailers() {
+    let script = Script::start().await;
+    let settings =
+        "limits.a = { rate = '9/h', key = 'header:X-Api-Key' }\nroute_defaults.limits = 'a'";
+    let gateway = front(&script.url, settings).await;
+    let mut client = Wire::connect(gateway.address).await;
+    let head = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+    client.send(format!("{head}0\r\nX-Api-Key: k\r\nX_Api_Key: k\r\nX-Sum: 1\r\n\r\n")).await;
+    assert_eq!(script.reply("").await.until("\r\n\r\n").await, "0\r\nx-sum: 1\r\n\r\n");
+}
