@@ -270,6 +270,6 @@ fn standing<A: Algorithm>(state: &A, promised: u64, quota: &Quota, now: Nanos) -
     Standing {
         remaining: room.saturating_sub(promised),
         next_at: if used == 0 { now } else { state.ready_at(quota, now, room + 1) },
-        reset_at: state.rests_at().max(now),
+        reset_at: state.resets_at(quota, now),
     }
 }

@@ -44,6 +44,10 @@ impl Algorithm for FixedWindow {
         self.ends_at
     }
 
+    fn resets_at(&self, quota: &Quota, now: Nanos) -> Nanos {
+        if now < self.ends_at { self.ends_at } else { quota.rate.period.boundary(now, 1) }
+    }
+
     /// A key that moves to a plan with shorter windows is not kept in its long one.
     fn advance(&mut self, quota: &Quota, now: Nanos) {
         if self.ends_at.saturating_sub(now) > quota.rate.period.length() {

@@ -91,6 +91,11 @@ pub(super) trait Algorithm:
     /// The time from which the state is as good as a new one.
     fn rests_at(&self) -> Nanos;
 
+    /// When the key has its whole allowance anew, as a client is told it.
+    fn resets_at(&self, _quota: &Quota, now: Nanos) -> Nanos {
+        self.rests_at().max(now)
+    }
+
     /// Brings the state up to `now` and to this quota, without changing what is used.
     fn advance(&mut self, _quota: &Quota, _now: Nanos) {}
 

@@ -8,6 +8,7 @@
 ---@field spend fun(r: Record, op: Op, units: number)
 ---@field refuse fun(r: Record, op: Op, units: number)
 ---@field rests_at fun(r: Record, op: Op): number
+---@field resets_at (fun(r: Record): number)? Where a client is told another time than `rests_at`.
 ---@field lease_end fun(r: Record, op: Op): number
 ---@field drop_fields fun(r: Record)? For one that keeps more than the four numbers.
 
@@ -147,6 +148,8 @@ end
 function fixed.lease_end(r)
   return r.b
 end
+
+fixed.resets_at = fixed.lease_end
 
 -- a: this window's count. b: its end. c: the last window's count. d: the period.
 local counter = { spend = fixed.spend, refuse = fixed.refuse, lease_end = fixed.lease_end }

@@ -229,7 +229,7 @@ local function answer(op)
   local room = max(op.capacity - used, 0)
   local remaining = max(room - r.held, 0)
   local next_at = used > 0 and algorithm.ready_at(r, op, room + 1) or now
-  local reset_at = algorithm.rests_at(r, op)
+  local reset_at = algorithm.resets_at and algorithm.resets_at(r) or algorithm.rests_at(r, op)
   local retry_at = now
   if op.cost > 0 and op.cost > remaining then
     retry_at = algorithm.ready_at(r, op, op.cost + (op.holds_count and r.held or 0))
