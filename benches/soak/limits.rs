@@ -101,7 +101,7 @@ impl Limit {
             return self.promised(span, 1);
         }
         let spells = outages.logged.iter().filter_map(|spell| spell.overlap(span));
-        // Each spell without Redis starts from a fresh share, and is not charged afterwards.
+        // No spell without Redis gets more than a whole share.
         let alone = match self.store {
             Store::Strict => 0,
             _ => spells.map(|spell| self.promised(spell, NODES)).sum(),

@@ -10,8 +10,9 @@
 #
 #   docker compose restart gateway-1              # still 429, as the count is in Redis
 #   docker compose exec redis redis-cli flushall  # ten more pass, within a second
-#   docker compose stop redis                     # each counts alone; a used-up limit stays so
+#   docker compose stop redis                     # each allows half of what it knew to be left
 #   docker compose logs gateway-1                 # one line says that Redis is down
+#   docker compose start redis                    # what passed meanwhile is charged
 
 name: sluicegate-fleet
 
@@ -38,7 +39,7 @@ services:
   # It has no password, so its port is not published.
   redis:
     image: redis:7-alpine
-    command: ["redis-server", "--save", "", "--appendonly", "no"]
+    command: ["redis-server", "--appendonly", "yes"]  # so that the counts outlast a restart
     healthcheck:
       test: ["CMD", "redis-cli", "ping"]
       interval: 2s

@@ -65,11 +65,16 @@ impl<'g> Counts<'g> {
         match limit.limit.sharing {
             None => claim.set_used(clock::now(), units),
             // What memory counted while Redis was away would apply again the next time.
-            Some(_) => claim.alone().set_used(clock::now(), 0),
+            Some(_) => claim.forget_alone(clock::now()),
         }
         let mut op = Op::new(Verb::Set, &claim);
+        self.gateway.fleet.iter().for_each(|fleet| fleet.debts.forget(&op));
         op.cost = units;
+        let asked_at = clock::now();
         let outcome = self.ask(op, limit).await;
+        if let Ok(Some(answer)) = &outcome {
+            claim.remember(answer.standing(asked_at), asked_at);
+        }
         self.forget_notes(limit, claim);
         outcome.map(drop)
     }
@@ -77,7 +82,7 @@ impl<'g> Counts<'g> {
     pub(super) async fn pardon(&self, limit: &LimitPolicy, ban_key: Key) -> Result<(), Problem> {
         let claim = ban_claim(limit, ban_key);
         claim.pardon();
-        claim.alone().pardon();
+        claim.alone(1).pardon();
         let outcome = self.ask(Op::new(Verb::Pardon, &claim), limit).await;
         self.forget_notes(limit, claim);
         outcome?;

@@ -76,6 +76,8 @@ fn redis(fleet: &Fleet) -> Value {
     json!({
         "up": fleet.is_up(),
         "servers": servers.collect::<Value>(),
+        "gateways": fleet.gateways(),
+        "uncharged_keys": fleet.debts.len(),
         "failures": calls.failures,
         "latency": times(&calls.latency),
     })

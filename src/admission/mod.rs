@@ -198,13 +198,14 @@ impl<'p> Pass<'p> {
         lease
     }
 
-    /// Fills in each claim's standing, for a request that is charged nothing.
-    pub(crate) async fn survey(&mut self) -> Result<(), Declined> {
+    /// Fills in each claim's standing, for a request that is charged nothing. Says whether any
+    /// is partial: this gateway's share, missing, or short of what is still to be charged.
+    pub(crate) async fn survey(&mut self) -> Result<bool, Declined> {
         self.local.ticket.survey(self.local.now);
-        let Some(shared) = &mut self.shared else { return Ok(()) };
-        shared.survey().await;
+        let Some(shared) = &mut self.shared else { return Ok(false) };
+        let is_partial = shared.survey().await;
         let fallback = self.fallback.insert(Box::new(LocalPass::new(shared.fall_back()?)));
         fallback.ticket.survey(fallback.now);
-        Ok(())
+        Ok(is_partial)
     }
 }

@@ -37,7 +37,7 @@ pub(crate) struct Redis {
     pub(crate) timeout: Duration,
     key_secret: String,
     on_failure: OnFailure,
-    nodes: u32,
+    nodes: Option<u32>,
 }
 
 impl Redis {
@@ -94,7 +94,16 @@ pub(super) fn read(value: Value) -> Option<Redis> {
         RedisLayout::Single => read_server(listed).into_iter().collect(),
         _ => listed.some_items(read_server),
     });
-    let (urls, servers) = found.into_iter().unzip();
+    let (urls, servers): (_, Vec<_>) = found.into_iter().unzip();
+    for server in servers.iter().filter(|server| server.value.redis_settings().db() != 0) {
+        let cause = match layout {
+            RedisLayout::Single => break,
+            RedisLayout::Cluster => "a cluster has only database 0",
+            RedisLayout::Sentinel { .. } => "a sentinel has no databases",
+        };
+        let cure = "take the number out of the URL, and keep fleets apart with `prefix`";
+        table.report().mistake(server.place, cause, cure);
+    }
     let pem = |file: &Located<std::path::PathBuf>| {
         table.report().read_file(&file.value, Some(file.place))
     };
@@ -123,7 +132,7 @@ pub(super) fn read(value: Value) -> Option<Redis> {
             .get("on_failure")
             .and_then(|way| way.choice(&WAYS))
             .unwrap_or(OnFailure::Local),
-        nodes: table.get("nodes").and_then(|nodes| nodes.number(1..=100_000)).unwrap_or(1),
+        nodes: table.get("nodes").and_then(|nodes| nodes.number(1..=100_000)),
     };
     check_companions(&table, &redis);
     if !matches!(redis.layout, RedisLayout::Sentinel { .. }) {

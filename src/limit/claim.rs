@@ -66,18 +66,6 @@ impl<'a> Claim<'a> {
         self.standing = Some(standing);
     }
 
-    /// The same claim on this gateway's own memory, under keys that clients cannot work out.
-    pub(crate) fn alone(&self) -> Self {
-        let rehash = |key: Key| {
-            let mut hasher = self.limit.memory.hasher();
-            hasher.part(0, &key.0.to_le_bytes());
-            hasher.finish()
-        };
-        let (key, ban_key) = (rehash(self.key), self.ban_key.map(rehash));
-        let nodes = self.limit.sharing.as_ref().map_or(1, |sharing| sharing.nodes);
-        Self { rule: self.rule.share(self.cost, nodes), key, ban_key, standing: None, ..*self }
-    }
-
     /// What a response with this status costs. `reported` is the cost that it states, if any.
     pub(crate) fn charge(&self, status: u16, reported: impl Fn(&Claim) -> Option<u64>) -> u64 {
         if self.limit.charges_status(status) {
@@ -101,7 +89,7 @@ impl<'a> Claim<'a> {
     }
 
     pub(crate) fn set_used(&self, now: Nanos, units: u64) {
-        self.limit.memory.counts.set_used(self.ask(), now, units);
+        self.limit.memory.counts.set_used(self.ask(), now, now, units);
     }
 
     pub(crate) fn pardon(&self) {

@@ -15,10 +15,11 @@ pub(super) trait Counts: Send + Sync {
     fn take(&self, _: Ask<'_>, _: Moment, spend: bool, _: Option<Place>, _: &Waker) -> Outcome;
     fn leave_line(&self, key: Key, place: Place);
     fn settle(&self, ask: Ask<'_>, moment: Moment, units: u64) -> Standing;
+    fn hold(&self, ask: Ask<'_>, now: Nanos);
     fn release(&self, key: Key, cost: u32);
     fn spend_refused(&self, ask: Ask<'_>, now: Nanos);
     fn survey(&self, ask: Ask<'_>, now: Nanos, holds_count: bool) -> (Standing, Nanos);
-    fn set_used(&self, ask: Ask<'_>, now: Nanos, units: u64);
+    fn set_used(&self, ask: Ask<'_>, now: Nanos, spent_at: Nanos, units: u64);
     fn look(&self, ask: Ask<'_>, now: Nanos) -> Standing;
 
     /// These two are of all shards together.
@@ -67,6 +68,10 @@ impl<A: Algorithm> Counts for Sharded<Shard<A>> {
         self.lock(ask.key).settle(ask, moment, units)
     }
 
+    fn hold(&self, ask: Ask<'_>, now: Nanos) {
+        self.lock(ask.key).hold(ask, now);
+    }
+
     fn release(&self, key: Key, cost: u32) {
         self.lock(key).release(key, cost);
     }
@@ -79,8 +84,8 @@ impl<A: Algorithm> Counts for Sharded<Shard<A>> {
         self.lock(ask.key).survey(ask, now, holds_count)
     }
 
-    fn set_used(&self, ask: Ask<'_>, now: Nanos, units: u64) {
-        self.lock(ask.key).set_used(ask, now, units);
+    fn set_used(&self, ask: Ask<'_>, now: Nanos, spent_at: Nanos, units: u64) {
+        self.lock(ask.key).set_used(ask, now, spent_at, units);
     }
 
     fn look(&self, ask: Ask<'_>, now: Nanos) -> Standing {

@@ -1,17 +1,21 @@
 //! All that a limit remembers. It outlives a reload, and through the state file a restart.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
 use super::ban::{Bans, Record};
 use super::counts::{self, Counts};
-use super::{Key, KeyHasher, Kind, Nanos, Rule};
+use super::fallback::LastKnown;
+use super::{Key, KeyHasher, Kind, Nanos, Recall, Rule};
 
 pub(crate) struct Memory {
     seed: [u8; 16],
     pub(super) counts: Box<dyn Counts>,
     pub(super) bans: Bans,
+    /// Of counts that are kept elsewhere, for when they cannot be reached.
+    pub(super) last_known: OnceLock<Recall<LastKnown>>,
     pub(crate) tally: Tally,
     /// Requests in line for a count that is kept elsewhere.
     pub(crate) waiting_elsewhere: AtomicUsize,
@@ -36,7 +40,8 @@ impl Memory {
     /// must be one that clients cannot guess.
     pub(crate) fn new(kind: Kind, max_keys: usize, seed: [u8; 16]) -> Self {
         let (counts, bans) = (counts::new(kind, max_keys), Bans::new(max_keys));
-        Self { seed, counts, bans, tally: Tally::default(), waiting_elsewhere: AtomicUsize::new(0) }
+        let (last_known, tally, waiting_elsewhere) = Default::default();
+        Self { seed, counts, bans, last_known, tally, waiting_elsewhere }
     }
 
     pub(crate) fn hasher(&self) -> KeyHasher {

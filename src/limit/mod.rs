@@ -7,6 +7,7 @@ mod ban;
 mod claim;
 mod counts;
 mod fair;
+mod fallback;
 mod key;
 mod lease;
 mod line;
@@ -64,8 +65,8 @@ pub(crate) struct Sharing {
     pub(crate) on_failure: OnFailure,
     /// How many units to take at a time; none for just the request's own.
     pub(crate) lease: u64,
-    /// How many gateways share it.
-    pub(crate) nodes: u32,
+    /// How many gateways share it, where that is not left to be counted.
+    pub(crate) nodes: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

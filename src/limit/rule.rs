@@ -29,7 +29,7 @@ impl Period {
     }
 
     /// The start of the window that comes `windows` after the one holding `now`.
-    pub(super) fn boundary(self, now: Nanos, windows: u64) -> Nanos {
+    pub(crate) fn boundary(self, now: Nanos, windows: u64) -> Nanos {
         match self {
             Self::Seconds(_) => {
                 (now / self.length()).saturating_add(windows).saturating_mul(self.length())

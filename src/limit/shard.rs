@@ -186,6 +186,12 @@ impl<A: Algorithm> Shard<A> {
         standing
     }
 
+    /// Holds the cost, whether or not it fits.
+    pub(super) fn hold(&mut self, ask: Ask<'_>, now: Nanos) {
+        let entry = self.entry(ask.key, ask.rule, now);
+        entry.held = entry.held.saturating_add(ask.cost);
+    }
+
     pub(super) fn release(&mut self, key: Key, cost: u32) {
         let Some(entry) = self.table.get(key) else { return };
         entry.held = entry.held.saturating_sub(cost);
@@ -204,12 +210,12 @@ impl<A: Algorithm> Shard<A> {
     }
 
     /// Replaces what the key has used. What requests under way hold stays theirs.
-    pub(super) fn set_used(&mut self, ask: Ask<'_>, now: Nanos, units: u64) {
+    pub(super) fn set_used(&mut self, ask: Ask<'_>, now: Nanos, spent_at: Nanos, units: u64) {
         let now = self.catch_clock(now);
         if units > 0 {
             let entry = self.entry(ask.key, ask.rule, now);
             entry.state = A::default();
-            entry.state.spend(&ask.rule.quota, now, units);
+            entry.state.spend(&ask.rule.quota, spent_at, units);
         } else if let Some(entry) = self.table.get(ask.key) {
             entry.state = A::default();
         }

@@ -51,7 +51,7 @@ pub(super) async fn usage<'p>(
     site: &'p Site,
 ) -> Result<Response<Download>, Refusal> {
     let mut pass = Pass::new(target.usage_claims()?, site.redis());
-    pass.survey().await?;
+    let is_partial = pass.survey().await?;
     let report = |claim: &Claim| {
         let (standing, quota) = (claim.standing()?, claim.rule.quota);
         let mut entry = json!({
@@ -70,6 +70,9 @@ pub(super) async fn usage<'p>(
     };
     let limits: Vec<_> = pass.claims().filter_map(report).collect();
     let (consumer, plan) = (target.request.consumer(), target.request.plan());
-    let body = json!({ "consumer": consumer, "plan": plan, "limits": limits });
+    let mut body = json!({ "consumer": consumer, "plan": plan, "limits": limits });
+    if is_partial {
+        body["partial"] = true.into();
+    }
     Ok(json(StatusCode::OK, body.to_string()))
 }

@@ -90,6 +90,12 @@ impl Site {
         Self { clients: gateway.upstreams.iter().map(client).collect(), link, gateway }
     }
 
+    pub(crate) async fn connect_to_redis(&self) {
+        if let Some(link) = &self.link {
+            link.connect().await;
+        }
+    }
+
     pub(super) fn redis(&self) -> Option<(&Rc<Link>, &Common)> {
         Some((self.link.as_ref()?, &self.gateway.beside_redis))
     }

@@ -81,6 +81,16 @@ impl Draft {
         Some(Self { config, upstreams, acceptors, certificates, key_server, fleet })
     }
 
+    /// Asks a Redis that is not in use already whether the settings are right.
+    pub(super) async fn check_redis(&self, old: Option<&Gateway>, report: &Report) {
+        let in_use = old.and_then(|old| old.fleet.as_ref());
+        let is_new =
+            |new: &&Fleet| in_use.is_none_or(|old| !new.settings.connects_like(&old.settings));
+        if let Some(fleet) = self.fleet.as_ref().filter(is_new).filter(|_| !report.has_mistakes()) {
+            fleet.check(report).await;
+        }
+    }
+
     /// `old` hands on its counts and queues, and what it has learnt of the upstreams.
     pub(super) fn finish(mut self, old: Option<&Gateway>, bans: Arc<Bans>) -> Generation {
         let Config { server, listeners, header_styles, jwks, admin, log, mut policy, .. } =

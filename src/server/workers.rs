@@ -139,14 +139,15 @@ impl Workers {
         }
     }
 
-    /// Returns once every new request gets this gateway.
+    /// Returns once every new request gets this gateway, with connections to its Redis.
     pub(super) async fn adopt(&self, gateway: &Arc<Gateway>) {
         self.gateway.replace(gateway.clone());
-        for (orders, _) in &self.desks {
+        let adoptions = self.desks.iter().map(|(orders, _)| {
             let (done, adopted) = oneshot::channel();
             orders.send(Order::Adopt(gateway.clone(), done)).ok();
-            adopted.await.ok();
-        }
+            adopted
+        });
+        futures_util::future::join_all(adoptions).await;
     }
 
     pub(super) fn drain(&self) {
@@ -191,9 +192,14 @@ async fn work(gateway: Arc<Gateway>, mut inbox: mpsc::UnboundedReceiver<Order>) 
             Order::Serve(arrival) => {
                 drop(tokio::task::spawn_local(connection::serve(arrival, worker.clone())))
             }
-            Order::Adopt(gateway, _done) => {
-                let site = Rc::new(Site::new(gateway, Some(&worker.site())));
-                worker.site.replace(site);
+            Order::Adopt(gateway, done) => {
+                let (site, worker) = (Site::new(gateway, Some(&worker.site())), worker.clone());
+                // The old site serves meanwhile.
+                tokio::task::spawn_local(async move {
+                    site.connect_to_redis().await;
+                    worker.site.replace(Rc::new(site));
+                    drop(done);
+                });
             }
             Order::Drain => {
                 worker.draining_since.set(Some(Instant::now()));

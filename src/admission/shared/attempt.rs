@@ -1,12 +1,14 @@
 //! One try at all of a request's shared limits: from memory where it can be, else in one script.
 
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 
 use super::SharedPass;
 use super::notes::Receipt;
 use crate::clock;
 use crate::limit::{Claim, Key, Nanos};
-use crate::store::redis::{Answer, Answers, Hold, Op, Status, Verb};
+use crate::store::redis::{Answer, Answers, Hold, Op, Status, Unanswered, Verb};
 
 /// A claim that stands in the way.
 #[derive(Clone, Copy)]
@@ -34,6 +36,7 @@ impl<'p> SharedPass<'p> {
         while obstacles.is_empty() {
             let asked_at = clock::now();
             self.failed.clear();
+            self.unanswered.clear();
             let asking =
                 (0..self.claims.len()).filter(|index| !self.draw_on_stock(*index, asked_at));
             let asking: SmallVec<[usize; 2]> = asking.collect();
@@ -41,8 +44,8 @@ impl<'p> SharedPass<'p> {
                 return obstacles;
             }
             let (questions, ops) = self.questions(&asking, lag, asked_at);
-            let answers = self.ask(ops).await;
-            obstacles = self.hear(questions, &answers, asked_at);
+            let (answers, unanswered) = self.ask(ops).await;
+            obstacles = self.hear(questions, &answers, &unanswered, asked_at);
             if obstacles.is_empty() {
                 return obstacles;
             }
@@ -138,30 +141,36 @@ impl<'p> SharedPass<'p> {
         (questions, ops)
     }
 
-    pub(super) async fn ask(&self, ops: Vec<Op>) -> Answers {
+    /// The answers, and by position the operations that got none.
+    pub(super) async fn ask(&self, ops: Vec<Op>) -> (Answers, Vec<(usize, Rc<Unanswered>)>) {
         if !self.link.fleet.is_cluster() {
-            return self.link.ask(ops).answers().await;
+            let (answers, unanswered) = self.link.ask(ops).outcome().await;
+            return (answers, unanswered.into_iter().enumerate().collect());
         }
-        let mut answers = Answers::new();
+        let (mut answers, mut unanswered) = (Answers::new(), Vec::new());
         for pending in ops.into_iter().map(|op| self.link.ask(vec![op])).collect::<Vec<_>>() {
-            answers.extend(pending.answers().await);
+            let (answer, lacking) = pending.outcome().await;
+            unanswered.extend(lacking.into_iter().map(|op| (answers.len(), op)));
+            answers.extend(answer);
         }
-        answers
+        (answers, unanswered)
     }
 
     fn hear(
         &mut self,
         questions: SmallVec<[Question; 2]>,
         answers: &[Answer],
+        unanswered: &[(usize, Rc<Unanswered>)],
         asked_at: Nanos,
     ) -> Obstacles {
         let (now, mut obstacles) = (clock::now(), Obstacles::new());
         let is_dry = |question: &Question| self.claims[question.claim].limit.charging.dry_run;
         let is_refused =
             questions.iter().zip(answers).any(|(q, answer)| answer.refuses() && !is_dry(q));
-        for (question, answer) in questions.into_iter().zip(answers) {
+        for (position, (question, answer)) in questions.into_iter().zip(answers).enumerate() {
             let (index, notes) = (question.claim, &self.common.notes);
             let claim = &mut self.claims[index];
+            let is_count = question.key == claim.key && claim.cost > 0;
             if question.asks_for_lease {
                 let unused = if is_refused && answer.granted > 0 { claim.cost.into() } else { 0 };
                 let mut answer = *answer;
@@ -170,14 +179,26 @@ impl<'p> SharedPass<'p> {
             }
             if answer.status == Status::Failed {
                 self.failed.extend((!self.failed.contains(&index)).then_some(index));
+                // A hold is kept as if granted: renewing it tells Redis, and settling it charges.
+                if let Some(hold) = question.hold {
+                    self.holds.push((index, hold));
+                } else if is_count {
+                    let found = unanswered.iter().find(|(at, _)| *at == position);
+                    let uncharged = || self.link.uncharged(&Op::new(Verb::Spend, claim));
+                    self.unanswered
+                        .push((index, found.map_or_else(uncharged, |(_, op)| op.clone())));
+                }
                 continue;
+            }
+            if is_count && answer.status != Status::Banned {
+                claim.remember(answer.standing(asked_at), asked_at);
             }
             // Room that the request has not used up after all is no reason to refuse the next.
             if answer.refuses() || !is_refused {
                 notes.hear(claim, question.key, answer, asked_at, now);
             }
             let was_banned = obstacles.iter().any(|obstacle| obstacle.claim == index);
-            if !was_banned && (answer.refuses() || (question.key == claim.key && claim.cost > 0)) {
+            if !was_banned && (answer.refuses() || is_count) {
                 let mut standing = answer.standing(asked_at);
                 standing.remaining +=
                     answer.granted.saturating_sub(if is_refused { 0 } else { claim.cost.into() });

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::{Declined, Door};
 use crate::clock;
 use crate::limit::{Claim, Claims, Denial, Kind, Lease, Nanos, OnFailure, whole_seconds};
-use crate::store::redis::{Hold, Link, Op, Pending, Status, Verb};
+use crate::store::redis::{Hold, Link, Op, Pending, Status, Unanswered, Verb};
 use attempt::{Obstacle, Obstacles};
 use lines::Lines;
 use notes::{Notes, Receipt};
@@ -36,11 +36,15 @@ pub(super) struct SharedPass<'p> {
     link: &'p Rc<Link>,
     common: &'p Common,
     pub(super) claims: Claims<'p>,
-    /// These four refer to claims by position.
+    /// These five refer to claims by position.
     settling: Vec<(usize, Nanos, Pending)>,
     holds: Vec<(usize, Hold)>,
     drawn: SmallVec<[(usize, Receipt); 1]>,
     failed: Vec<usize>,
+    /// To be charged later if the request goes on.
+    unanswered: Vec<(usize, Rc<Unanswered>)>,
+    /// This gateway's own record of the slots that it has in Redis.
+    slots: Option<Lease>,
     is_decided: bool,
     pub(super) waited: Nanos,
 }
@@ -50,7 +54,20 @@ impl<'p> SharedPass<'p> {
         claims.sort_by_key(|claim| claim.shared);
         let (holds, drawn, failed) = (Vec::new(), SmallVec::new(), Vec::new());
         let (settling, is_decided) = (Vec::new(), false);
-        Self { link, common, claims, settling, holds, drawn, failed, is_decided, waited: 0 }
+        let (unanswered, slots) = (Vec::new(), None);
+        Self {
+            link,
+            common,
+            claims,
+            settling,
+            holds,
+            drawn,
+            failed,
+            unanswered,
+            slots,
+            is_decided,
+            waited: 0,
+        }
     }
 
     /// Takes from every limit whose server answers, waiting in line where the limit has a queue.
@@ -90,7 +107,7 @@ impl<'p> SharedPass<'p> {
         if !ops.is_empty() {
             let (keys, asked_at): (Vec<_>, _) =
                 (ops.iter().map(|op| op.key).collect(), clock::now());
-            let answers = self.ask(ops).await;
+            let (answers, _) = self.ask(ops).await;
             for ((index, key), answer) in indexes.into_iter().zip(keys).zip(answers) {
                 let (claim, now) = (&mut self.claims[index], clock::now());
                 if answer.status == Status::NewlyBanned {
@@ -123,7 +140,9 @@ impl<'p> SharedPass<'p> {
                 Some(OnFailure::Reject) if claim.cost > 0 && !claim.limit.charging.dry_run => {
                     return Err(Declined::StoreUnavailable);
                 }
-                Some(OnFailure::Local) => local.push(claim.alone()),
+                Some(OnFailure::Local) => {
+                    local.push(claim.fall_back(self.link.fleet.gateways(), clock::now()))
+                }
                 _ => {}
             }
         }
@@ -134,7 +153,7 @@ impl<'p> SharedPass<'p> {
     pub(super) fn take_note_of(&mut self, decided: &[Claim]) {
         for alone in decided {
             let is_same =
-                |claim: &&mut Claim| claim.id == alone.id && claim.alone().key == alone.key;
+                |claim: &&mut Claim| claim.id == alone.id && claim.local_key() == alone.key;
             if let Some(claim) = self.claims.iter_mut().find(is_same) {
                 (claim.would_refuse, claim.bans_until) = (alone.would_refuse, alone.bans_until);
                 claim.waited += alone.waited;
@@ -146,14 +165,22 @@ impl<'p> SharedPass<'p> {
     pub(super) fn commit(&mut self) {
         self.is_decided = true;
         self.drawn.clear();
+        for (index, unanswered) in self.unanswered.drain(..) {
+            unanswered.is_due.set(!self.claims[index].would_refuse);
+        }
         for (index, mut hold) in std::mem::take(&mut self.holds) {
             let claim = &self.claims[index];
+            if claim.would_refuse && self.failed.contains(&index) {
+                continue;
+            }
             if claim.is_spent_on_admission() {
                 self.settling.push((index, clock::now(), hold.settle(claim.cost.into())));
                 continue;
             }
             if claim.limit.kind != Kind::Concurrency {
                 hold.units_on_drop = claim.cost.into();
+            } else if !self.failed.contains(&index) {
+                claim.mirror_slot(self.slots.get_or_insert_default(), clock::now());
             }
             hold.keep_alive();
             self.holds.push((index, hold));
@@ -171,6 +198,9 @@ impl<'p> SharedPass<'p> {
         charge: impl Fn(&Claim) -> u64,
         mut lease: Option<&mut Lease>,
     ) {
+        if let Some((slots, lease)) = self.slots.take().zip(lease.as_mut()) {
+            lease.attach(slots);
+        }
         for (index, hold) in self.holds.drain(..) {
             let claim = &self.claims[index];
             match (claim.limit.kind, &mut lease) {
@@ -182,24 +212,36 @@ impl<'p> SharedPass<'p> {
             let (claim, answers) = (&mut self.claims[index], pending.answers().await);
             let answer = answers.iter().find(|answer| answer.status != Status::Failed);
             if let Some(answer) = answer.filter(|_| claim.limit.kind != Kind::Concurrency) {
-                claim.set_standing(answer.standing(asked_at));
+                if answer.status != Status::Banned {
+                    claim.remember(answer.standing(asked_at), asked_at);
+                }
+                // Where memory has decided, the client is told of that count alone.
+                if !self.failed.contains(&index) {
+                    claim.set_standing(answer.standing(asked_at));
+                }
             }
         }
     }
 
-    /// Fills in each claim's standing, and takes nothing.
-    pub(super) async fn survey(&mut self) {
+    /// Fills in each claim's standing, and takes nothing. Says whether any is partial.
+    pub(super) async fn survey(&mut self) -> bool {
         let asked_at = clock::now();
-        let answers =
-            self.ask(self.claims.iter().map(|claim| Op::new(Verb::Peek, claim)).collect()).await;
+        let ops: Vec<_> = self.claims.iter().map(|claim| Op::new(Verb::Peek, claim)).collect();
+        let has_debts = ops.iter().any(|op| self.link.fleet.debts.has(op));
+        let (answers, _) = self.ask(ops).await;
         for (index, answer) in answers.iter().enumerate() {
             match answer.status {
                 Status::Failed => self.failed.push(index),
-                _ => self.claims[index].set_standing(answer.standing(asked_at)),
+                Status::Banned => self.claims[index].set_standing(answer.standing(asked_at)),
+                _ => {
+                    self.claims[index].set_standing(answer.standing(asked_at));
+                    self.claims[index].remember(answer.standing(asked_at), asked_at);
+                }
             }
         }
         // Looking is no refusal.
         self.is_decided = true;
+        has_debts || !self.failed.is_empty()
     }
 }
 

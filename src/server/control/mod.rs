@@ -67,6 +67,7 @@ impl Control {
             return Err(StartError::Mistakes(report.into()));
         };
         main_log::follow(&draft.config.log);
+        draft.check_redis(None, &report).await;
         let sockets = listeners::bind(&draft.config.listeners, &[], options.address_flags, &report);
         let admin_socket = Admin::bind(None, draft.config.admin.as_ref(), &report);
         let bans = Arc::new(Bans::default());
@@ -104,6 +105,10 @@ impl Control {
             sockets,
         };
         control.tend().await;
+        // Only now are Redis's servers known, for the workers to connect to.
+        if control.generation.gateway.fleet.is_some() {
+            control.workers.adopt(&control.generation.gateway).await;
+        }
         control.accept(&[]);
         control.admin.enter(Phase::Ready);
         info!("ready");
@@ -208,6 +213,10 @@ impl Control {
             saved = file.save(&gateway.policy, clock::now()).map_err(failed);
         }
         access::flush();
+        if let Some(fleet) = &gateway.fleet {
+            self.tending.shutdown().await;
+            fleet.leave().await;
+        }
         saved.map_err(|why| StartError::System(why.into()))?;
         info!("stopped");
         Ok(())

@@ -39,6 +39,7 @@ impl Control {
         let Ok((draft, access_log, report)) = loading.await else { return Reloaded::default() };
         self.watch.follow(report.files_read());
         let Some(draft) = draft else { return Reloaded { report, ..Reloaded::default() } };
+        draft.check_redis(Some(&self.generation.gateway), &report).await;
         let (config, flags) = (&draft.config, self.options.address_flags);
         let sockets = listeners::bind(&config.listeners, &self.sockets, flags, &report);
         let admin_socket = Admin::bind(Some(&self.admin), config.admin.as_ref(), &report);

@@ -6,6 +6,7 @@
 ---@field used fun(r: Record, op: Op): number
 ---@field ready_at fun(r: Record, op: Op, units: number): number
 ---@field spend fun(r: Record, op: Op, units: number)
+---@field spend_late fun(r: Record, op: Op, units: number, at: number) As far as they still count.
 ---@field refuse fun(r: Record, op: Op, units: number)
 ---@field rests_at fun(r: Record, op: Op): number
 ---@field resets_at (fun(r: Record): number)? Where a client is told another time than `rests_at`.
@@ -42,14 +43,16 @@ local function period(op)
   return op.period > 0 and op.period or 31 * DAY
 end
 
--- The start of the next window. Years start in March here, which puts the leap day last.
+-- The end of the window that holds `at`. Years start in March here, which puts the leap day last.
 ---@param op Op
+---@param at number? Now, if none.
 ---@return number
-local function boundary(op)
+local function boundary(op, at)
+  at = at or now
   if op.period > 0 then
-    return (floor(now / op.period) + 1) * op.period
+    return (floor(at / op.period) + 1) * op.period
   end
-  local today = floor(now / DAY)
+  local today = floor(at / DAY)
   local year = floor(today / 366) + 1969
   while true do
     local march = year * 365 + floor(year / 4) - floor(year / 100) + floor(year / 400) - 719468
@@ -98,6 +101,15 @@ function bucket.spend(r, op, units)
   bucket.advance(r, op)
 end
 
+-- Only a bucket that is full has had refill to spare for them. At worst they leave it empty.
+function bucket.spend_late(r, op, units, at)
+  local refilled = r.a == 0 and floor((now - at) * 1000 / op.interval) or 0
+  units = min(units, op.capacity - r.a) - refilled
+  if units > 0 then
+    r.a, r.b = r.a + units, r.a > 0 and r.b or 0
+  end
+end
+
 function bucket.refuse(r, op, units)
   if r.a + units <= op.capacity then
     bucket.spend(r, op, units)
@@ -137,6 +149,10 @@ function fixed.spend(r, _, units)
   r.a = r.a + units
 end
 
+function fixed.spend_late(r, op, units, at)
+  r.a = r.a + (boundary(op, at) > now and units or 0)
+end
+
 function fixed.refuse(r, op, units)
   r.a = max(r.a, min(r.a + units, op.capacity))
 end
@@ -162,6 +178,14 @@ function counter.advance(r, op)
   end
   if r.d ~= op.period then
     r.a, r.b, r.c, r.d, r.is_changed = counter.used(r), boundary(op), 0, op.period, true
+  end
+end
+
+function counter.spend_late(r, _, units, at)
+  if at >= r.b - r.d then
+    r.a = r.a + units
+  elseif at >= r.b - 2 * r.d then
+    r.c = r.c + units
   end
 end
 
@@ -235,12 +259,18 @@ function log.ready_at(r, op, units)
   return (charge(r, low))
 end
 
+-- Charges are kept in order, so none expires before an earlier one.
+function log.spend_late(r, op, units, at)
+  if at + op.period > now then
+    local last = log.rests_at(r)
+    r.a, r.d = r.a + units, r.d + (last >= at + op.period and 0 or 1)
+    redis.call('HSET', r.key, digits(r.d), struct.pack('<dd', max(last, at + op.period), r.a))
+  end
+end
+
 function log.spend(r, op, units)
   -- A lease may be used until it ends, so it counts for a whole period from then.
-  local from = op.lease > op.cost and log.lease_end(r, op) or now
-  local last = log.rests_at(r)
-  r.a, r.d = r.a + units, r.d + (last >= from + op.period and 0 or 1)
-  redis.call('HSET', r.key, digits(r.d), struct.pack('<dd', max(last, from + op.period), r.a))
+  log.spend_late(r, op, units, op.lease > op.cost and log.lease_end(r, op) or now)
 end
 
 function log.refuse(r, op, units)
@@ -265,7 +295,7 @@ local function at_once()
   return now
 end
 
-local slots = { advance = nothing, used = nothing, spend = nothing, refuse = nothing }
+local slots = { advance = nothing, used = nothing, spend = nothing, spend_late = nothing, refuse = nothing }
 slots.ready_at, slots.rests_at, slots.lease_end = at_once, at_once, at_once
 
 ---@type Algorithm[]

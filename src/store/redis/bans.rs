@@ -12,8 +12,9 @@ use redis::{RedisResult, cmd};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::node::{self, CONNECT_TIMEOUT, Node};
-use super::{Fleet, SLOTS};
+use super::dial::CONNECT_TIMEOUT;
+use super::node::{self, Node};
+use super::{Fleet, slot_of};
 use crate::clock;
 use crate::limit::MILLISECOND;
 use crate::store::bans::{Ban, Bans, Ledger};
@@ -57,7 +58,7 @@ impl Mirror {
 
     /// Says whether the ledger may have changed.
     async fn follow(&mut self, fleet: &Fleet, ledger: &Ledger, open: &mut Connections) -> bool {
-        let slot = crc16::State::<crc16::XMODEM>::calculate(self.name.as_bytes()) % SLOTS;
+        let slot = slot_of(&self.name);
         let node = fleet.node_at(&fleet.map.load(), slot).filter(|node| node.is_up()).cloned();
         let Some(node) = node else { return false };
         let place = (node.name(), node.epoch.load(std::sync::atomic::Ordering::Relaxed));
@@ -132,6 +133,6 @@ async fn connect(
 ) -> Option<MultiplexedConnection> {
     match kept {
         Some(connection) => Some(connection.clone()),
-        None => node::connect(node.client.clone()).await.inspect_err(|e| node.note_down(e)).ok(),
+        None => node.connect().await.inspect_err(|e| node.note_down(e)).ok(),
     }
 }

@@ -9,7 +9,8 @@ use redis::InfoDict;
 use tokio::time::{sleep, timeout};
 
 use super::Fleet;
-use super::node::{self, CONNECT_TIMEOUT, Node};
+use super::dial::CONNECT_TIMEOUT;
+use super::node::Node;
 use crate::counters::{Histogram, PerThread};
 
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
@@ -43,6 +44,10 @@ impl Fleet {
     /// Goes on counting where the fleet before a reload left off.
     pub(crate) fn inherit(&mut self, old: &Self) {
         self.calls = old.calls.clone();
+        self.gateways.store(old.gateways.load(Relaxed), Relaxed);
+        if self.settings.prefix == old.settings.prefix {
+            self.debts = old.debts.clone();
+        }
     }
 
     /// It is empty until a sentinel or a cluster member has named the servers.
@@ -60,7 +65,7 @@ impl Fleet {
         !map.is_empty() && map.iter().all(|(_, node)| node.is_up())
     }
 
-    fn nodes(&self) -> Vec<Arc<Node>> {
+    pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
         let mut nodes: Vec<_> = self.map.load().iter().map(|(_, node)| node.clone()).collect();
         nodes.sort_by_key(|node| node.name());
         nodes.dedup_by_key(|node| node.name());
@@ -79,7 +84,7 @@ impl Fleet {
 }
 
 async fn used_memory(node: &Node) -> Option<u64> {
-    let mut connection = node::connect(node.client.clone()).await.ok()?;
+    let mut connection = node.connect().await.ok()?;
     let info: InfoDict =
         redis::cmd("INFO").arg("memory").query_async(&mut connection).await.ok()?;
     info.get("used_memory")

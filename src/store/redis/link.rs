@@ -1,7 +1,6 @@
 //! One worker's way to the fleet's Redis, with the holds that it has there.
 
 use std::cell::RefCell;
-
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +9,13 @@ use slab::Slab;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::channel::{self, Answers, Job};
+use super::channel;
+use super::debts::Unanswered;
+use super::dial::CONNECT_TIMEOUT;
+use super::job::{Answers, Job, Reply};
 use super::node::Node;
 use super::{Answer, Fleet, Op, Verb};
+use crate::clock;
 
 /// The script forgets a hold ten seconds after it last heard of it.
 const RENEW_EVERY: Duration = Duration::from_secs(3);
@@ -28,7 +31,7 @@ pub(crate) struct Link {
 
 /// An answer on its way.
 pub(crate) struct Pending {
-    answers: oneshot::Receiver<Answers>,
+    answers: oneshot::Receiver<Reply>,
     count: usize,
     link: Rc<Link>,
 }
@@ -36,10 +39,18 @@ pub(crate) struct Pending {
 impl Pending {
     /// One for each operation, within the timeout. Those that got none have failed.
     pub(crate) async fn answers(self) -> Answers {
-        self.answers.await.unwrap_or_else(|_| {
-            self.link.fleet.calls.mine().lock().failures += self.count as u64;
-            Answers::from_elem(Answer::default(), self.count)
-        })
+        self.outcome().await.0
+    }
+
+    /// Also those that got none, which Redis may have run or may yet run.
+    pub(crate) async fn outcome(self) -> (Answers, Vec<Rc<Unanswered>>) {
+        match self.answers.await.unwrap_or(Err(Vec::new())) {
+            Ok(answers) => (answers, Vec::new()),
+            Err(unanswered) => {
+                self.link.fleet.calls.mine().lock().failures += self.count as u64;
+                (Answers::from_elem(Answer::default(), self.count), unanswered)
+            }
+        }
     }
 }
 
@@ -64,18 +75,49 @@ impl Link {
         Pending { answers, count, link: self.clone() }
     }
 
-    fn send(&self, ops: Vec<Op>, reply: Option<oneshot::Sender<Answers>>) {
+    /// Connects to the servers that are up, so that no request has to wait for that.
+    pub(crate) async fn connect(&self) {
+        let is_new = |node: &Arc<Node>| {
+            node.is_up()
+                && !self.channels.borrow().iter().any(|(known, _)| Arc::ptr_eq(known, node))
+        };
+        let mut waits = Vec::new();
+        for node in self.fleet.nodes().into_iter().filter(is_new) {
+            let (reply, connected) = oneshot::channel();
+            self.send_to(
+                &node,
+                Job::new(Vec::new(), Instant::now() + CONNECT_TIMEOUT, Some(reply)),
+            );
+            waits.push(connected);
+        }
+        futures_util::future::join_all(waits).await;
+    }
+
+    fn send(&self, ops: Vec<Op>, reply: Option<oneshot::Sender<Reply>>) {
         let map = self.fleet.map.load();
         let node = ops.first().and_then(|op| self.fleet.node_in(&map, op));
-        let Some(node) = node.filter(|node| node.is_up()) else { return };
+        let mut job = Job::new(ops, Instant::now() + self.fleet.settings.timeout, reply);
+        match node.filter(|node| node.is_up()) {
+            Some(node) => self.send_to(node, job),
+            None => job.fail(&self.fleet.debts),
+        }
+    }
+
+    fn send_to(&self, node: &Arc<Node>, job: Job) {
         let mut channels = self.channels.borrow_mut();
         let position = channels.iter().position(|(known, _)| Arc::ptr_eq(known, node));
         let position = position.unwrap_or_else(|| {
-            channels.push((node.clone(), channel::open(node.clone(), &self.fleet)));
+            channels.push((node.clone(), channel::open(node.clone(), self.fleet.clone())));
             channels.len() - 1
         });
-        let deadline = Instant::now() + self.fleet.settings.timeout;
-        channels[position].1.try_send(Job { ops, deadline, reply }).ok();
+        if let Err(refused) = channels[position].1.try_send(job) {
+            refused.into_inner().fail(&self.fleet.debts);
+        }
+    }
+
+    /// For a claim that Redis has answered it did not decide, and has not charged.
+    pub(crate) fn uncharged(&self, op: &Op) -> Rc<Unanswered> {
+        Rc::new(Unanswered::new(op, clock::now(), &self.fleet.debts, false))
     }
 
     fn empty_outbox(&self) {
@@ -93,6 +135,14 @@ impl Link {
     pub(crate) fn hold(self: &Rc<Self>, op: &mut Op) -> Hold {
         (op.verb, op.extra) = (Verb::Hold, fastrand::u64(1..1 << 53));
         Hold { link: self.clone(), op: Some(op.clone()), slot: None, units_on_drop: 0 }
+    }
+}
+
+impl Drop for Link {
+    /// Requests that a stop cuts short are charged with the debts.
+    fn drop(&mut self) {
+        let charges = self.outbox.get_mut().iter().filter(|op| op.verb == Verb::Settle);
+        charges.for_each(|op| self.fleet.debts.add(op, clock::now()));
     }
 }
 

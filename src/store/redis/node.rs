@@ -1,17 +1,17 @@
 //! One Redis server: how to reach it, and whether it is worth asking.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, RedisResult, ServerErrorKind, Value,
-};
+use redis::{Client, Cmd, ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
 use tracing::{error, info};
 
 use super::Op;
+use super::dial::{CONNECT_TIMEOUT, dial, is_for_another_name};
+use crate::limit::{Nanos, SECOND};
 
 /// Redis has no `require`, so the module is put in its place.
 pub(super) static SCRIPT: LazyLock<String> = LazyLock::new(|| {
@@ -22,10 +22,13 @@ pub(super) static SCRIPT: LazyLock<String> = LazyLock::new(|| {
 static SCRIPT_NAME: LazyLock<String> =
     LazyLock::new(|| hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, SCRIPT.as_bytes())));
 
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-
 pub(super) struct Node {
     pub(super) client: Client,
+    /// What its certificate may be for, where `None` is its own host, and which it was last time.
+    tls_names: Vec<Option<String>>,
+    verified_as: AtomicUsize,
+    /// How long the last connection took to make, in nanoseconds.
+    handshake: AtomicU64,
     /// The breaker. Any worker opens it, and only a probe that has written closes it again.
     is_up: AtomicBool,
     is_reported_down: AtomicBool,
@@ -36,15 +39,41 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(client: Client) -> Self {
+    /// `names` are those in the file, for a server that a sentinel or a cluster has named.
+    pub(super) fn new(client: Client, names: Vec<String>) -> Self {
         let (is_up, is_reported_down) = (AtomicBool::new(false), AtomicBool::new(false));
         Self {
             client,
+            tls_names: names.into_iter().map(Some).chain([None]).collect(),
+            verified_as: AtomicUsize::new(0),
+            handshake: AtomicU64::new(0),
             is_up,
             is_reported_down,
             epoch: AtomicU64::new(0),
             memory: AtomicU64::new(0),
         }
+    }
+
+    pub(super) async fn connect(&self) -> RedisResult<MultiplexedConnection> {
+        let (first, count) = (self.verified_as.load(Relaxed), self.tls_names.len());
+        let mut outcome = Err(timed_out());
+        for position in (first..count).chain(0..first) {
+            // Stored first, so that a try which runs out of time is not begun all over again.
+            self.verified_as.store(position, Relaxed);
+            let began = Instant::now();
+            outcome = dial(&self.client, self.tls_names[position].as_deref()).await;
+            match &outcome {
+                Ok(_) => self.handshake.store(began.elapsed().as_nanos() as u64, Relaxed),
+                Err(error) if is_for_another_name(error) => continue,
+                Err(_) => {}
+            }
+            break;
+        }
+        outcome
+    }
+
+    pub(super) fn handshake(&self) -> Duration {
+        Duration::from_nanos(self.handshake.load(Relaxed))
     }
 
     /// The host and port alone, which hold no password.
@@ -68,39 +97,66 @@ impl Node {
     }
 
     pub(super) fn note_down(&self, cause: &RedisError) {
+        self.note_down_for(&explain(cause));
+    }
+
+    pub(super) fn note_down_for(&self, cause: &str) {
         self.is_up.store(false, Relaxed);
         if !self.is_reported_down.swap(true, Relaxed) {
-            error!(
-                "Redis at {} is down, and `on_failure` applies: {}",
-                self.name(),
-                explain(cause)
-            );
+            error!("Redis at {} is down, and `on_failure` applies: {cause}", self.name());
         }
     }
 }
 
+pub(super) fn is_unwelcome(error: &RedisError) -> bool {
+    error.kind() == ErrorKind::AuthenticationFailed
+        || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+}
+
+/// It never holds a password.
 pub(super) fn explain(error: &RedisError) -> String {
-    let is_unwelcome = error.kind() == ErrorKind::AuthenticationFailed
-        || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
-    if is_unwelcome { "the user or password is wrong or missing".into() } else { error.to_string() }
+    if is_unwelcome(error) {
+        return "the user or password is wrong or missing".into();
+    }
+    if error.code() == Some("CLUSTERDOWN") {
+        return "the cluster serves no keys; unless its nodes have `cluster-require-full-coverage \
+                no`, one lost primary stops them all"
+            .into();
+    }
+    let mut text = error.to_string();
+    // Redis repeats the arguments of a command that it does not know.
+    text.truncate(text.find(", with args").unwrap_or(text.len()));
+    text
 }
 
 pub(super) fn timed_out() -> RedisError {
     std::io::Error::new(std::io::ErrorKind::TimedOut, "it did not answer in time").into()
 }
 
-pub(super) async fn connect(client: Client) -> RedisResult<MultiplexedConnection> {
-    // The crate's own response timeout leaves out some waits, so callers set one deadline instead.
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(CONNECT_TIMEOUT))
-        .set_response_timeout(None);
-    client.get_multiplexed_async_connection_with_config(&config).await
+/// For work that no request waits for.
+pub(super) async fn in_time<T>(work: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+    tokio::time::timeout(CONNECT_TIMEOUT, work).await.unwrap_or_else(|_| Err(timed_out()))
 }
 
-/// One call of the script, for these groups of operations.
-pub(super) fn script_call<'a>(groups: impl Iterator<Item = &'a [Op]> + Clone) -> Cmd {
+/// On Redis's clock.
+pub(super) async fn time(connection: &mut MultiplexedConnection) -> RedisResult<Nanos> {
+    let (seconds, micros): (u64, u64) = redis::cmd("TIME").query_async(connection).await?;
+    Ok(seconds.saturating_mul(SECOND).saturating_add(micros.saturating_mul(1000)))
+}
+
+/// The script's reply ends with the time at which it ran.
+pub(super) fn time_in(reply: &[u8]) -> Option<Nanos> {
+    Some((f64::from_le_bytes(*reply.last_chunk()?) as u64).saturating_mul(1000))
+}
+
+/// One call of the script, for these groups of operations. After `deadline`, on Redis's clock,
+/// it charges nothing.
+pub(super) fn script_call<'a>(
+    groups: impl Iterator<Item = &'a [Op]> + Clone,
+    deadline: Option<Nanos>,
+) -> Cmd {
     let count: usize = groups.clone().map(<[Op]>::len).sum();
-    let mut call = Cmd::with_capacity(count + 4, count * 100 + 64);
+    let mut call = Cmd::with_capacity(count + 5, count * 100 + 64);
     call.arg("EVALSHA").arg(&*SCRIPT_NAME).arg(count);
     let (mut name, mut packed) = (Vec::new(), Vec::with_capacity(count * 51));
     for group in groups {
@@ -110,7 +166,7 @@ pub(super) fn script_call<'a>(groups: impl Iterator<Item = &'a [Op]> + Clone) ->
             op.encode(position + 1 == group.len(), &mut packed);
         }
     }
-    call.arg(packed);
+    call.arg(packed).arg(deadline.unwrap_or(Nanos::MAX) / 1000);
     call
 }
 

@@ -25,20 +25,22 @@ pub(crate) enum Verb {
     Set = 8,
     /// Ends the ban, and forgets the strikes.
     Pardon = 9,
+    /// Spends what passed earlier, unless this gateway's charge of that number has been taken.
+    Charge = 10,
 }
 
 #[derive(Clone)]
 pub(crate) struct Op {
     pub(crate) verb: Verb,
     /// The start of the names of this limit's keys.
-    namespace: Arc<str>,
+    pub(super) namespace: Arc<str>,
     pub(crate) key: Key,
-    kind: Kind,
-    quota: Quota,
+    pub(super) kind: Kind,
+    pub(super) quota: Quota,
     pub(crate) cost: u64,
-    /// A hold's id, or the size of a lease.
+    /// A hold's id, the size of a lease, or a charge's number.
     pub(crate) extra: u64,
-    /// How long ago a waiter may have been due.
+    /// How long ago a waiter may have been due. For a charge, its time on Redis's clock.
     pub(crate) lag: Nanos,
     is_dry: bool,
     holds_count: bool,
@@ -123,6 +125,9 @@ impl Op {
         let period = if rate.period == Period::Month { 0 } else { rate.period.length() / MICRO };
         let numbers = [period, capacity, interval, self.cost, self.extra, self.lag / MICRO];
         numbers.iter().for_each(|number| out.put_f64_le(*number as f64));
+        if self.verb == Verb::Charge {
+            out.put_f64_le(*super::GATEWAY_ID as f64);
+        }
         if let Some(ban) = self.ban.filter(|_| self.verb == Verb::Strike) {
             out.put_f64_le(ban.after.into());
             for length in [ban.within, ban.duration, ban.max_duration] {

@@ -1,9 +1,11 @@
 -- The limits of src/limit, in Redis. One call carries the operations of many requests.
 --
--- KEYS[i] is the key of the i-th operation packed in ARGV[1]; op.rs has both layouts.
+-- KEYS[i] is the key of the i-th operation packed in ARGV[1]; op.rs has both layouts. ARGV[2] is when
+-- the gateway stops waiting. The reply ends with the time.
 --
 -- Format 1 of a key is a hash: `s` is the algorithm's four numbers, the units held and when a hold
--- may next have expired; `h<id>` is a hold; `b` is the ban record; a number is a sliding log's charge.
+-- may next have expired; `h<id>` is a hold; `b` is the ban record; a number is a sliding log's charge;
+-- `c` is the number of each gateway's last late charge, as pairs of its id and that number.
 
 ---@class Op
 ---@field verb integer
@@ -16,9 +18,10 @@
 ---@field capacity number
 ---@field interval number In nanoseconds.
 ---@field cost number
----@field extra number A hold's id, or the size of a lease.
+---@field extra number A hold's id, the size of a lease, or a late charge's number.
 ---@field lease number The size of a lease, or zero.
----@field lag number
+---@field lag number For a late charge, its time.
+---@field sender number The gateway that sends a late charge.
 ---@field ban number[] After, within, duration and the longest duration.
 ---@field record Record
 ---@field status integer
@@ -42,11 +45,16 @@ local now, digits, pair = algorithms.now, algorithms.digits, algorithms.pair
 local ceil, min, max = math.ceil, math.min, math.max
 
 local SPEND, HOLD, SETTLE, RENEW, REFUSE, STRIKE = 1, 2, 3, 4, 5, 6
-local LOOK, SET, PARDON = 7, 8, 9
+local LOOK, SET, PARDON, CHARGE = 7, 8, 9, 10
 local FITS, FULL, BUSY, BANNED, FAILED, NEWLY_BANNED = 0, 1, 2, 3, 4, 5
 local SECOND, DAY = 1e6, 86400e6
 local HOLD_LIFE = 10 * SECOND
 local EXPIRY_SLACK = SECOND
+local MAX_SENDERS = 1024
+
+-- A Redis that was frozen runs calls whose requests have been decided without it, maybe in
+-- another window. The gateway charges those that passed.
+local is_late = now > tonumber(ARGV[2])
 
 -- Frees the holds of gateways that have stopped renewing them.
 ---@param r Record
@@ -164,7 +172,7 @@ end
 local function judge(op)
   local r = op.record
   local room = op.capacity - op.algorithm.used(r, op)
-  if r.was_foreign then
+  if r.was_foreign or is_late then
     return FAILED
   elseif banned_until(r, op) > now then
     return BANNED
@@ -190,6 +198,25 @@ local function set_used(r, op)
   end
 end
 
+-- Says whether a late charge is new. A gateway sends one again if the reply was lost.
+---@param r Record
+---@param op Op
+---@return boolean
+local function take_number(r, op)
+  local old, kept = redis.call('HGET', r.key, 'c') or '', { struct.pack('<dd', op.sender, op.extra) }
+  for at = 1, #old - 15, 16 do
+    local entry = string.sub(old, at, at + 15)
+    local sender, number = pair(entry)
+    if sender == op.sender and number >= op.extra then
+      return false
+    elseif sender ~= op.sender and #kept < MAX_SENDERS then
+      kept[#kept + 1] = entry
+    end
+  end
+  redis.call('HSET', r.key, 'c', table.concat(kept))
+  return true
+end
+
 ---@param op Op
 ---@param may_take boolean
 local function apply(op, may_take)
@@ -203,8 +230,12 @@ local function apply(op, may_take)
     set_hold(r, op, op.cost)
   elseif verb == SETTLE then
     set_hold(r, op, 0)
-    if op.cost > 0 then
+    if op.cost > 0 and op.status ~= FAILED then
       algorithm.spend(r, op, op.cost)
+    end
+  elseif verb == CHARGE and op.status ~= FAILED then
+    if take_number(r, op) then
+      algorithm.spend_late(r, op, op.cost, min(op.lag, now))
     end
   elseif verb == REFUSE then
     algorithm.refuse(r, op, op.cost)
@@ -258,6 +289,8 @@ local function read_op(position)
   if verb == STRIKE then
     op.ban = { struct.unpack('<dddd', ARGV[1], after) }
     after = op.ban[5]
+  elseif verb == CHARGE then
+    op.sender, after = struct.unpack('<d', ARGV[1], after)
   end
   return op, after
 end
@@ -290,4 +323,5 @@ for _, key in ipairs(KEYS) do
     save(records[key])
   end
 end
+answers[#answers + 1] = struct.pack('<d', now)
 return table.concat(answers)

@@ -40,14 +40,14 @@ impl Server {
         let mut connection = (0..3000).find_map(connect).unwrap();
         // Keys expire in real time, which must not overtake the virtual clock.
         let script = SCRIPT
-            .replace("redis.call('TIME')", "{ ARGV[2], ARGV[3] }")
+            .replace("redis.call('TIME')", "{ ARGV[3], ARGV[4] }")
             .replace("SLACK = SECOND", "SLACK = DAY");
         let script = redis::cmd("SCRIPT").arg("LOAD").arg(script).query(&mut connection).unwrap();
         Self { process, connection, script, _folder: folder }
     }
 
     fn run(&mut self, ops: &[Op], now: Nanos) -> Vec<Answer> {
-        let real = node::script_call(std::iter::once(ops));
+        let real = node::script_call(std::iter::once(ops), None);
         let mut call = redis::cmd("EVALSHA");
         call.arg(&self.script);
         for argument in real.args_iter().skip(2) {
@@ -217,6 +217,33 @@ fn a_hold_lasts_while_it_is_renewed_and_is_released_only_once() {
     assert_eq!([1, 1, 2].map(|id| run(Verb::Settle, id, 11).remaining), [1, 1, 1]);
 }
 
+#[test]
+#[ignore = "needs redis-server"]
+fn a_late_charge_counts_once_and_as_far_as_it_still_would() {
+    let mut server = Server::start();
+    // 8 units at each of these seconds, as seen at second 150.
+    let times = [30, 100, 149];
+    for (algorithm, remaining) in [
+        ("fixed_window", [60, 60, 52]),
+        ("sliding_counter", [60, 56, 48]),
+        ("sliding_log", [60, 52, 44]),
+        ("token_bucket", [60, 60, 53]),
+    ] {
+        let policy = policy(format!(
+            "listeners = [{{ address = ':1' }}]\nroutes = [{{ respond = {{}}, limits = ['a'] }}]
+             limits.a = {{ algorithm = '{algorithm}', rate = '60/min' }}"
+        ));
+        let claims = claims(&policy, "/", "192.0.2.1", "");
+        let mut charge = |number: usize| {
+            let mut op = Op::new(Verb::Charge, &claims[0]);
+            (op.cost, op.extra, op.lag) = (8, number as u64 + 1, START + times[number] * SECOND);
+            server.run(&[op], START + 150 * SECOND)[0].remaining
+        };
+        assert_eq!([0, 1, 2].map(&mut charge), remaining, "{algorithm}");
+        assert_eq!([1, 2].map(charge), [remaining[2]; 2], "{algorithm}");
+    }
+}
+
 /// Each line of the fixture is a key's name, a field and its value, the last in hex.
 #[test]
 #[ignore = "needs redis-server"]
@@ -227,7 +254,9 @@ fn keys_of_version_1_open_whole() {
         claims(&policy, "/", "2001:db8::1", "unknown"),
     );
     let mut server = Server::start();
-    for line in std::fs::read_to_string(format!("{FIXTURES}/v1.redis")).unwrap().lines() {
+    let [counts, late] = ["v1", "v1-late"]
+        .map(|name| std::fs::read_to_string(format!("{FIXTURES}/{name}.redis")).unwrap());
+    for line in counts.lines().chain(late.lines()) {
         let [key, field, value] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
         redis::cmd("HSET")
             .arg(key)
@@ -239,4 +268,13 @@ fn keys_of_version_1_open_whole() {
     let later = START + 60 * SECOND;
     assert_eq!(server.request(&known, 200, 0, later), Ok(vec![1, 6, 996, 16, 26]));
     assert_eq!(server.request(&stranger, 200, 0, later), Err(2 * 86_400 - 60));
+
+    // A late charge adds this gateway's number to those of the others.
+    let mut charge = Op::new(Verb::Charge, &known[2]);
+    (charge.extra, charge.lag) = (1, later);
+    assert_eq!(server.run(&[charge], later)[0].remaining, 995);
+    let (key, others) = late.trim_end().split_once(" c ").unwrap();
+    let numbers: Vec<u8> =
+        redis::cmd("HGET").arg(key).arg("c").query(&mut server.connection).unwrap();
+    assert_eq!(hex::encode(&numbers[16..]), others);
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -11,14 +12,18 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info};
 
-use super::node::{self, CONNECT_TIMEOUT, Node};
-use super::{Fleet, Op, SLOTS};
+use super::dial::CONNECT_TIMEOUT;
+use super::node::{self, Node, in_time};
+use super::{Fleet, SLOTS};
+use crate::clock;
 use crate::config::RedisLayout;
-use crate::limit::Key;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
+const REPAY_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) const UNKNOWN_MASTER: &str = "the sentinel does not know that `master`";
 
 /// Each server with the slots that it has. Without Cluster, one has them all.
 pub(super) type Map = Vec<(RangeInclusive<u16>, Arc<Node>)>;
@@ -29,17 +34,17 @@ type Places = Vec<(RangeInclusive<u16>, String, u16)>;
 pub(super) async fn follow(fleet: Arc<Fleet>) {
     let mut finder = Finder { informant: None, turn: 0 };
     let mut nursed: HashMap<String, JoinSet<()>> = HashMap::new();
-    let mut is_lost = false;
     loop {
         match finder.look(&fleet).await {
             Ok(map) => {
-                if std::mem::take(&mut is_lost) {
+                if fleet.is_lost.swap(false, Relaxed) {
                     info!("Redis's servers are known again");
                 }
                 fleet.map.store(Arc::new(map));
             }
-            Err(cause) if !std::mem::replace(&mut is_lost, true) => {
-                error!("cannot learn which Redis server to use: {}", node::explain(&cause));
+            Err(cause) if !fleet.is_lost.swap(true, Relaxed) => {
+                let cause = fleet.mistake_in(&cause).unwrap_or_else(|| node::explain(&cause));
+                error!("cannot learn which Redis server to use: {cause}");
             }
             Err(_) => {}
         }
@@ -52,6 +57,7 @@ pub(super) async fn follow(fleet: Arc<Fleet>) {
                 task
             });
         }
+        fleet.debts.drop_lapsed(clock::now());
         sleep(LOOK_EVERY).await;
     }
 }
@@ -59,18 +65,34 @@ pub(super) async fn follow(fleet: Arc<Fleet>) {
 /// Probes a server whenever it is down, less and less often while it keeps failing.
 async fn nurse(fleet: Arc<Fleet>, node: Arc<Node>) {
     let (mut back_off, mut tried_at) = (FIRST_BACK_OFF, Instant::now());
+    let (mut repaid_at, mut told) = (Instant::now(), None);
     loop {
         if node.is_up() {
+            if repaid_at.elapsed() >= REPAY_EVERY {
+                fleet.repay(&node, None).await.ok();
+                repaid_at = Instant::now();
+            }
             if tried_at.elapsed() > 5 * LONGEST_BACK_OFF {
                 back_off = FIRST_BACK_OFF;
             }
             sleep(FIRST_BACK_OFF).await;
             continue;
         }
-        match timeout(CONNECT_TIMEOUT, probe(&fleet, &node)).await {
-            Ok(Ok(())) => node.note_up(),
-            Ok(Err(cause)) => node.note_down(&cause),
-            Err(_) => node.note_down(&node::timed_out()),
+        match revive(&fleet, &node).await {
+            Ok(()) => {
+                told = None;
+                node.note_up();
+            }
+            Err(cause) => {
+                // A wrong setting that shows during an outage gets a line of its own.
+                let mistake = fleet.mistake_in(&cause);
+                match &mistake {
+                    Some(mistake) if !node.is_reported_down() => node.note_down_for(mistake),
+                    Some(new) if told != mistake => error!("Redis at {}: {new}", node.name()),
+                    _ => node.note_down(&cause),
+                }
+                told = mistake.or(told);
+            }
         }
         tried_at = Instant::now();
         sleep(back_off.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
@@ -78,22 +100,18 @@ async fn nurse(fleet: Arc<Fleet>, node: Arc<Node>) {
     }
 }
 
-/// It writes, since a replica and a server out of memory both answer a ping.
-async fn probe(fleet: &Fleet, node: &Arc<Node>) -> RedisResult<()> {
-    let namespace: Arc<str> = format!("{}:probe:", fleet.settings.prefix).into();
-    let candidates =
-        (1..=16 * u64::from(SLOTS)).map(|n| Op::probe(namespace.clone(), Key::from_bits(n)));
+/// Debts go first, or the first requests would find room that has been used.
+async fn revive(fleet: &Fleet, node: &Arc<Node>) -> RedisResult<()> {
     let map = fleet.map.load_full();
-    let op =
-        { candidates }.find(|op| fleet.node_in(&map, op).is_some_and(|own| Arc::ptr_eq(own, node)));
-    let call = node::script_call(std::iter::once(op.as_slice()));
-    let replies = node::run(&mut node::connect(node.client.clone()).await?, vec![call]).await?;
-    replies.into_iter().try_for_each(|reply| reply.map(drop))
+    let own = map.iter().find(|(_, known)| Arc::ptr_eq(known, node));
+    let (slots, _) = own.ok_or((ErrorKind::Client, "it no longer has any keys"))?;
+    let connection = in_time(fleet.probe(node, slots)).await?;
+    fleet.repay(node, Some(connection)).await
 }
 
 /// Asks one sentinel or cluster member, and moves on to another when that one fails.
 struct Finder {
-    informant: Option<(MultiplexedConnection, Client)>,
+    informant: Option<(MultiplexedConnection, Arc<Node>)>,
     turn: usize,
 }
 
@@ -103,9 +121,7 @@ impl Finder {
         let mut informants = fleet.seeds.clone();
         match fleet.settings.layout {
             RedisLayout::Single => return Ok(known.to_vec()),
-            RedisLayout::Cluster => {
-                informants.extend(known.iter().map(|(_, node)| node.client.clone()))
-            }
+            RedisLayout::Cluster => informants.extend(known.iter().map(|(_, node)| node.clone())),
             RedisLayout::Sentinel { .. } => {}
         }
         let mut failure = node::timed_out();
@@ -121,33 +137,43 @@ impl Finder {
         Err(failure)
     }
 
-    async fn ask(&mut self, fleet: &Fleet, next: &Client, known: &Map) -> RedisResult<Map> {
-        let (connection, client) = match &mut self.informant {
+    async fn ask(&mut self, fleet: &Fleet, next: &Arc<Node>, known: &Map) -> RedisResult<Map> {
+        let (connection, informant) = match &mut self.informant {
             Some(informant) => informant,
-            none => none.insert((node::connect(next.clone()).await?, next.clone())),
+            none => none.insert((next.connect().await?, next.clone())),
         };
-        let places = match &fleet.settings.layout {
-            RedisLayout::Sentinel { master } => primary(connection, master).await?,
-            _ => cluster_slots(connection).await?,
-        };
-        let mut map = Map::new();
-        for (slots, host, port) in places {
-            let client = fleet.client_at(client, host, port)?;
-            let address = |client: &Client| client.get_connection_info().addr().to_string();
-            let same = known.iter().chain(&map).find(|(_, node)| node.name() == address(&client));
-            let node = same.map_or_else(|| Arc::new(Node::new(client)), |(_, node)| node.clone());
-            map.push((slots, node));
-        }
-        map.sort_by_key(|(slots, _)| *slots.start());
-        Ok(map)
+        ask(fleet, informant, connection, known).await
     }
+}
+
+/// The map as a sentinel or a cluster member has it. Servers that are `known` stay the same.
+pub(super) async fn ask(
+    fleet: &Fleet,
+    informant: &Node,
+    connection: &mut MultiplexedConnection,
+    known: &Map,
+) -> RedisResult<Map> {
+    let places = match &fleet.settings.layout {
+        RedisLayout::Sentinel { master } => primary(connection, master).await?,
+        _ => cluster_slots(connection).await?,
+    };
+    let mut map = Map::new();
+    for (slots, host, port) in places {
+        let client = fleet.client_at(&informant.client, host, port)?;
+        let address = client.get_connection_info().addr().to_string();
+        let same = known.iter().chain(&map).find(|(_, node)| node.name() == address);
+        let new = || Arc::new(Node::new(client, fleet.tls_names()));
+        map.push((slots, same.map_or_else(new, |(_, node)| node.clone())));
+    }
+    map.sort_by_key(|(slots, _)| *slots.start());
+    Ok(map)
 }
 
 async fn primary(sentinel: &mut MultiplexedConnection, master: &str) -> RedisResult<Places> {
     let mut question = redis::cmd("SENTINEL");
     let found: Option<(String, u16)> =
         question.arg("GET-MASTER-ADDR-BY-NAME").arg(master).query_async(sentinel).await?;
-    let (host, port) = found.ok_or((ErrorKind::Client, "no sentinel knows that `master`"))?;
+    let (host, port) = found.ok_or((ErrorKind::Client, UNKNOWN_MASTER))?;
     Ok(vec![(0..=SLOTS - 1, host, port)])
 }
 
@@ -166,6 +192,17 @@ async fn cluster_slots(member: &mut MultiplexedConnection) -> RedisResult<Places
 }
 
 impl Fleet {
+    /// The hosts that the file names with `rediss://`.
+    fn tls_names(&self) -> Vec<String> {
+        let name = |seed: &Arc<Node>| match seed.client.get_connection_info().addr() {
+            ConnectionAddr::TcpTls { host, .. } => Some(host.clone()),
+            _ => None,
+        };
+        let mut names: Vec<_> = self.seeds.iter().filter_map(name).collect();
+        names.dedup();
+        names
+    }
+
     /// A server that `informant` has named. It is reached as the informant was, with or without TLS.
     fn client_at(&self, informant: &Client, host: String, port: u16) -> RedisResult<Client> {
         let mut info = informant.get_connection_info().clone();

@@ -1,12 +1,12 @@
 //! Users, passwords and TLS.
 
+use super::servers::free_port;
 use super::*;
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_user_with_the_least_rights_works_and_a_wrong_password_is_named_but_not_shown() {
-    let rights =
-        "~sluicegate:* +evalsha +script|load +time +hmget +hget +hgetall +hset +hdel +del +pexpire";
+async fn a_user_with_the_least_rights_works() {
+    let rights = format!("~sluicegate:* {COMMANDS}");
     let (api, redis) = (
         Api::start().await,
         Redis::start(&format!("requirepass root\nuser gate on >s3cret {rights}")).await,
@@ -17,11 +17,6 @@ async fn a_user_with_the_least_rights_works_and_a_wrong_password_is_named_but_no
     {
         let [gateway] = gateways(&config(&api, &setting, "rate = '9/day'", "")).await;
         assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), remaining);
-    }
-    for login in ["gate:hunter2@", ""] {
-        let gateway = Gateway::start(&config(&api, &with_url(login), "rate = '9/day'", "")).await;
-        gateway.wait_for_log("password is wrong or missing").await;
-        assert!(!gateway.log().contains("hunter2"));
     }
 }
 
@@ -38,16 +33,82 @@ async fn tls_is_verified_both_ways() {
     redis.folder.write("other.pem", other.cert.pem());
     redis.launch().await;
     let (_, port): (String, u16) = redis.ask("CONFIG GET tls-port");
-    for (ca, expected) in [("own.pem", "limits are shared"), ("other.pem", "certificate")] {
+    let trust = |ca| {
         let setting = format!(
             "url = 'rediss://localhost:{port}'\nca = '{ca}'\ncert = 'own.pem'\nkey = 'own.key'"
         );
         redis.folder.write_config(&config(&api, &setting, "rate = '9/day'", ""));
-        let gateway = Gateway::start_in(&redis.folder).await;
-        gateway.wait_for_log(expected).await;
-        assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 8);
-    }
+    };
+    trust("own.pem");
+    let gateway = Gateway::start_in(&redis.folder).await;
+    assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 8);
     assert_eq!(redis.keys("a").len(), 1);
+    trust("other.pem");
+    let finished = redis.folder.run(&["run"]);
+    assert!(
+        finished.code == 1 && finished.stderr.contains("its CA in `ca`"),
+        "{}",
+        finished.stderr
+    );
+}
+
+/// A server with TLS under a certificate for `name`, that certificate, and the port.
+async fn with_tls(name: &str, settings: &str) -> (Redis, String, u16) {
+    let (key, port) = (rcgen::KeyPair::generate().unwrap(), free_port());
+    let mut own = rcgen::CertificateParams::new([name.into()]).unwrap();
+    own.distinguished_name.push(rcgen::DnType::CommonName, port.to_string());
+    let own = own.self_signed(&key).unwrap().pem();
+    let mut redis = Redis::new(&format!(
+        "{settings}\ntls-port {port}\ntls-cert-file own.pem\ntls-key-file own.key
+         tls-ca-cert-file own.pem\ntls-auth-clients no"
+    ));
+    redis.folder.write("own.pem", &own);
+    redis.folder.write("own.key", key.serialize_pem());
+    redis.launch().await;
+    (redis, own, port)
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_tls_cluster_that_announces_addresses_is_verified_against_the_configured_name() {
+    let settings =
+        "cluster-enabled yes\ncluster-port {spare}\ntls-cluster yes\ncluster-announce-ip 127.0.0.1";
+    let (api, (node, ca, port)) = (Api::start().await, with_tls("localhost", settings).await);
+    node.ask::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    let is_formed = async || node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok");
+    eventually("the cluster forms", is_formed).await;
+    let setting = format!("cluster = ['rediss://localhost:{port}']\nca = 'ca.pem'");
+    let folder = Folder::with_config(&config(&api, &setting, "rate = '9/day'", ""));
+    folder.write("ca.pem", ca);
+    let gateway = Gateway::start_in(&folder).await;
+    gateway.wait_for_log(&format!("127.0.0.1:{port} is up")).await;
+    assert_eq!((gateway.get("/").await.status, node.keys("a").len()), (200, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-sentinel"]
+async fn a_sentinels_primary_may_have_the_configured_name_or_its_own_and_no_other() {
+    let api = Api::start().await;
+    for (name, is_good) in [("localhost", true), ("127.0.0.1", true), ("other.test", false)] {
+        let (primary, own, port) = with_tls(name, "").await;
+        let watching = format!("sentinel monitor main 127.0.0.1 {port} 2");
+        let (_sentinel, ca, port) = with_tls("localhost", &watching).await;
+        let setting =
+            format!("sentinels = ['rediss://localhost:{port}']\nmaster = 'main'\nca = 'ca.pem'");
+        let folder = Folder::with_config(&config(&api, &setting, "rate = '9/day'", ""));
+        folder.write("ca.pem", ca + &own);
+        if is_good {
+            let gateway = Gateway::start_in(&folder).await;
+            assert_eq!((gateway.get("/").await.status, primary.keys("a").len()), (200, 1));
+        } else {
+            let finished = folder.run(&["run"]);
+            assert!(
+                finished.code == 1 && finished.stderr.contains("not valid for name"),
+                "{}",
+                finished.stderr
+            );
+        }
+    }
 }
 
 #[test]

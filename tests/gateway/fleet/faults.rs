@@ -1,17 +1,8 @@
 //! Redis failing, and coming back.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
 use super::*;
-
-async fn wait_until_up(gateway: &Gateway, times: usize) {
-    eventually("Redis is up", async || gateway.log().matches("limits are shared").count() >= times)
-        .await;
-}
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
@@ -47,58 +38,23 @@ async fn a_flushed_script_or_a_restart_causes_no_error() {
     assert!(!gateway.log().contains("is down"));
 
     redis.kill();
+    gateway.wait_for_log("is down").await;
     assert_eq!(gateway.get("/").passes_at_once(10).await, 10);
     redis.launch().await;
     wait_until_up(&gateway, 2).await;
     assert_eq!(gateway.get("/").passes_at_once(10).await, 10);
-    assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 89);
+    assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 79);
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_reply_that_is_lost_is_not_charged_twice() {
-    let (api, redis, loses_next) =
-        (Api::start().await, Redis::start("").await, Arc::new(AtomicBool::new(false)));
-    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, port, loses) = (
-        format!("url = 'redis://{}'", relay.local_addr().unwrap()),
-        redis.port,
-        loses_next.clone(),
-    );
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = relay.accept().await {
-            let (mut far, loses) =
-                (TcpStream::connect(("127.0.0.1", port)).await.unwrap(), loses.clone());
-            tokio::spawn(async move {
-                let ((mut from_near, mut to_near), (mut from_far, mut to_far)) =
-                    (near.split(), far.split());
-                // Another connection polls for bans, and its replies are not the ones to lose.
-                let is_doomed = AtomicBool::new(false);
-                let calls = async {
-                    let mut call = Vec::new();
-                    while from_near.read_buf(&mut call).await? > 0 {
-                        let is_script = call.windows(7).any(|word| word == b"EVALSHA");
-                        is_doomed.fetch_or(is_script && loses.swap(false, Relaxed), Relaxed);
-                        to_far.write_all(&std::mem::take(&mut call)).await?;
-                    }
-                    std::io::Result::Ok(())
-                };
-                let replies = async {
-                    let mut reply = Vec::new();
-                    while from_far.read_buf(&mut reply).await? > 0 && !is_doomed.load(Relaxed) {
-                        to_near.write_all(&std::mem::take(&mut reply)).await?;
-                    }
-                    std::io::Result::Ok(())
-                };
-                tokio::select! { _ = replies => {}, _ = calls => {} }
-            });
-        }
-    });
-    let [gateway] =
-        gateways(&config(&api, &url, "rate = '100/day'", "").replace("workers = 2", "workers = 1"))
-            .await;
+    let (api, redis) = (Api::start().await, Redis::start("").await);
+    let relay = Relay::start(&redis, Duration::ZERO).await;
+    let text = config(&api, &relay.setting, "rate = '100/day'", "");
+    let [gateway] = gateways(&text.replace("workers = 2", "workers = 1")).await;
     gateway.get("/").await;
-    loses_next.store(true, Relaxed);
+    relay.lose_next_reply();
     assert_eq!(gateway.get("/").await.status, 200);
     wait_until_up(&gateway, 2).await;
     assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 97);
@@ -133,27 +89,23 @@ async fn a_frozen_redis_delays_one_request_and_frees_no_exhausted_key() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_foreign_key_or_a_full_redis_locks_nobody_out() {
-    let ([gateway, _], _api, redis) = pair("rate = '100/day'", "").await;
+    let ([gateway, _], _api, redis) = pair("rate = '100/day'", USAGE).await;
     gateway.get("/").await;
     let key = &redis.keys("a")[0];
     for spoiling in [format!("LPUSH {key} x"), format!("SET {key} x"), format!("HSET {key} s x")] {
         redis.ask::<()>(&format!("DEL {key}"));
         redis.ask::<()>(&spoiling);
         assert_eq!(gateway.get("/").await.status, 200);
-        assert_eq!(
-            (
-                gateway.get("/").await.number("x-ratelimit-remaining"),
-                redis.ask::<i64>(&format!("TTL {key}")) > 0
-            ),
-            (99, true)
-        );
+        eventually("it is charged afterwards", async || used(&gateway).await == Some(1)).await;
+        assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 98);
+        assert!(redis.ask::<i64>(&format!("TTL {key}")) > 0);
     }
     redis.ask::<()>("CONFIG SET maxmemory 1");
     assert_eq!(gateway.get("/").statuses(3).await, [200; 3]);
     gateway.wait_for_log("maxmemory").await;
     redis.ask::<()>("CONFIG SET maxmemory 0");
     wait_until_up(&gateway, 2).await;
-    assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 98);
+    assert_eq!(gateway.get("/").await.number("x-ratelimit-remaining"), 94);
     assert_eq!(gateway.log().matches("is down").count(), 1);
 }
 
@@ -231,6 +183,24 @@ async fn one_cluster_nodes_fault_leaves_the_others_keys_shared() {
     }
     assert!((20..60).contains(&served));
     assert_eq!(served, nodes[0].keys("a").len() + nodes[2].keys("a").len());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_dead_primary_stops_the_whole_cluster_unless_redis_is_set_as_the_log_says() {
+    let (api, (mut nodes, setting)) = (Api::start().await, servers::cluster().await);
+    let setting = format!("{setting}\non_failure = 'reject'");
+    let [gateway] = gateways(&config(&api, &setting, "rate = '999/s'\nkey = 'path'", "")).await;
+    let served = async || {
+        let each = (0..30).map(async |number| gateway.get(&format!("/{number}")).await.status);
+        futures_util::future::join_all(each).await.iter().filter(|status| **status == 200).count()
+    };
+    nodes.remove(1).kill();
+    nodes.iter().for_each(|node| node.ask("CONFIG SET cluster-node-timeout 2000"));
+    eventually("no key is served", async || served().await == 0).await;
+    gateway.wait_for_log("cluster-require-full-coverage no").await;
+    nodes.iter().for_each(|node| node.ask("CONFIG SET cluster-require-full-coverage no"));
+    eventually("the others' keys are served", async || (15..30).contains(&served().await)).await;
 }
 
 #[tokio::test]

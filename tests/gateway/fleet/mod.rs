@@ -1,13 +1,31 @@
 //! Limits that several gateways share through a real Redis.
 
 mod access;
+mod debts;
 mod faults;
 mod features;
+mod relay;
 pub mod servers;
+mod shares;
 mod sharing;
+mod starting;
 
 use crate::support::*;
+use relay::Relay;
 use servers::Redis;
+
+/// What the manual says that an ACL user needs.
+const COMMANDS: &str =
+    "+evalsha +script|load +time +hmget +hget +hgetall +hset +hdel +del +pexpire";
+const USAGE: &str = "[[routes]]\npath = '/usage'\nusage = true\nlimits = ['a']";
+/// Each with room for 30 at once under a rate of 30.
+const ALGORITHMS: [&str; 5] = [
+    "algorithm = 'token_bucket'",
+    "algorithm = 'leaky_bucket'\nburst = 30\nqueue = 0",
+    "algorithm = 'fixed_window'",
+    "algorithm = 'sliding_log'",
+    "algorithm = 'sliding_counter'",
+];
 
 /// The route `/` under the limit `a`, with `more` at the end. The long timeout keeps a busy
 /// machine from looking like a fault.
@@ -28,6 +46,17 @@ async fn gateways<const N: usize>(config: &str) -> [Gateway; N] {
         started.push(gateway);
     }
     started.try_into().ok().unwrap()
+}
+
+async fn wait_until_up(gateway: &Gateway, times: usize) {
+    eventually("Redis is up", async || gateway.log().matches("limits are shared").count() >= times)
+        .await;
+}
+
+/// As `/usage` has it, unless its figures are partial.
+async fn used(gateway: &Gateway) -> Option<u64> {
+    let usage = gateway.get("/usage").await.json();
+    usage["limits"][0]["used"].as_u64().filter(|_| usage["partial"].is_null())
 }
 
 /// Two gateways on one server.
