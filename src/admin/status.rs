@@ -51,7 +51,12 @@ fn requests(gateway: &Gateway) -> Value {
 fn upstream(gateway: &Gateway, position: usize) -> Value {
     let (upstream, totals) = (&gateway.upstreams[position], gateway.meters.upstream(position));
     let servers = upstream.health().into_iter().map(|server| {
-        json!({ "url": server.url, "state": server.state.name(), "failures": server.failures })
+        json!({
+            "url": server.url,
+            "address": server.address,
+            "state": server.state.name(),
+            "failures": server.failures,
+        })
     });
     let gate = upstream.gate.as_deref();
     json!({

@@ -48,7 +48,7 @@ pub(crate) use jwt::Jwks;
 pub(crate) use listeners::{CertificateFiles, Listener, ListenerTls, parse_address};
 pub(crate) use log::{AccessFormat, Destination, Log};
 pub(crate) use report::{Located, Report};
-pub(crate) use server::Server;
+pub(crate) use server::{Server, StatePath};
 pub(crate) use units::{parse_duration, parse_rate};
 pub(crate) use upstreams::{Balance, HealthCheck, Upstream};
 

@@ -8,7 +8,7 @@ use rustls::pki_types::ServerName;
 use serde::{Deserialize, Serialize};
 
 use super::credentials::Credentials;
-use crate::config::{Address, Config, Endpoint, ListenerTls, Log, Protocol};
+use crate::config::{Address, Config, Endpoint, ListenerTls, Log, Protocol, StatePath};
 use crate::policy::{AddressSet, Condition, HeaderEdits, Policy, Scheme};
 
 /// An address that stands for the public at large.
@@ -44,7 +44,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     // No `..`, so that a new section cannot reach the copy unseen.
     let Config { server, listeners, upstreams, header_styles: _, jwks, redis, admin, log, policy } =
         config;
-    (*jwks, *redis, server.state_file) = (None, None, None);
+    (*jwks, *redis, server.state_file) = (None, None, StatePath::None);
     (*admin, *log) = (None, Log::default());
     server.workers = Some(1);
     server.max_connections = orders.max_connections.or(server.max_connections);

@@ -22,24 +22,28 @@ const SAVE_EVERY: Duration = Duration::from_secs(8);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Schedule {
-    state_file: Option<Arc<StateFile>>,
     saving: Option<JoinHandle<()>>,
     saved_at: Option<Instant>,
     summed_up_at: Instant,
 }
 
 impl Schedule {
-    pub(super) fn new(state_file: Option<Arc<StateFile>>) -> Self {
-        Self { state_file, saving: None, saved_at: None, summed_up_at: Instant::now() }
+    pub(super) fn new() -> Self {
+        Self { saving: None, saved_at: None, summed_up_at: Instant::now() }
     }
 
-    pub(super) fn tick(&mut self, gateway: &Arc<Gateway>, workers: &Workers) {
+    pub(super) fn tick(
+        &mut self,
+        gateway: &Arc<Gateway>,
+        state_file: Option<&Arc<StateFile>>,
+        workers: &Workers,
+    ) {
         clock::follow_system();
         if self.summed_up_at.elapsed() >= SUM_UP_EVERY {
             self.summed_up_at = Instant::now();
             sum_up(gateway, workers);
         }
-        if let Some(file) = self.state_file.clone()
+        if let Some(file) = state_file.cloned()
             && self.saved_at.is_none_or(|saved_at| saved_at.elapsed() >= SAVE_EVERY)
             && self.saving.as_ref().is_none_or(JoinHandle::is_finished)
         {

@@ -51,7 +51,7 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
         Some(Destination::File(path)) => Some(path),
         _ => None,
     };
-    for path in log.into_iter().chain(&config.server.state_file) {
+    for path in log.into_iter().chain(config.server.state_file.named()) {
         if path.value.parent().is_some_and(|folder| !folder.join(".").is_dir()) {
             report.warn(
                 path.place,

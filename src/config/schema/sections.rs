@@ -37,12 +37,13 @@ const SERVER: Section = Section { name: "server", groups: &[&[
     setting("trusted_proxies", ADDRESSES, "Addresses whose forwarding headers and PROXY headers are believed."),
     setting("client_ip_header", TEXT, "Names the client. Read from the right, past trusted hops.").or("X-Forwarded-For"),
     setting("trusted_headers", TEXTS, "The forwarding headers believed from a trusted proxy, beside `client_ip_header`.").or(r#"["X-Forwarded-For","X-Forwarded-Proto"]"#),
-    setting("state_file", TEXT, "A file that keeps counts and bans over a restart."),
+    setting("state_file", TEXT, "A file that keeps counts and bans over a restart, or `none`. Default: one of the gateway's own, if a limit spans a day or more."),
     setting("header_timeout", DURATION, "For a request's head, and for the first one the TLS handshake too.").or("30s"),
     setting("body_timeout", DURATION, "How long a client may stand still while it sends or reads a body.").or("60s"),
     setting("idle_timeout", DURATION, "Between requests.").or("75s"),
     setting("tunnel_timeout", DURATION, "How long a WebSocket or other upgraded connection may be silent.").or("1h"),
-    setting("drain_timeout", DURATION, "How long requests may go on after SIGTERM.").or("25s"),
+    setting("drain_delay", DURATION, "How long serving goes on after SIGTERM, while `/readyz` fails. Default: 5s in Kubernetes, else 0s."),
+    setting("drain_timeout", DURATION, "How long requests may go on after that. Default: what is left of 25s."),
     setting("max_connections", Number(1, 100_000_000), "At this many, an idle or stalled one makes room for a new one. Default: half the descriptor limit."),
     setting("max_waiting", Number(0, 100_000_000), "Requests waiting in all queues together. Further ones get 503.").or("10000"),
 ]] };
@@ -144,7 +145,7 @@ const REDIS: Section = Section { name: "redis", groups: &[&[
     setting("key_secret", TEXT, "Keys the hashes in those names. A new one starts new counts."),
     setting("timeout", DURATION, "For each call.").or("100ms"),
     setting("on_failure", ON_FAILURE, "While Redis is away: count in memory, allow all, or answer 503.").or("local"),
-    setting("nodes", Number(1, 100_000), "Under `local`, each gateway gets 1/nodes of each limit.").or("1"),
+    setting("nodes", Number(1, 100_000), "Under `local`, each gateway gets 1/nodes of what is left. Default: the gateways lately seen in Redis."),
 ]] };
 
 #[rustfmt::skip]

@@ -2,6 +2,7 @@
 
 mod reload;
 mod signals;
+mod state;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -52,6 +53,7 @@ pub(crate) fn run(options: Options) -> Result<(), StartError> {
         let mut signals = Signals::ask_for()?;
         let mut control = Control::start(options).await?;
         control.serve(&mut signals).await;
+        control.delay(&mut signals).await;
         control.drain(&mut signals).await
     });
     // A name lookup that hangs must not hold up the exit.
@@ -72,8 +74,8 @@ impl Control {
         let admin_socket = Admin::bind(None, draft.config.admin.as_ref(), &report);
         let bans = Arc::new(Bans::default());
         // A second gateway, started by mistake, fails to bind and must not touch the first's file.
-        let state_file =
-            (!report.has_mistakes()).then(|| open_state(&mut draft.config, &bans, &report));
+        let state_file = (!report.has_mistakes())
+            .then(|| state::open(&mut draft.config, &options.origin, &bans, &report));
         let access_log = open_access_log(&draft.config, &report);
         if report.has_mistakes() {
             return Err(StartError::Mistakes(report.into()));
@@ -158,7 +160,7 @@ impl Control {
     }
 
     async fn serve(&mut self, signals: &mut Signals) {
-        let mut chores = chores::Schedule::new(self.state_file.clone());
+        let mut chores = chores::Schedule::new();
         let mut ticks = tokio::time::interval(chores::TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -168,7 +170,7 @@ impl Control {
                 _ = signals.reopen.recv() => access::reopen(),
                 Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload().await)),
                 _ = ticks.tick() => {
-                    chores.tick(&self.generation.gateway, &self.workers);
+                    chores.tick(&self.generation.gateway, self.state_file.as_ref(), &self.workers);
                     if self.options.watch && self.watch.has_settled_on_a_change() {
                         self.reload().await;
                     }
@@ -177,10 +179,31 @@ impl Control {
         }
     }
 
-    async fn drain(mut self, signals: &mut Signals) -> Result<(), StartError> {
+    /// Fails `/readyz` and goes on serving, so that a load balancer has time to notice.
+    async fn delay(&mut self, signals: &mut Signals) {
         self.admin.enter(Phase::Draining);
-        drop(self.reload_requests);
+        self.reload_requests.close();
+        while self.reload_requests.try_recv().is_ok() {}
         notify(NotifyState::Stopping);
+        let delay = self.generation.gateway.server.drain_delay;
+        if !delay.is_zero() {
+            info!("stopping in {delay:?}");
+            let second_signal = Signals::stop(&mut signals.terminate, &mut signals.interrupt);
+            let ticking = async {
+                let mut chores = chores::Schedule::new();
+                loop {
+                    chores.tick(&self.generation.gateway, self.state_file.as_ref(), &self.workers);
+                    tokio::time::sleep(chores::TICK).await;
+                }
+            };
+            tokio::select! {
+                _ = tokio::time::timeout(delay, ticking) => {}
+                () = second_signal => {}
+            }
+        }
+    }
+
+    async fn drain(mut self, signals: &mut Signals) -> Result<(), StartError> {
         let gateway = &self.generation.gateway;
         self.accepting.shutdown().await;
         for (socket, (listener, tls)) in self.sockets.drain(..).zip(&self.generation.listeners) {
@@ -191,10 +214,10 @@ impl Control {
         info!("draining {} connections, for at most {timeout:?}", self.workers.connections());
         self.workers.drain();
 
-        let mut chores = chores::Schedule::new(self.state_file.clone());
+        let mut chores = chores::Schedule::new();
         let drained = async {
             while self.workers.connections() > 0 {
-                chores.tick(gateway, &self.workers);
+                chores.tick(gateway, self.state_file.as_ref(), &self.workers);
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
@@ -224,19 +247,6 @@ impl Control {
 }
 
 const MOST_ROUTES_LOGGED: usize = 50;
-
-/// Restores the counts, and saves at once to learn now if that works.
-fn open_state(config: &mut Config, bans: &Arc<Bans>, report: &Report) -> Option<Arc<StateFile>> {
-    let named = config.server.state_file.as_ref()?;
-    let (file, now) = (StateFile::new(named.value.clone(), bans.clone()), clock::now());
-    if let Err(error) =
-        file.restore(&mut config.policy, now).and_then(|()| file.save(&config.policy, now))
-    {
-        let cause = format!("cannot keep state in {}: {error}", named.value.display());
-        report.mistake(named.place, cause, "name a file in a folder that the gateway can write to");
-    }
-    Some(Arc::new(file))
-}
 
 /// A configuration that is not going to be used leaves no file behind.
 fn open_access_log(config: &Config, report: &Report) -> Option<access::Output> {

@@ -3,9 +3,9 @@
 use tokio::task::spawn_blocking;
 use tracing::{error, info, warn};
 
-use super::{Control, log_warnings, open_access_log};
+use super::{Control, log_warnings, open_access_log, state};
 use crate::admin::{Admin, Reloaded};
-use crate::config::{self, Report};
+use crate::config::{self, Report, StatePath};
 use crate::server::generation::Draft;
 use crate::server::listeners;
 use crate::telemetry::{access, main_log};
@@ -38,14 +38,25 @@ impl Control {
         });
         let Ok((draft, access_log, report)) = loading.await else { return Reloaded::default() };
         self.watch.follow(report.files_read());
-        let Some(draft) = draft else { return Reloaded { report, ..Reloaded::default() } };
+        let Some(mut draft) = draft else { return Reloaded { report, ..Reloaded::default() } };
         draft.check_redis(Some(&self.generation.gateway), &report).await;
         let (config, flags) = (&draft.config, self.options.address_flags);
         let sockets = listeners::bind(&config.listeners, &self.sockets, flags, &report);
         let admin_socket = Admin::bind(Some(&self.admin), config.admin.as_ref(), &report);
+        // The first limit that needs the default file must not wait for a restart.
+        let is_default = |server: &config::Server| matches!(server.state_file, StatePath::Default);
+        if self.state_file.is_none()
+            && is_default(&self.at_start)
+            && is_default(&config.server)
+            && !report.has_mistakes()
+        {
+            let (origin, bans) = (&self.options.origin, &self.generation.gateway.bans);
+            self.state_file = state::open(&mut draft.config, origin, bans, &report);
+        }
         if report.has_mistakes() {
             return Reloaded { report, ..Reloaded::default() };
         }
+        let config = &draft.config;
         main_log::follow(&config.log);
         log_warnings(&report);
         let needs_restart = self.restart_settings(&config.server);
@@ -70,7 +81,10 @@ impl Control {
     }
 
     fn restart_settings(&self, wanted: &config::Server) -> Vec<&'static str> {
-        let path = |server: &config::Server| server.state_file.clone().map(|file| file.value);
+        let path = |server: &config::Server| {
+            let named = server.state_file.named().map(|file| file.value.clone());
+            (std::mem::discriminant(&server.state_file), named)
+        };
         let changes = [
             ("workers", wanted.workers != self.at_start.workers),
             ("state_file", path(wanted) != path(&self.at_start)),

@@ -43,11 +43,13 @@ pub(crate) struct StateFile {
     bans: Arc<Bans>,
     /// A periodic save may still be running when the last one starts.
     writing: Mutex<()>,
+    /// Keeps other gateways off a file that the user did not name.
+    _lock: Option<File>,
 }
 
 impl StateFile {
-    pub(crate) fn new(path: PathBuf, bans: Arc<Bans>) -> Self {
-        Self { path, bans, writing: Mutex::new(()) }
+    pub(crate) fn new(path: PathBuf, bans: Arc<Bans>, lock: Option<File>) -> Self {
+        Self { path, bans, writing: Mutex::new(()), _lock: lock }
     }
 
     pub(crate) fn path(&self) -> &Path {

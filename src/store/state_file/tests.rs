@@ -53,7 +53,7 @@ fn operator_bans() -> Arc<Bans> {
 fn what_is_saved_is_restored() {
     let (folder, policy) = (tempfile::tempdir().unwrap(), policy());
     use_limits(&policy);
-    let file = StateFile::new(folder.path().join("state"), operator_bans());
+    let file = StateFile::new(folder.path().join("state"), operator_bans(), None);
     file.save(&policy, THEN).unwrap();
     assert_eq!(assert_remembered(file.path()), operator_bans().networks.live(THEN));
 }

@@ -154,3 +154,69 @@ fn a_state_file_that_cannot_be_written_stops_the_start() {
         finished.stderr
     );
 }
+
+const MONTHLY: &str = "limits.a = { algorithm = 'fixed_window', rate = '2/month' }
+    routes = { respond = {}, limits = 'a' }";
+
+#[tokio::test]
+async fn a_limit_of_a_day_or_more_outlasts_a_restart_with_no_setting() {
+    clear_of_midnight().await;
+    for (config, after) in [
+        (MONTHLY.into(), 429),
+        (
+            MONTHLY.replace(
+                "algorithm = 'fixed_window', rate = '2/month'",
+                "rate = '1/12h', burst = 2",
+            ),
+            429,
+        ),
+        (MONTHLY.replace("2/month", "2/h"), 200),
+        (format!("server.state_file = 'none'\n{MONTHLY}"), 200),
+    ] {
+        let mut first = Gateway::start(&config).await;
+        assert_eq!(first.get("/").statuses(2).await, [200, 200]);
+        first.stop().await;
+        let second = Gateway::start_in(&first.folder).await;
+        assert_eq!(second.get("/").await.status, after, "{config}");
+        assert_eq!(second.folder.path("state-home").exists(), after == 429, "{config}");
+    }
+}
+
+#[tokio::test]
+async fn the_default_file_is_each_gateways_own_and_follows_it_to_another_address() {
+    clear_of_midnight().await;
+    let folder = Folder::with_config(&format!("listeners.address = '${{IP}}:0'\n{MONTHLY}"));
+    folder.write("other.toml", format!("listeners.address = '127.0.0.1:0'\n{MONTHLY}"));
+    let start = async |file, ip| {
+        let mut command = folder.command(&["run", "-c", file]);
+        command.env("IP", ip).env("STATE_DIRECTORY", folder.path("from-systemd"));
+        Gateway::spawn(&folder, command).await
+    };
+    let mut first = start("gateway.toml", "127.0.0.1").await;
+    assert_eq!(first.get("/").statuses(3).await, [200, 200, 429]);
+    assert!(first.log().contains("from-systemd"));
+    let beside = start("gateway.toml", "[::ffff:127.0.0.1]").await;
+    assert_eq!(beside.get("/").await.status, 200);
+    first.stop().await;
+    assert_eq!(start("other.toml", "").await.get("/").await.status, 200);
+    assert_eq!(start("gateway.toml", "0.0.0.0").await.get("/").await.status, 429);
+}
+
+#[tokio::test]
+async fn a_quota_that_a_reload_brings_is_kept_too() {
+    clear_of_midnight().await;
+    let mut first = Gateway::start("routes.respond = {}").await;
+    assert!(first.reload(MONTHLY).await);
+    assert_eq!(first.get("/").statuses(2).await, [200, 200]);
+    first.stop().await;
+    assert_eq!(Gateway::start_in(&first.folder).await.get("/").await.status, 429);
+}
+
+#[test]
+fn it_does_not_start_if_the_default_file_cannot_be_written() {
+    let folder = Folder::with_config(MONTHLY);
+    folder.write("state-home", "a file, where a folder should be");
+    let finished = folder.run(&["run"]);
+    assert_eq!(finished.code, 1);
+    assert!(finished.stderr.contains("set `state_file` under `[server]`"), "{}", finished.stderr);
+}

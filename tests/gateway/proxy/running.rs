@@ -226,3 +226,23 @@ async fn traffic_follows_a_name_that_first_does_not_resolve_and_then_moves() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn in_kubernetes_serving_goes_on_after_sigterm_while_readiness_fails() {
+    let config = "admin.address = '127.0.0.1:0'\nroutes.respond = {}";
+    for (setting, delay, drain) in [("", "5s", "20s"), ("server.drain_delay = '1h'", "3600s", "5s")]
+    {
+        let folder = Folder::with_config(&format!("{setting}\n{config}"));
+        let mut command = folder.command(&["run"]);
+        command.env("KUBERNETES_SERVICE_HOST", "10.96.0.1");
+        let mut gateway = Gateway::spawn(&folder, command).await;
+        gateway.signal(Signal::TERM);
+        gateway.wait_for_log(&format!("stopping in {delay}")).await;
+        if !setting.is_empty() {
+            assert_eq!(gateway.admin("GET", "/readyz").await.status, 503);
+            assert_eq!(gateway.get("/").await.status, 200);
+        }
+        gateway.stop().await;
+        assert!(gateway.log().contains(&format!("for at most {drain}")));
+    }
+}
