@@ -2,35 +2,17 @@
 //!
 //! docs/architecture.md lists the modules, in the order in which they may import from each other.
 
-mod access_log;
-mod admin;
-mod admission;
-#[doc(hidden)]
-pub mod bench;
 mod cli;
-mod clock;
 mod config;
-mod counters;
-mod drill;
-#[cfg(any(test, fuzzing))]
-mod fuzz;
+mod gateway;
+mod http;
 mod limit;
-mod nginx;
 mod policy;
-mod proxy;
-mod replay;
-mod response;
-mod server;
-mod shield;
-mod store;
-mod telemetry;
-mod terminal;
-#[cfg(test)]
-mod testing;
-mod tls;
-mod upstream;
-mod words;
+mod tools;
 
 pub use cli::main;
 #[cfg(fuzzing)]
-pub use fuzz::fuzz_target;
+pub use tools::fuzz::fuzz_target;
+
+#[doc(hidden)]
+pub use tools::bench;

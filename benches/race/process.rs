@@ -100,7 +100,10 @@ impl Server {
         fs::write(file, config)?;
         let log_path = file.with_extension("log");
         let log = File::create(&log_path)?;
-        command.arg(file).current_dir(file.parent().ok_or("the configuration has no folder")?);
+        let folder = file.parent().ok_or("the configuration has no folder")?;
+        // A state file would carry one round's counts into the next.
+        let state = folder.join(format!("state-{:x}", fastrand::u64(..)));
+        command.arg(file).current_dir(folder).env("STATE_DIRECTORY", state);
         let child = command.stdout(log.try_clone()?).stderr(log).spawn()?;
 
         let mut server = Self { child, port };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::config::{self, Config, Origin, Report};
-use crate::server;
+use crate::gateway::server;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

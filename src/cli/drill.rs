@@ -11,8 +11,8 @@ use http::{HeaderName, HeaderValue, Method};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::config::{Origin, Report};
-use crate::drill::{self, Drill, Options, Printer, Scenario, Verdict};
-use crate::server;
+use crate::gateway::server;
+use crate::tools::drill::{self, Drill, Options, Printer, Scenario, Verdict};
 
 const STEPS: u64 = 100;
 

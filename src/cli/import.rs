@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use crate::config::{Origin, Report};
-use crate::nginx::{self, Files};
+use crate::tools::nginx::{self, Files};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -45,7 +45,7 @@ pub(super) fn run(Arguments { source: Source::Nginx { file } }: Arguments) -> Ex
 }
 
 fn read_text(path: &Path) -> io::Result<String> {
-    io::read_to_string(File::open(path)?.take(nginx::MOST_BYTES as u64 + 1))
+    io::read_to_string(File::open(path)?.take(nginx::MAX_BYTES as u64 + 1))
 }
 
 struct Disk;

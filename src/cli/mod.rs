@@ -11,7 +11,6 @@ mod import;
 mod output;
 mod replay;
 mod run;
-mod sample_api;
 mod schema;
 mod serve;
 

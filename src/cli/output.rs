@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write, stderr, stdout};
 use std::process::ExitCode;
 
 use crate::config::{Config, Origin, Report};
-use crate::terminal::Palette;
+use crate::tools::terminal::Palette;
 
 /// The configuration, or else its mistakes are shown. Its warnings are left to `check`.
 pub(super) fn load(origin: &Origin, report: &Report) -> Option<Config> {

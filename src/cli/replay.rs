@@ -11,8 +11,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::config::{Config, Origin, Report, parse_duration};
 use crate::limit::Nanos;
 use crate::policy::{HostPattern, Scheme};
-use crate::replay::{self, Assumed, LogError, Options, Source, Summary};
-use crate::terminal::printable;
+use crate::tools::replay::{self, Assumed, LogError, Options, Source, Summary};
+use crate::tools::terminal::printable;
 
 const STANDARD_INPUT: &str = "-";
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::config::{Endpoint, Origin, parse_rate};
+use crate::gateway::server::Options;
 use crate::limit::Period;
-use crate::server::Options;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -4,8 +4,8 @@ use std::io::stderr;
 use std::process::ExitCode;
 
 use super::output::{complain, show, takes_colour};
-use crate::server::{self, StartError};
-use crate::telemetry::main_log;
+use crate::gateway::server::{self, StartError};
+use crate::gateway::telemetry::main_log;
 
 pub(super) fn serve(options: server::Options) -> ExitCode {
     main_log::start(takes_colour(&stderr()));

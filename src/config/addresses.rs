@@ -4,7 +4,7 @@ use super::reader::Value;
 use crate::policy::{AddressSet, parse_network};
 
 const KIND: &str = "an address or a network";
-const CURE: &str = "write `192.0.2.7`, `192.0.2.0/24` or `2001:db8::/32`";
+const HELP: &str = "write `192.0.2.7`, `192.0.2.0/24` or `2001:db8::/32`";
 
 pub(super) fn read(list: Value) -> AddressSet {
     let mut set = AddressSet::default();
@@ -13,7 +13,7 @@ pub(super) fn read(list: Value) -> AddressSet {
         match text.strip_prefix("file:") {
             Some(path) => read_file(item, path.trim(), &mut set),
             None => {
-                item.parsed(KIND, CURE, parse_network).into_iter().for_each(|net| set.insert(net))
+                item.parsed(KIND, HELP, parse_network).into_iter().for_each(|net| set.insert(net))
             }
         }
     }
@@ -22,7 +22,7 @@ pub(super) fn read(list: Value) -> AddressSet {
 
 /// One entry to a line. `#` starts a comment.
 fn read_file(item: Value, path: &str, set: &mut AddressSet) {
-    const MOST_REPORTED: usize = 10;
+    const MAX_REPORTED: usize = 10;
     let (report, path) = (item.report(), item.beside(path));
     let Some(text) = report.read_file(&path, Some(item.place())) else { return };
     let mut bad_lines = Vec::new();
@@ -38,8 +38,8 @@ fn read_file(item: Value, path: &str, set: &mut AddressSet) {
     }
     if !bad_lines.is_empty() {
         let file = report.add_source(&path, text);
-        for span in bad_lines.into_iter().take(MOST_REPORTED) {
-            report.mistake(file.within(span), format!("this is not {KIND}"), CURE);
+        for span in bad_lines.into_iter().take(MAX_REPORTED) {
+            report.mistake(file.within(span), format!("this is not {KIND}"), HELP);
         }
     }
 }

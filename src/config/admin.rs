@@ -18,8 +18,8 @@ pub(super) fn read(root: &Table, listeners: &[Listener]) -> Option<Admin> {
     let token = table.get("token");
     let digest = token.and_then(read_token);
     let given = table.require("address", "`address = \"127.0.0.1:9090\"`")?;
-    let cure = "write an IP address and a port, such as `127.0.0.1:9090`";
-    let address = given.parsed("an address to listen on", cure, parse_address)?;
+    let help = "write an IP address and a port, such as `127.0.0.1:9090`";
+    let address = given.parsed("an address to listen on", help, parse_address)?;
     if token.is_none() && !address.ip().to_canonical().is_loopback() {
         let cause = "other machines can reach this address, and no `token` guards it";
         given.mistake(cause, "add `token = \"${ADMIN_TOKEN}\"`, or listen on `127.0.0.1`");
@@ -33,8 +33,8 @@ pub(super) fn read(root: &Table, listeners: &[Listener]) -> Option<Admin> {
 fn read_token(value: Value) -> Option<[u8; 32]> {
     let token = value.text()?;
     if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let cure = "use ASCII without spaces, such as the output of `openssl rand -hex 32`";
-        return value.reject("this token cannot be sent in a header", cure);
+        let help = "use ASCII without spaces, such as the output of `openssl rand -hex 32`";
+        return value.reject("this token cannot be sent in a header", help);
     }
     Some(key_digest(token.as_bytes()))
 }

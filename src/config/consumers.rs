@@ -47,8 +47,8 @@ impl Roll {
         let named = entry.require("name", "`name = \"acme\"`")?;
         let name = read_name(named)?;
         if !self.names.insert(name.clone()) {
-            let cure = "give this one another name, or list all the keys in one entry";
-            return named.reject(format!("two consumers are named `{name}`"), cure);
+            let help = "give this one another name, or list all the keys in one entry";
+            return named.reject(format!("two consumers are named `{name}`"), help);
         }
         let Consumers { list, owners, .. } = &mut self.consumers;
         list.push(Consumer { name, plan });
@@ -69,7 +69,7 @@ fn read_key(key: Value) -> Option<[u8; 32]> {
     let hashed = text.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("sha256"));
     let Some((_, digits)) = hashed else { return Some(key_digest(text.as_bytes())) };
     hex::FromHex::from_hex(digits.trim()).ok().or_else(|| {
-        let cure = "write the 64 hex digits that `printf %s KEY | sha256sum` prints";
-        key.reject("this is not a SHA-256 digest", cure)
+        let help = "write the 64 hex digits that `printf %s KEY | sha256sum` prints";
+        key.reject("this is not a SHA-256 digest", help)
     })
 }

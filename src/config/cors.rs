@@ -37,8 +37,8 @@ pub(super) fn read(value: Value) -> Option<Cors> {
 }
 
 fn read_origin(value: Value) -> Option<String> {
-    let cure = "write a scheme and a host, as in `https://app.example`, or `*`";
-    value.parsed("an origin", cure, |text| {
+    let help = "write a scheme and a host, as in `https://app.example`, or `*`";
+    value.parsed("an origin", help, |text| {
         let origin = text.trim_end_matches('/').to_lowercase();
         let usual_port = if origin.starts_with("https:") { ":443" } else { ":80" };
         let host = origin.split_once("://").and_then(|(_, host)| HostPattern::parse(host));

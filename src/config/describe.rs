@@ -1,11 +1,11 @@
 //! Says in plain words what each route allows.
 
 use super::Config;
+use crate::config::words::length_in_full;
 use crate::limit::{BanScope, Kind, Period, Rule};
 use crate::policy::{
     Action, KeyPart, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Rules, Source,
 };
-use crate::words::length_in_full;
 
 /// For each route, a line on what it does and a line for each of its rules.
 pub(crate) fn describe(config: &Config) -> Vec<(String, Vec<String>)> {

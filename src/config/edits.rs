@@ -21,8 +21,8 @@ const FRAMING: [HeaderName; 5] = [
 
 fn parse_template(value: Value, text: &str) -> Option<Template> {
     Template::parse(text).map(Some).unwrap_or_else(|unknown| {
-        let cure = suggest(&unknown, Template::placeholder_names().chain(["param:NAME"]));
-        value.reject(format!("there is no placeholder `{{{unknown}}}`"), cure)
+        let help = suggest(&unknown, Template::placeholder_names().chain(["param:NAME"]));
+        value.reject(format!("there is no placeholder `{{{unknown}}}`"), help)
     })
 }
 
@@ -49,8 +49,8 @@ pub(super) fn read_header_edits(value: Option<Value>, params: &mut Params) -> He
     let Some(table) = value.and_then(Value::table) else { return edits };
     let editable = |value: Value, name: HeaderName| {
         if FRAMING.contains(&name) {
-            let cure = "leave it out; upgrades and trailers pass without it";
-            return value.reject(format!("the gateway manages `{name}` itself"), cure);
+            let help = "leave it out; upgrades and trailers pass without it";
+            return value.reject(format!("the gateway manages `{name}` itself"), help);
         }
         Some(name)
     };

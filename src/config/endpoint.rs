@@ -27,7 +27,7 @@ pub(crate) enum Address {
     Unix(PathBuf),
 }
 
-const URL_CURE: &str = "write `http://HOST:PORT`, `https://HOST`, `h2c://HOST:PORT` or `unix:PATH`";
+const URL_HELP: &str = "write `http://HOST:PORT`, `https://HOST`, `h2c://HOST:PORT` or `unix:PATH`";
 
 impl Endpoint {
     /// The error says what to write instead.
@@ -36,7 +36,7 @@ impl Endpoint {
             let address = Address::Unix(path.into());
             return Ok(Self { protocol: Protocol::Http, address, authority: "localhost".into() });
         }
-        let uri: Uri = text.parse().map_err(|_| URL_CURE)?;
+        let uri: Uri = text.parse().map_err(|_| URL_HELP)?;
         let endpoint = Self::of(&uri)?;
         if uri.path() != "/" || uri.query().is_some() {
             return Err("leave out the path; a route's `replace_prefix` can add one");
@@ -49,9 +49,9 @@ impl Endpoint {
             Some("http") => (Protocol::Http, 80),
             Some("https") => (Protocol::Https, 443),
             Some("h2c") => (Protocol::H2c, 80),
-            _ => return Err(URL_CURE),
+            _ => return Err(URL_HELP),
         };
-        let authority = uri.authority().ok_or(URL_CURE)?;
+        let authority = uri.authority().ok_or(URL_HELP)?;
         if authority.as_str().contains('@') {
             return Err("leave out the user and password; `request_headers` can send them");
         }
@@ -61,7 +61,7 @@ impl Endpoint {
             Some(port) => port,
         };
         let host = authority.host().trim_matches(['[', ']']).to_lowercase();
-        let address = Address::Tcp { host: host.try_into().map_err(|_| URL_CURE)?, port };
+        let address = Address::Tcp { host: host.try_into().map_err(|_| URL_HELP)?, port };
         Ok(Self { protocol, address, authority: authority.as_str().to_lowercase() })
     }
 

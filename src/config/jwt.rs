@@ -72,8 +72,8 @@ pub(super) fn read(value: Value) -> Option<(Jwt, Option<Jwks>)> {
 
 fn read_algorithm(name: Value, key: Option<&DecodingKey>) -> Option<Algorithm> {
     let parse = |text: &str| text.to_uppercase().replace("EDDSA", "EdDSA").parse().ok();
-    let cure = "write a name such as `RS256`, `ES256`, `EdDSA` or `HS256`";
-    let algorithm = name.parsed("a signature algorithm", cure, parse)?;
+    let help = "write a name such as `RS256`, `ES256`, `EdDSA` or `HS256`";
+    let algorithm = name.parsed("a signature algorithm", help, parse)?;
     if key.is_some_and(|key| !key.family().algorithms().contains(&algorithm)) {
         return name.reject("this algorithm does not fit the key", "leave it out");
     }
@@ -81,10 +81,10 @@ fn read_algorithm(name: Value, key: Option<&DecodingKey>) -> Option<Algorithm> {
 }
 
 fn read_jwks(value: Value, table: &Table) -> Option<Jwks> {
-    let cure = "write a URL such as `https://id.example/jwks.json`";
+    let help = "write a URL such as `https://id.example/jwks.json`";
     let parse =
         |text: &str| text.parse().ok().and_then(|url| Some((Endpoint::of(&url).ok()?, url)));
-    let (endpoint, url) = value.parsed("the URL of a key set", cure, parse)?;
+    let (endpoint, url) = value.parsed("the URL of a key set", help, parse)?;
     let mut server = Upstream::with_defaults("jwks_url".into(), value.place(), vec![(endpoint, 1)]);
     server.ca = table.get("ca").and_then(Value::path);
     if let Some(ca) = table.get("ca").filter(|_| !server.uses_tls()) {

@@ -47,8 +47,8 @@ impl Identities {
 
     pub(super) fn check_plan(&self, plan: &str, named_at: Place, report: &Report) {
         if let Some(plans) = self.plans.as_ref().filter(|plans| !plans.contains(plan)) {
-            let cure = suggest(plan, plans.iter().map(String::as_str));
-            report.warn(named_at, format!("nobody has the plan `{plan}`"), cure);
+            let help = suggest(plan, plans.iter().map(String::as_str));
+            report.warn(named_at, format!("nobody has the plan `{plan}`"), help);
         }
     }
 }
@@ -101,8 +101,8 @@ pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool)
 fn check(value: Value, part: &KeyPart, identities: &Identities) {
     match part {
         KeyPart::Consumer if !identities.has_consumers => {
-            let cure = "add `[consumers]`, or `consumer_claim` under `[jwt]`";
-            value.mistake("nothing tells who the consumer is", cure);
+            let help = "add `[consumers]`, or `consumer_claim` under `[jwt]`";
+            value.mistake("nothing tells who the consumer is", help);
         }
         KeyPart::Jwt(_) if !identities.has_tokens => {
             value.mistake("nothing verifies tokens", "add a `[jwt]` section");

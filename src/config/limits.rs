@@ -148,8 +148,8 @@ fn read_shapes(table: &Table, kind: Kind, dry_run: bool, identities: &Identities
 /// A plan's `rate` replaces the limit's rate and burst together. Its queue stays unless given.
 fn read_plan(value: Value, own: Shape) -> Option<Shape> {
     if !value.is_table() {
-        let cure = "write `\"unlimited\"`, or a table such as `{ rate = \"1000/h\" }`";
-        value.parsed("a plan", cure, |text| text.eq_ignore_ascii_case("unlimited").then_some(()));
+        let help = "write `\"unlimited\"`, or a table such as `{ rate = \"1000/h\" }`";
+        value.parsed("a plan", help, |text| text.eq_ignore_ascii_case("unlimited").then_some(()));
         return None;
     }
     let table = value.table()?;

@@ -13,7 +13,7 @@ use crate::policy::{
 };
 
 /// Routes with no host are tried under this many of the other routes' hosts.
-const MOST_HOSTS_TRIED: usize = 64;
+const MAX_HOSTS_TRIED: usize = 64;
 
 /// What the warnings need to know of the file, beside the policy.
 pub(super) struct Notes {
@@ -46,8 +46,8 @@ impl Notes {
             let mut uses = policy.routes.iter().flat_map(|route| &route.limits);
             if idle_max_wait.is_some() && !uses.any(|u| u.id == id && u.rules.own.queue.places > 0)
             {
-                let cure = "add `queue = 100`, or leave it out";
-                report.mistake(*idle_max_wait, "nothing waits without a `queue`", cure);
+                let help = "add `queue = 100`, or leave it out";
+                report.mistake(*idle_max_wait, "nothing waits without a `queue`", help);
             }
         }
     }
@@ -122,9 +122,9 @@ impl Notes {
                     let cause = format!(
                         "`{other}` has numbers for the plan `{plan}`, and `{name}` has none"
                     );
-                    let cure =
+                    let help =
                         format!("add them, or confirm this limit's own with `plans.{plan} = {{}}`");
-                    report.warn(*place, cause, cure);
+                    report.warn(*place, cause, help);
                 }
             }
         }
@@ -134,8 +134,7 @@ impl Notes {
     fn warn_of_overlaps(&self, policy: &Policy, report: &Report) {
         let routes = &policy.routes;
         let all_hosts: BTreeSet<_> = routes.iter().flat_map(|route| &route.hosts).collect();
-        let other_hosts: Vec<_> =
-            all_hosts.into_iter().take(MOST_HOSTS_TRIED).map(sample).collect();
+        let other_hosts: Vec<_> = all_hosts.into_iter().take(MAX_HOSTS_TRIED).map(sample).collect();
         for (index, route) in routes.iter().enumerate() {
             let mut hosts: Vec<_> = route.hosts.iter().map(sample).collect();
             if hosts.is_empty() {
@@ -170,9 +169,9 @@ impl Notes {
             // `None` sorts first, and is a sample that the route does get.
             if let Some(Some(winner)) = hidden_by.first() {
                 let cause = format!("the route `{}` can never match", route.name);
-                let cure =
+                let help =
                     format!("`{}` takes all its requests; narrow that one", routes[*winner].name);
-                report.warn(self.routes[index].0, cause, cure);
+                report.warn(self.routes[index].0, cause, help);
             }
         }
     }

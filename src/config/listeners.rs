@@ -60,9 +60,9 @@ fn read_one(table: &Table, trust: &Trust) -> Option<Listener> {
         flag.mistake(cause, "list the load balancers in `trusted_proxies` under `[server]`");
     }
     let address = table.require("address", "`address = \"127.0.0.1:8080\"`")?;
-    let cure = "write an IP address and a port, such as `0.0.0.0:8080` or `[::]:8080`";
+    let help = "write an IP address and a port, such as `0.0.0.0:8080` or `[::]:8080`";
     Some(Listener {
-        address: address.located(address.parsed("an address to listen on", cure, parse_address)?),
+        address: address.located(address.parsed("an address to listen on", help, parse_address)?),
         tls,
         proxy_protocol: proxy_protocol.is_some(),
     })

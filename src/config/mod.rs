@@ -31,6 +31,7 @@ mod shield;
 mod tests;
 mod units;
 mod upstreams;
+pub(crate) mod words;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -39,7 +40,6 @@ use crate::policy::Policy;
 use reader::{Document, Table};
 
 pub(crate) use self::redis::{Redis, RedisLayout};
-
 pub(crate) use admin::Admin;
 pub(crate) use describe::describe;
 pub(crate) use endpoint::{Address, Endpoint, Protocol};

@@ -101,8 +101,8 @@ pub(super) fn read(value: Value) -> Option<Redis> {
             RedisLayout::Cluster => "a cluster has only database 0",
             RedisLayout::Sentinel { .. } => "a sentinel has no databases",
         };
-        let cure = "take the number out of the URL, and keep fleets apart with `prefix`";
-        table.report().mistake(server.place, cause, cure);
+        let help = "take the number out of the URL, and keep fleets apart with `prefix`";
+        table.report().mistake(server.place, cause, help);
     }
     let pem = |file: &Located<std::path::PathBuf>| {
         table.report().read_file(&file.value, Some(file.place))
@@ -149,8 +149,8 @@ pub(super) fn read(value: Value) -> Option<Redis> {
 }
 
 fn read_server(value: Value) -> Option<(String, Located<ConnectionInfo>)> {
-    let cure = "write `redis://[USER:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS";
-    value.parsed("the URL of a Redis server", cure, |text| {
+    let help = "write `redis://[USER:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS";
+    value.parsed("the URL of a Redis server", help, |text| {
         let url = if text.contains(":/") { text.to_owned() } else { format!("redis://{text}") };
         let info = url.as_str().into_connection_info().ok().filter(|_| !url.contains('#'))?;
         let prompt = redis::io::tcp::TcpSettings::default().set_nodelay(true);
@@ -163,14 +163,14 @@ fn check_companions(table: &Table, redis: &Redis) {
         !matches!(server.value.addr(), ConnectionAddr::TcpTls { .. })
     };
     let lacks_tls = !redis.servers.is_empty() && redis.servers.iter().all(is_plain);
-    for (name, is_idle, cure) in [
+    for (name, is_idle, help) in [
         ("ca", lacks_tls, "use `rediss://`, or leave it out"),
         ("cert", lacks_tls, "use `rediss://`, or leave it out"),
         ("key", table.get("cert").is_none(), "add `cert`"),
         ("username", table.get("password").is_none(), "add `password`"),
     ] {
         if let Some(setting) = table.get(name).filter(|_| is_idle) {
-            setting.mistake(format!("`{name}` has no effect here"), cure);
+            setting.mistake(format!("`{name}` has no effect here"), help);
         }
     }
 }

@@ -33,7 +33,7 @@ struct Finding {
     is_warning: bool,
     place: Option<Place>,
     cause: String,
-    cure: String,
+    help: String,
 }
 
 #[derive(Default)]
@@ -101,15 +101,15 @@ impl Report {
         &self,
         place: impl Into<Option<Place>>,
         cause: impl Into<String>,
-        cure: impl Into<String>,
+        help: impl Into<String>,
     ) {
-        let (place, cause, cure) = (place.into(), cause.into(), cure.into());
-        self.findings.borrow_mut().push(Finding { is_warning: false, place, cause, cure });
+        let (place, cause, help) = (place.into(), cause.into(), help.into());
+        self.findings.borrow_mut().push(Finding { is_warning: false, place, cause, help });
     }
 
-    pub(crate) fn warn(&self, place: Place, cause: impl Into<String>, cure: impl Into<String>) {
-        let (place, cause, cure) = (Some(place), cause.into(), cure.into());
-        self.findings.borrow_mut().push(Finding { is_warning: true, place, cause, cure });
+    pub(crate) fn warn(&self, place: Place, cause: impl Into<String>, help: impl Into<String>) {
+        let (place, cause, help) = (Some(place), cause.into(), help.into());
+        self.findings.borrow_mut().push(Finding { is_warning: true, place, cause, help });
     }
 
     pub(crate) fn has_mistakes(&self) -> bool {
@@ -129,13 +129,13 @@ impl Report {
             return Some(text.to_string());
         }
         let read = read_at_rest(path).inspect_err(|error| {
-            let cure = match error.kind() {
+            let help = match error.kind() {
                 ErrorKind::InvalidData => "save it as text in UTF-8",
                 ErrorKind::PermissionDenied => "let the user that runs the gateway read it",
                 _ if named_at.is_some() => "check the path, which starts from this file's folder",
                 _ => "name the file with `-c FILE`, or try `sluicegate demo`",
             };
-            self.mistake(named_at, format!("cannot read {}: {error}", path.display()), cure);
+            self.mistake(named_at, format!("cannot read {}: {error}", path.display()), help);
         });
         read.ok().map(|text| text.trim_start_matches('\u{feff}').into())
     }
@@ -169,10 +169,10 @@ impl Report {
                 Some(Place { file, start, end }) => {
                     let (path, text) = &sources[file];
                     let span = text.floor_char_boundary(start)..text.ceil_char_boundary(end);
-                    let label = AnnotationKind::Primary.span(span).label(&finding.cure);
+                    let label = AnnotationKind::Primary.span(span).label(&finding.help);
                     group.element(Snippet::source(text).path(path).annotation(label))
                 }
-                None => group.element(Level::HELP.message(&finding.cure)),
+                None => group.element(Level::HELP.message(&finding.help)),
             };
             (finding.is_warning, renderer.render(&[group]))
         });
@@ -198,13 +198,13 @@ fn read_at_rest(path: &Path) -> std::io::Result<String> {
 
 /// A cure for a name that is not among `known`: the one that was likely meant, or else the list.
 pub(super) fn suggest<'k>(given: &str, known: impl IntoIterator<Item = &'k str>) -> String {
-    const MOST_LISTED: usize = 24;
+    const MAX_LISTED: usize = 24;
     let known: Vec<_> = known.into_iter().collect();
     let given = given.to_lowercase();
     let likeness = |name: &&str| (strsim::jaro_winkler(&given, &name.to_lowercase()) * 100.0) as u8;
     match known.iter().copied().rev().max_by_key(likeness) {
         None => "none is defined yet".into(),
         Some(nearest) if likeness(&nearest) >= 80 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("use one of `{}`", known[..known.len().min(MOST_LISTED)].join("`, `")),
+        Some(_) => format!("use one of `{}`", known[..known.len().min(MAX_LISTED)].join("`, `")),
     }
 }

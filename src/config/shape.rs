@@ -57,8 +57,8 @@ pub(super) fn read_rate(table: &Table, kind: Kind) -> Option<Rate> {
     let value = table.get("rate")?;
     let rate = value.rate()?;
     if rate.period == Period::Month && kind != Kind::FixedWindow {
-        let cure = "set `algorithm = \"fixed_window\"`, or write `30days`";
-        return value.reject("only `fixed_window` counts by the calendar month", cure);
+        let help = "set `algorithm = \"fixed_window\"`, or write `30days`";
+        return value.reject("only `fixed_window` counts by the calendar month", help);
     }
     let most = match kind {
         Kind::TokenBucket | Kind::LeakyBucket => rate.period.length().min(u32::MAX.into()),

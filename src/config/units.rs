@@ -9,7 +9,7 @@ use super::reader::Value;
 use crate::limit::{DAY, Nanos, Period, Rate, SECOND};
 
 const LONGEST: Nanos = 3660 * DAY;
-const MOST_UNITS: u64 = 1_000_000_000_000_000;
+const MAX_UNITS: u64 = 1_000_000_000_000_000;
 
 /// The error says what to write instead.
 pub(crate) fn parse_rate(text: &str) -> Result<Rate, &'static str> {
@@ -19,7 +19,7 @@ pub(crate) fn parse_rate(text: &str) -> Result<Rate, &'static str> {
     let count =
         ["requests", "req", "r"].iter().find_map(|r| count.strip_suffix(r)).unwrap_or(count);
     let count = match count.parse() {
-        Ok(count @ 1..=MOST_UNITS) => count,
+        Ok(count @ 1..=MAX_UNITS) => count,
         Ok(0) => return Err("the count must be at least 1; to refuse all, use `allow_ips = []`"),
         Ok(_) => return Err("the count can be at most 10^15"),
         Err(_) if count.contains('.') => return Err("use a whole count: `1/2s`, not `0.5/s`"),
@@ -46,12 +46,12 @@ pub(crate) fn parse_duration(text: &str) -> Option<Nanos> {
 impl Value<'_> {
     pub(super) fn rate(self) -> Option<Rate> {
         let text = if self.is_text() { self.text()? } else { String::new() };
-        parse_rate(&text).map_or_else(|cure| self.reject("this is not a rate", cure), Some)
+        parse_rate(&text).map_or_else(|help| self.reject("this is not a rate", help), Some)
     }
 
     pub(super) fn nanos_or_zero(self) -> Option<Nanos> {
-        let cure = "write a number and a unit in quotes, such as \"500ms\", \"30s\" or \"1h\"";
-        self.parsed("a duration of up to ten years", cure, parse_duration)
+        let help = "write a number and a unit in quotes, such as \"500ms\", \"30s\" or \"1h\"";
+        self.parsed("a duration of up to ten years", help, parse_duration)
     }
 
     pub(super) fn nanos(self) -> Option<Nanos> {

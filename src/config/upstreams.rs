@@ -126,8 +126,8 @@ pub(super) fn find_or_add(value: Value, upstreams: &mut Vec<Upstream>) -> Option
         return Some(position);
     }
     if !name.contains(':') {
-        let cure = suggest(&name, upstreams.iter().map(|upstream| &*upstream.name));
-        return value.reject(format!("no upstream is named `{name}`"), cure);
+        let help = suggest(&name, upstreams.iter().map(|upstream| &*upstream.name));
+        return value.reject(format!("no upstream is named `{name}`"), help);
     }
     upstreams.push(Upstream::with_defaults(name, value.place(), vec![(read_url(value)?, 1)]));
     Some(upstreams.len() - 1)
@@ -141,7 +141,7 @@ fn read_url(value: Value) -> Option<Endpoint> {
             Some(Endpoint { address: Address::Unix(value.beside(path)), protocol, authority })
         }
         Ok(endpoint) => Some(endpoint),
-        Err(cure) => value.reject("this is not the URL of a server", cure),
+        Err(help) => value.reject("this is not the URL of a server", help),
     }
 }
 
@@ -190,8 +190,8 @@ fn read_waiting(table: &Table, upstream: &mut Upstream) {
     if let Some(max_wait) = table.get("max_wait") {
         upstream.max_wait = max_wait.nanos_or_zero().unwrap_or(upstream.max_wait);
         if !upstream.respect_retry_after && cap.is_none() {
-            let cure = "add `max_in_flight` or `respect_retry_after = true`, or leave it out";
-            max_wait.mistake("nothing waits for this upstream, so `max_wait` has no effect", cure);
+            let help = "add `max_in_flight` or `respect_retry_after = true`, or leave it out";
+            max_wait.mistake("nothing waits for this upstream, so `max_wait` has no effect", help);
         }
     }
     if let Some(weights) = table.get("plan_weights") {
@@ -210,8 +210,8 @@ fn read_health_check(value: Value) -> Option<HealthCheck> {
     let timeout = duration("timeout").unwrap_or(Duration::from_secs(2));
     let host = table.get("host").and_then(|host| {
         let is_host = |text: &str| text.parse::<Authority>().is_ok() && !text.contains('@');
-        let cure = "write a name such as `api.example.com`, with no scheme or path";
-        host.parsed("a host", cure, |text| is_host(text).then(|| text.to_owned()))
+        let help = "write a name such as `api.example.com`, with no scheme or path";
+        host.parsed("a host", help, |text| is_host(text).then(|| text.to_owned()))
     });
     let parse = |text: &str| text.parse().ok().filter(|_| text.starts_with('/'));
     let path = table.require("path", "`path = \"/healthz\"`")?;
@@ -228,8 +228,8 @@ fn read_tls(table: &Table, upstream: &mut Upstream) {
     upstream.client_certificate = read_certificate(table);
     upstream.http2 = table.flag("http2").unwrap_or(true);
     upstream.server_name = table.get("server_name").and_then(|name| {
-        let cure = "write the name in the server's certificate";
-        name.parsed("a host name", cure, |text| text.to_owned().try_into().ok())
+        let help = "write the name in the server's certificate";
+        name.parsed("a host name", help, |text| text.to_owned().try_into().ok())
     });
     if let (Some(key), None) = (table.get("key"), table.get("cert")) {
         key.mistake("a client key needs its certificate", "add `cert`");

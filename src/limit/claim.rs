@@ -17,7 +17,7 @@ pub(crate) struct Claim<'a> {
     /// What a ban falls on, if anything: the key, or the client's address.
     pub(crate) ban_key: Option<Key>,
     /// Many clients have this key.
-    pub(crate) shared: bool,
+    pub(crate) is_aggregate: bool,
     /// What became of it, for the counters: a dry run had no room; how long it stood in line;
     /// and the end of the ban that its refusal began. Zero is for neither.
     pub(crate) would_refuse: bool,
@@ -48,7 +48,7 @@ impl<'a> Claim<'a> {
             key,
             cost,
             ban_key,
-            shared: false,
+            is_aggregate: false,
             would_refuse: false,
             waited: 0,
             bans_until: 0,

@@ -1,7 +1,7 @@
 //! A gateway's share of a limit whose store is away: a part of what was last known to be left.
 
-use super::recall::{Note, Recall};
-use super::{Claim, Key, Kind, Lease, Nanos, OnFailure, Standing};
+use super::ttl_map::{Note, TtlMap};
+use super::{Claim, ConcurrencyGuard, Key, Kind, Nanos, OnFailure, Standing};
 
 /// What the store last said of a key. It is handed to the count in memory once.
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl Claim<'_> {
             return;
         }
         let used = self.rule.quota.capacity.saturating_sub(standing.remaining);
-        let notes = self.limit.memory.last_known.get_or_init(|| Recall::new(self.rule.max_keys));
+        let notes = self.limit.memory.last_known.get_or_init(|| TtlMap::new(self.rule.max_keys));
         notes.write(self.local_key(), at, |note| {
             // Workers hear their answers in any order.
             if at >= note.at {
@@ -63,11 +63,11 @@ impl Claim<'_> {
     }
 
     /// Counts a slot that the store has granted against this gateway's share, while `lease` lives.
-    pub(crate) fn mirror_slot(&self, lease: &mut Lease, now: Nanos) {
+    pub(crate) fn mirror_slot(&self, concurrency_guard: &mut ConcurrencyGuard, now: Nanos) {
         if self.falls_back() {
             let (alone, memory) = (self.alone(1), &self.limit.memory);
             memory.counts.hold(alone.ask(), now);
-            lease.keep(memory, alone.key, self.cost);
+            concurrency_guard.keep(memory, alone.key, self.cost);
         }
     }
 

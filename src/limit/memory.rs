@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::ban::{Bans, Record};
 use super::counts::{self, Counts};
 use super::fallback::LastKnown;
-use super::{Key, KeyHasher, Kind, Nanos, Recall, Rule};
+use super::{Key, KeyHasher, Kind, Nanos, Rule, TtlMap};
 
 pub(crate) struct Memory {
     seed: [u8; 16],
     pub(super) counts: Box<dyn Counts>,
     pub(super) bans: Bans,
     /// Of counts that are kept elsewhere, for when they cannot be reached.
-    pub(super) last_known: OnceLock<Recall<LastKnown>>,
+    pub(super) last_known: OnceLock<TtlMap<LastKnown>>,
     pub(crate) tally: Tally,
     /// Requests in line for a count that is kept elsewhere.
     pub(crate) waiting_elsewhere: AtomicUsize,

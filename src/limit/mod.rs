@@ -1,25 +1,25 @@
-//! The limit core: algorithms, key tables, waiting lines, bans and tickets.
+//! The limit core: algorithms, key tables, waiting lines, bans and reservations.
 //!
 //! It does no I/O and reads no clock. Time is an argument and a wait is a return value.
 
 mod algorithm;
 mod ban;
 mod claim;
+mod concurrency_guard;
 mod counts;
 mod fair;
 mod fallback;
 mod key;
-mod lease;
 mod line;
 mod memory;
-mod recall;
+mod reservation;
 mod rule;
 mod shard;
 mod slots;
 mod table;
 #[cfg(test)]
 mod tests;
-mod ticket;
+mod ttl_map;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -27,14 +27,14 @@ use std::sync::Arc;
 pub(crate) use algorithm::Kind;
 pub(crate) use ban::{BanRule, BanScope};
 pub(crate) use claim::{Claim, Claims};
+pub(crate) use concurrency_guard::ConcurrencyGuard;
 pub(crate) use fair::{Applicant, FairQueue, Reception, Turn};
 pub(crate) use key::{Key, KeyHasher};
-pub(crate) use lease::Lease;
 pub(crate) use memory::{Memory, Saved};
-pub(crate) use recall::{Note, Recall};
+pub(crate) use reservation::{Denial, Reservation, Step};
 pub(crate) use rule::{LONGEST_REFILL, Period, Queue, Quota, Rate, Rule};
 pub(crate) use shard::{CATCH_UP, Standing};
-pub(crate) use ticket::{Denial, Step, Ticket};
+pub(crate) use ttl_map::{Note, TtlMap};
 
 /// Nanoseconds: since the Unix epoch for an instant, or a length of time.
 pub(crate) type Nanos = u64;

@@ -29,7 +29,7 @@ impl Scheme {
 }
 
 /// The other end of a connection, or the client that its PROXY protocol header names.
-pub(crate) struct Peer {
+pub(crate) struct ConnectionInfo {
     pub(crate) address: IpAddr,
     /// The address, formatted once for all the requests of the connection.
     pub(crate) text: String,
@@ -37,7 +37,7 @@ pub(crate) struct Peer {
     pub(crate) local_port: u16,
 }
 
-impl Peer {
+impl ConnectionInfo {
     pub(crate) fn new(address: IpAddr, scheme: Scheme, local_port: u16) -> Self {
         let address = address.to_canonical();
         Self { address, text: address.to_string(), scheme, local_port }

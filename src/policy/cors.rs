@@ -3,7 +3,7 @@
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, request::Parts};
 
-use crate::response::Fields;
+use crate::http::response::Fields;
 
 #[derive(Clone)]
 pub(crate) struct Cors {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Source;
 
 /// A token that names no key is tried against at most this many.
-const MOST_KEYS_TRIED: usize = 4;
+const MAX_KEYS_TRIED: usize = 4;
 
 pub(crate) struct VerifyingKey {
     pub(crate) id: Option<String>,
@@ -54,7 +54,7 @@ impl Jwt {
                 && key.algorithm.is_none_or(|only| only == header.alg)
         };
         let validation = self.validation(header.alg);
-        let mut candidates = keys.iter().filter(is_named).filter(fits).take(MOST_KEYS_TRIED);
+        let mut candidates = keys.iter().filter(is_named).filter(fits).take(MAX_KEYS_TRIED);
         let verified =
             candidates.find_map(|k| jsonwebtoken::decode(token, &k.key, &validation).ok());
         verified.map(|token| token.claims)

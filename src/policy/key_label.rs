@@ -8,7 +8,7 @@ use super::{KeyPart, KeyRule, Target};
 use crate::limit::Claim;
 
 const LONGEST_PART: usize = 80;
-const MOST_OF_A_SECRET: usize = 6;
+const MAX_SECRET_SHOWN: usize = 6;
 
 impl Target<'_, '_> {
     /// The request's plan, if that matters to the limit `id`.
@@ -42,7 +42,7 @@ impl Target<'_, '_> {
 }
 
 pub(crate) fn start_of_secret(secret: &[u8]) -> String {
-    start_of(secret, MOST_OF_A_SECRET.min(secret.len() / 3))
+    start_of(secret, MAX_SECRET_SHOWN.min(secret.len() / 3))
 }
 
 fn start_of(text: &[u8], most: usize) -> String {

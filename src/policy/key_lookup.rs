@@ -12,7 +12,7 @@ use super::{
 };
 use crate::limit::{Key, Rule};
 
-const MOST_READINGS: usize = 64;
+const MAX_READINGS: usize = 64;
 
 /// How to read a part that may be a client's text, or the address that stands in for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Policy {
             let longer = readings.iter().flat_map(|reading: &Vec<Piece>| {
                 pieces.iter().map(|piece| [reading, std::slice::from_ref(piece)].concat())
             });
-            readings = longer.take(MOST_READINGS).collect();
+            readings = longer.take(MAX_READINGS).collect();
         }
         let mut subjects: Vec<Subject> = Vec::new();
         for pieces in &readings {

@@ -37,7 +37,7 @@ use http::Method;
 
 pub(crate) use addresses::{AddressSet, parse_network};
 pub(crate) use claims::BodyNeed;
-pub(crate) use client::{Peer, Scheme, Trust};
+pub(crate) use client::{ConnectionInfo, Scheme, Trust};
 pub(crate) use condition::{Condition, Filter};
 pub(crate) use consumers::{ANONYMOUS_PLAN, Consumer, Consumers, DEFAULT_PLAN, key_digest};
 pub(crate) use cors::Cors;

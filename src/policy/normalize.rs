@@ -67,7 +67,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::tools::testing::seeded;
 
     #[test]
     fn spellings_meet_and_other_values_stay_apart() {

@@ -236,7 +236,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+    use crate::tools::testing::seeded;
 
     #[test]
     fn each_reading_ignores_what_it_should() {

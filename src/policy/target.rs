@@ -6,7 +6,7 @@ use http::request::Parts;
 use super::path::Reading;
 use super::router::Match;
 use super::view::View;
-use super::{Peer, Policy, Rejection, Request, Route, cors};
+use super::{ConnectionInfo, Policy, Rejection, Request, Route, cors};
 
 /// A request and the routes that it falls under.
 pub(crate) struct Target<'p, 'h> {
@@ -33,7 +33,7 @@ impl Policy {
     pub(crate) fn resolve<'h>(
         &self,
         head: &'h Parts,
-        peer: &'h Peer,
+        peer: &'h ConnectionInfo,
     ) -> Result<Target<'_, 'h>, Rejection> {
         let request = Request::read(self, head, peer)?;
         let announced = self.has_cors.then(|| cors::announced_method(head)).flatten();

@@ -25,7 +25,7 @@ fn head(request: Builder) -> Parts {
 #[test]
 fn a_limit_on_the_host_header_holds_on_http2_too() {
     let policy = policy("key = 'header:Host'\nwhen.headers.Host = '^a[.]'");
-    let peer = Peer::new(Ipv4Addr::LOCALHOST.into(), Scheme::Http, 80);
+    let peer = ConnectionInfo::new(Ipv4Addr::LOCALHOST.into(), Scheme::Http, 80);
     let keys = |head: Parts| -> Vec<_> {
         let claims = policy.resolve(&head, &peer).unwrap().claims(&[]).unwrap();
         claims.iter().map(|claim| claim.key).collect()

@@ -5,11 +5,11 @@ use std::net::IpAddr;
 
 use http::request::Parts;
 
-use super::{Peer, Policy, Request, Scheme, host};
+use super::{ConnectionInfo, Policy, Request, Scheme, host};
 
 /// These hold for a request that has no route, or is malformed, too.
 impl Policy {
-    pub(crate) fn client_of(&self, head: &Parts, peer: &Peer) -> IpAddr {
+    pub(crate) fn client_of(&self, head: &Parts, peer: &ConnectionInfo) -> IpAddr {
         match self.trust.proxies.contains(peer.address) {
             true => self.trust.client_behind(peer.address, &head.headers),
             false => peer.address,
@@ -20,7 +20,7 @@ impl Policy {
     pub(crate) fn scheme_and_host_of<'h>(
         &self,
         head: &'h Parts,
-        peer: &Peer,
+        peer: &ConnectionInfo,
     ) -> (Scheme, Cow<'h, str>) {
         let is_trusted = self.trust.proxies.contains(peer.address);
         let scheme = self.trust.scheme_behind(&head.headers).filter(|_| is_trusted);

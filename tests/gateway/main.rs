@@ -9,7 +9,6 @@ mod commands;
 mod drill;
 mod fleet;
 mod import;
-mod layers;
 mod limits;
 mod proxy;
 mod routes;

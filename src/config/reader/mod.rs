@@ -49,8 +49,8 @@ impl Document<'_> {
         // Later syntax errors are mostly echoes of the first.
         if let Some(error) = errors.first() {
             let span = error.span().unwrap_or_default();
-            let cure = cure_for(error.message(), text.get(span.start..).unwrap_or_default());
-            report.mistake(start.within(span), error.message(), cure);
+            let help = help_for(error.message(), text.get(span.start..).unwrap_or_default());
+            report.mistake(start.within(span), error.message(), help);
             return None;
         }
         let document = Document { report, start, folder: path.parent().unwrap_or(Path::new("")) };
@@ -59,7 +59,7 @@ impl Document<'_> {
 }
 
 /// `rest` is the text from the syntax error on. Pasted text brings signs that look like TOML's own.
-fn cure_for(cause: &str, rest: &str) -> &'static str {
+fn help_for(cause: &str, rest: &str) -> &'static str {
     let word = rest.split([' ', '\n']).next().unwrap_or_default();
     if cause.contains("escape") {
         "put a text with backslashes in 'single quotes'"
@@ -145,8 +145,8 @@ impl<'a> Table<'a> {
         self.get(name).map(Value::items).unwrap_or_default().into_iter().filter_map(read).collect()
     }
 
-    pub(super) fn mistake(&self, cause: impl Into<String>, cure: impl Into<String>) {
-        self.report().mistake(self.place, cause, cure);
+    pub(super) fn mistake(&self, cause: impl Into<String>, help: impl Into<String>) {
+        self.report().mistake(self.place, cause, help);
     }
 }
 
@@ -157,8 +157,8 @@ impl Drop for Table<'_> {
         super::schema::tests::note(self.entries, &known);
         for key in self.entries.keys().filter(|key| !known.contains(&&**key.get_ref())) {
             let cause = format!("unknown setting `{}`", key.get_ref());
-            let cure = suggest(key.get_ref(), known.iter().copied());
-            self.report().mistake(self.place.within(key.span()), cause, cure);
+            let help = suggest(key.get_ref(), known.iter().copied());
+            self.report().mistake(self.place.within(key.span()), cause, help);
         }
     }
 }
@@ -185,18 +185,18 @@ impl<'a> Value<'a> {
         self.document.report
     }
 
-    pub(super) fn mistake(self, cause: impl Into<String>, cure: impl Into<String>) {
-        self.report().mistake(self.place(), cause, cure);
+    pub(super) fn mistake(self, cause: impl Into<String>, help: impl Into<String>) {
+        self.report().mistake(self.place(), cause, help);
     }
 
-    pub(super) fn reject<T>(self, cause: impl Into<String>, cure: impl Into<String>) -> Option<T> {
-        self.mistake(cause, cure);
+    pub(super) fn reject<T>(self, cause: impl Into<String>, help: impl Into<String>) -> Option<T> {
+        self.mistake(cause, help);
         None
     }
 
-    fn expected<T>(self, kind: &str, cure: &str) -> Option<T> {
+    fn expected<T>(self, kind: &str, help: &str) -> Option<T> {
         let found = self.item.get_ref().type_str();
-        self.reject(format!("`{}` takes {kind}, not this {found}", self.name), cure)
+        self.reject(format!("`{}` takes {kind}, not this {found}", self.name), help)
     }
 
     pub(super) fn is_table(self) -> bool {
@@ -219,8 +219,8 @@ impl<'a> Value<'a> {
     /// The entries of a table whose keys are the user's own names.
     pub(super) fn named_entries(self) -> Vec<Self> {
         let Some(entries) = self.item.get_ref().as_table() else {
-            let cure = format!("give each its name, as in `[{}.NAME]`", self.name);
-            return self.expected("a table of names", &cure).unwrap_or_default();
+            let help = format!("give each its name, as in `[{}.NAME]`", self.name);
+            return self.expected("a table of names", &help).unwrap_or_default();
         };
         entries.iter().map(|(key, item)| Self { item, name: key.get_ref(), ..self }).collect()
     }
@@ -259,8 +259,8 @@ impl<'a> Value<'a> {
         };
         let fitting = number.and_then(|n| N::try_from(n).ok()).filter(|n| range.contains(n));
         fitting.or_else(|| {
-            let cure = format!("write a whole number from {} to {}", range.start(), range.end());
-            self.reject(format!("`{}` cannot have this value", self.name), cure)
+            let help = format!("write a whole number from {} to {}", range.start(), range.end());
+            self.reject(format!("`{}` cannot have this value", self.name), help)
         })
     }
 }

@@ -36,8 +36,8 @@ impl Value<'_> {
                 if self.for_serving && self.report().does_without(format!("${name}")) {
                     return None;
                 }
-                let cure = format!("set it, or give a default with `${{{name}:-default}}`");
-                return self.reject(format!("the environment variable `{name}` is not set"), cure);
+                let help = format!("set it, or give a default with `${{{name}:-default}}`");
+                return self.reject(format!("the environment variable `{name}` is not set"), help);
             };
             expanded.extend([before, value]);
             text = rest;
@@ -67,11 +67,11 @@ impl Value<'_> {
     pub(in crate::config) fn parsed<T>(
         self,
         kind: &str,
-        cure: &str,
+        help: &str,
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Option<T> {
         let parsed = if self.is_text() { parse(&self.text()?) } else { None };
-        parsed.or_else(|| self.reject(format!("this is not {kind}"), cure))
+        parsed.or_else(|| self.reject(format!("this is not {kind}"), help))
     }
 
     /// One of a few words, in any letter case.
@@ -80,8 +80,8 @@ impl Value<'_> {
         let plain = |word: &str| word.to_lowercase().replace(['-', ' '], "_");
         let chosen = choices.iter().find(|(word, _)| plain(word) == plain(&text));
         chosen.map(|(_, choice)| *choice).or_else(|| {
-            let cure = suggest(&text, choices.iter().map(|(word, _)| *word));
-            self.reject(format!("`{}` cannot be `{text}`", self.name), cure)
+            let help = suggest(&text, choices.iter().map(|(word, _)| *word));
+            self.reject(format!("`{}` cannot be `{text}`", self.name), help)
         })
     }
 

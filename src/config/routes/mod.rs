@@ -77,8 +77,8 @@ fn combine(
     }
     let charged = combine_limits(table, &own, defaults, limits, &path);
     let Some(action) = own.action.or_else(|| defaults.action.clone()) else {
-        let cure = "add `upstream`, `respond`, `redirect` or `usage`";
-        table.mistake("this route does not say what to do with a request", cure);
+        let help = "add `upstream`, `respond`, `redirect` or `usage`";
+        table.mistake("this route does not say what to do with a request", help);
         return None;
     };
     let action = action?;
@@ -93,8 +93,8 @@ fn combine(
     if let (Some(rewrite), PathPattern::Regex(_)) = (&rewrite, &path)
         && matches!(rewrite.value, Rewrite::ReplacePrefix(_))
     {
-        let cure = "use `rewrite`, with `$1` or `{param:NAME}` for a group";
-        report.mistake(rewrite.place, "a `path_regex` has no prefix to replace", cure);
+        let help = "use `rewrite`, with `$1` or `{param:NAME}` for a group";
+        report.mistake(rewrite.place, "a `path_regex` has no prefix to replace", help);
     }
     let reports_all = matches!(action, Action::Usage) && own.limits.is_empty();
     Some(Route {

@@ -72,8 +72,8 @@ impl Settings {
 }
 
 fn read_host(value: Value) -> Option<HostPattern> {
-    let cure = "write a name such as `api.example.com` or `*.example.com`, with no scheme";
-    value.parsed("a host", cure, HostPattern::parse)
+    let help = "write a name such as `api.example.com` or `*.example.com`, with no scheme";
+    value.parsed("a host", help, HostPattern::parse)
 }
 
 fn read_path(value: Value) -> Option<PathPattern> {
@@ -82,7 +82,7 @@ fn read_path(value: Value) -> Option<PathPattern> {
     }
     let (text, is_prefix) = (value.text()?, value.name == "path");
     match PathPattern::fault_in(&text, is_prefix) {
-        Some(cure) => value.reject(format!("`{}` cannot be matched as written", value.name), cure),
+        Some(help) => value.reject(format!("`{}` cannot be matched as written", value.name), help),
         None if is_prefix => Some(PathPattern::Prefix(text)),
         None => Some(PathPattern::Exact(text)),
     }

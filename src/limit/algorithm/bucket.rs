@@ -16,7 +16,7 @@ use crate::limit::{NEVER, Nanos, Quota};
 type GovernorNanos = governor::nanos::Nanos;
 
 /// Debt is cut off here, a century and a half, so that governor's unchecked sums cannot overflow.
-const MOST_DEBT: Nanos = NEVER / 4;
+const MAX_DEBT: Nanos = NEVER / 4;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(in crate::limit) struct Bucket {
@@ -27,11 +27,11 @@ pub(in crate::limit) struct Bucket {
 
 impl Bucket {
     fn debt(&self, now: Nanos) -> Nanos {
-        self.full_at.saturating_sub(now).min(MOST_DEBT)
+        self.full_at.saturating_sub(now).min(MAX_DEBT)
     }
 
     fn set_debt(&mut self, quota: &Quota, now: Nanos, debt: Nanos) {
-        *self = Self { full_at: now.saturating_add(debt.min(MOST_DEBT)), interval: quota.interval };
+        *self = Self { full_at: now.saturating_add(debt.min(MAX_DEBT)), interval: quota.interval };
     }
 
     fn debt_after(&self, quota: &Quota, now: Nanos, units: u64) -> Nanos {
@@ -71,7 +71,7 @@ impl Algorithm for Bucket {
         if self.interval != quota.interval && self.full_at > now {
             let debt = (u128::from(self.debt(now)) * u128::from(quota.interval))
                 .div_ceil(u128::from(self.interval.max(1)));
-            self.set_debt(quota, now, debt.try_into().unwrap_or(MOST_DEBT));
+            self.set_debt(quota, now, debt.try_into().unwrap_or(MAX_DEBT));
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::task::Waker;
 
-use super::{HOUR, Key, Nanos, Note, Recall, SECOND, whole_seconds};
+use super::{HOUR, Key, Nanos, Note, SECOND, TtlMap, whole_seconds};
 
 /// While both lanes wait, so many regulars go for each newcomer.
 const REGULARS_PER_NEWCOMER: u64 = 4;
@@ -16,7 +16,7 @@ const STRIDE: u64 = 720_720;
 const WAIT_IN_OVERLOAD: Nanos = SECOND;
 /// A gap in an overload that is shorter than this does not end it.
 const CALM: Nanos = SECOND;
-const MOST_REGULARS: usize = 100_000;
+const MAX_REGULARS: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Applicant {
@@ -48,7 +48,7 @@ pub(crate) struct FairQueue {
     lanes: [Lane; 2],
     arrivals: u64,
     regulars_in_a_row: u64,
-    regulars: Recall<Regular>,
+    regulars: TtlMap<Regular>,
     backlog: Backlog,
 }
 
@@ -100,7 +100,7 @@ impl FairQueue {
             lanes: Default::default(),
             arrivals: 0,
             regulars_in_a_row: 0,
-            regulars: Recall::new(MOST_REGULARS),
+            regulars: TtlMap::new(MAX_REGULARS),
             backlog: Backlog::default(),
         }
     }

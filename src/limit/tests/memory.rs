@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::limit::table::{Sharded, Table, Worth};
-use crate::testing::seeded;
+use crate::tools::testing::seeded;
 
 #[test]
 fn a_flood_of_new_keys_frees_no_active_offender() {
@@ -52,10 +52,12 @@ fn a_lowered_cap_is_reached() {
 #[test]
 fn a_key_in_use_is_never_evicted() {
     let (limit, rule) = (limit(Kind::Concurrency), Rule { max_keys: 2, ..rule(1, 1, 1) });
-    let mut tickets: Vec<_> =
-        (0..20).map(|n| ticket(&[(&limit, &rule)], key(n), 1, START)).collect();
+    let mut reservations: Vec<_> =
+        (0..20).map(|n| reservation(&[(&limit, &rule)], key(n), 1, START)).collect();
     assert!(
-        tickets.iter_mut().all(|ticket| ticket.poll(START, 0, Waker::noop()) == Step::Admitted)
+        reservations
+            .iter_mut()
+            .all(|reservation| reservation.poll(START, 0, Waker::noop()) == Step::Admitted)
     );
     assert!((0..20).all(|number| request(&[(&limit, &rule)], key(number), 1, START).is_err()));
 }

@@ -5,8 +5,8 @@ mod memory;
 mod models;
 mod picture;
 mod queues;
+mod reservations;
 mod simulation;
-mod tickets;
 mod world;
 
 use std::sync::Arc;
@@ -48,10 +48,15 @@ fn key(number: u64) -> Key {
     hasher.finish()
 }
 
-/// A ticket for one key in each of these limits.
-fn ticket<'a>(uses: &[(&'a Limit, &'a Rule)], key: Key, cost: u32, now: Nanos) -> Ticket<'a> {
+/// A reservation for one key in each of these limits.
+fn reservation<'a>(
+    uses: &[(&'a Limit, &'a Rule)],
+    key: Key,
+    cost: u32,
+    now: Nanos,
+) -> Reservation<'a> {
     let claims = uses.iter().enumerate();
-    Ticket::new(
+    Reservation::new(
         claims.map(|(id, (limit, rule))| Claim::new(limit, id, rule, key, cost)).collect(),
         now,
     )
@@ -59,10 +64,10 @@ fn ticket<'a>(uses: &[(&'a Limit, &'a Rule)], key: Key, cost: u32, now: Nanos) -
 
 /// A whole request that needs no wait and gets a 200. The error is its `retry_after`.
 fn request(uses: &[(&Limit, &Rule)], key: Key, cost: u32, now: Nanos) -> Result<(), u64> {
-    let mut ticket = ticket(uses, key, cost, now);
-    match ticket.poll(now, 0, Waker::noop()) {
+    let mut reservation = reservation(uses, key, cost, now);
+    match reservation.poll(now, 0, Waker::noop()) {
         Step::Admitted => {
-            ticket.settle(now, 200, |_| None);
+            reservation.settle(now, 200, |_| None);
             Ok(())
         }
         Step::Denied(denial) => Err(denial.retry_after),

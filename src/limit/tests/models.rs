@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::seeded;
+use crate::tools::testing::seeded;
 
 pub(super) struct Model {
     pub(super) kind: Kind,
@@ -122,10 +122,10 @@ proptest! {
                 in_progress.swap_remove(which.index(in_progress.len()));
                 continue;
             }
-            let mut ticket = ticket(&[(&limit, &rule)], key(1), 1, START);
-            let passed = ticket.poll(START, 0, Waker::noop()) == Step::Admitted;
+            let mut reservation = reservation(&[(&limit, &rule)], key(1), 1, START);
+            let passed = reservation.poll(START, 0, Waker::noop()) == Step::Admitted;
             prop_assert_eq!(passed, (in_progress.len() as u64) < max);
-            in_progress.extend(passed.then(|| ticket.settle(START, 200, |_| None)));
+            in_progress.extend(passed.then(|| reservation.settle(START, 200, |_| None)));
         }
         in_progress.clear();
         prop_assert_eq!(limit.memory.counts.census(), (0, 0));

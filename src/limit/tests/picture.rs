@@ -32,9 +32,9 @@ fn departures(kind: Kind) -> [Option<Nanos>; ARRIVALS.len()] {
         running.retain(|(ends_at, _)| *ends_at > world.now);
         world.arrive(&[(&limit, &rule)], usize::from(ARRIVALS.contains(&tenth)));
         world.run_for(SECOND / 10);
-        for (number, at, mut ticket) in world.admitted.drain(..) {
+        for (number, at, mut reservation) in world.admitted.drain(..) {
             left[number] = Some(at);
-            running.push((at + RESPONSE_TIME, ticket.settle(at, 200, |_| None)));
+            running.push((at + RESPONSE_TIME, reservation.settle(at, 200, |_| None)));
         }
     }
     left

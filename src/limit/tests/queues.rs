@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::world::World;
 use super::*;
-use crate::testing::seeded;
+use crate::tools::testing::seeded;
 
 fn leaky(per_second: u64, places: u32) -> (Limit, Rule) {
     (limit(Kind::LeakyBucket), queued(Kind::LeakyBucket, rule(per_second, 1, 1), places))

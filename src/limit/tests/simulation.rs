@@ -45,8 +45,8 @@ struct Ledger {
 }
 
 impl Ledger {
-    fn admit(&mut self, ticket: &Ticket, at: Nanos) {
-        for claim in ticket.claims() {
+    fn admit(&mut self, reservation: &Reservation, at: Nanos) {
+        for claim in reservation.claims() {
             if claim.limit.kind == Kind::Concurrency {
                 let in_progress = self.in_progress.entry((claim.id, claim.key)).or_default();
                 *in_progress += u64::from(claim.cost);
@@ -60,8 +60,8 @@ impl Ledger {
         }
     }
 
-    fn end(&mut self, mut ticket: Ticket, status: Option<u16>, now: Nanos) {
-        for claim in ticket.claims() {
+    fn end(&mut self, mut reservation: Reservation, status: Option<u16>, now: Nanos) {
+        for claim in reservation.claims() {
             if claim.limit.kind == Kind::Concurrency {
                 *self.in_progress.get_mut(&(claim.id, claim.key)).unwrap() -= u64::from(claim.cost);
             } else if claim.limit.settles_on_response() && status != Some(200) {
@@ -72,8 +72,8 @@ impl Ledger {
             }
         }
         match status {
-            Some(status) => drop(ticket.settle(now, status, |_| None)),
-            None => ticket.abandon(now),
+            Some(status) => drop(reservation.settle(now, status, |_| None)),
+            None => reservation.abandon(now),
         }
     }
 
@@ -121,11 +121,11 @@ fn simulate(seed: u64) -> [usize; 3] {
                         key(if *is_shared { CLIENTS } else { client }),
                         cost,
                     );
-                    claim.shared = *is_shared;
+                    claim.is_aggregate = *is_shared;
                     claim
                 });
                 let before = world.waiting().len();
-                world.arrive_with(Ticket::new(claims.collect(), world.now));
+                world.arrive_with(Reservation::new(claims.collect(), world.now));
                 waited += usize::from(world.waiting().len() > before);
             }
             45..70 if !running.is_empty() => {
@@ -141,9 +141,9 @@ fn simulate(seed: u64) -> [usize; 3] {
             75 => world.now += rng.u64(..10 * SECOND),
             _ => world.run_for(rng.u64(..700 * MILLISECOND)),
         }
-        for (_, at, ticket) in world.admitted.drain(..) {
-            ledger.admit(&ticket, at);
-            running.push(ticket);
+        for (_, at, reservation) in world.admitted.drain(..) {
+            ledger.admit(&reservation, at);
+            running.push(reservation);
             admitted += 1;
         }
         if is_over && running.is_empty() && world.waiting().is_empty() {

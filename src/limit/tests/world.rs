@@ -1,4 +1,4 @@
-//! Runs tickets as a runtime would: one is polled only when its timer fires or it is woken.
+//! Runs reservations as a runtime would: one is polled only when its timer fires or it is woken.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Wake;
@@ -16,7 +16,7 @@ impl Wake for Bell {
 
 struct Sleeper<'a> {
     number: usize,
-    ticket: Ticket<'a>,
+    reservation: Reservation<'a>,
     bell: Arc<Bell>,
     until: Nanos,
 }
@@ -29,7 +29,7 @@ pub(super) struct World<'a> {
     arrivals: usize,
     sleepers: Vec<Sleeper<'a>>,
     /// Each with its number, which counts arrivals from 0, and its time.
-    pub(super) admitted: Vec<(usize, Nanos, Ticket<'a>)>,
+    pub(super) admitted: Vec<(usize, Nanos, Reservation<'a>)>,
     pub(super) denied: Vec<(usize, Nanos, Denial)>,
 }
 
@@ -40,13 +40,13 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn arrive(&mut self, uses: &[(&'a Limit, &'a Rule)], times: usize) {
-        (0..times).for_each(|_| self.arrive_with(ticket(uses, key(1), 1, self.now)));
+        (0..times).for_each(|_| self.arrive_with(reservation(uses, key(1), 1, self.now)));
     }
 
-    pub(super) fn arrive_with(&mut self, ticket: Ticket<'a>) {
+    pub(super) fn arrive_with(&mut self, reservation: Reservation<'a>) {
         self.sleepers.push(Sleeper {
             number: self.arrivals,
-            ticket,
+            reservation,
             bell: Arc::default(),
             until: 0,
         });
@@ -60,7 +60,7 @@ impl<'a> World<'a> {
 
     pub(super) fn leave(&mut self, number: usize) {
         let position = self.sleepers.iter().position(|sleeper| sleeper.number == number).unwrap();
-        self.sleepers.remove(position).ticket.abandon(self.now);
+        self.sleepers.remove(position).reservation.abandon(self.now);
         self.run_for(0);
     }
 
@@ -82,14 +82,14 @@ impl<'a> World<'a> {
 
     fn poll(&mut self, position: usize) {
         let sleeper = &mut self.sleepers[position];
-        match sleeper.ticket.poll(self.now, self.paused_until, &sleeper.bell.clone().into()) {
+        match sleeper.reservation.poll(self.now, self.paused_until, &sleeper.bell.clone().into()) {
             Step::Wait(until) => {
                 assert!(until > self.now, "it would spin");
                 sleeper.until = until.next_multiple_of(self.tick);
             }
             Step::Admitted => {
-                let Sleeper { number, ticket, .. } = self.sleepers.remove(position);
-                self.admitted.push((number, self.now, ticket));
+                let Sleeper { number, reservation, .. } = self.sleepers.remove(position);
+                self.admitted.push((number, self.now, reservation));
             }
             Step::Denied(denial) => {
                 self.denied.push((self.sleepers.remove(position).number, self.now, denial))

@@ -159,7 +159,7 @@ impl<'p> Target<'p, '_> {
         };
         for hasher in &hashers {
             let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
-            claim.shared = limit.key.is_shared();
+            claim.is_aggregate = limit.key.is_shared();
             if limit.bans_addresses() {
                 claim.ban_key = Some(limit.address_key(self.request.client));
             }

@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::path::Path;
 use super::{
-    ANONYMOUS_PLAN, Consumer, DEFAULT_PLAN, Peer, Policy, Rejection, Scheme, Source, host, jwt,
-    method_override, source,
+    ANONYMOUS_PLAN, ConnectionInfo, Consumer, DEFAULT_PLAN, Policy, Rejection, Scheme, Source,
+    host, jwt, method_override, source,
 };
 
 const LONGEST_REQUEST_ID: usize = 128;
@@ -21,7 +21,7 @@ const LONGEST_REQUEST_ID: usize = 128;
 pub(crate) struct Request<'p, 'h> {
     pub(crate) policy: &'p Policy,
     pub(crate) head: &'h Parts,
-    pub(crate) peer: &'h Peer,
+    pub(crate) peer: &'h ConnectionInfo,
     pub(crate) via_trusted_proxy: bool,
     pub(crate) client: IpAddr,
     pub(crate) scheme: Scheme,
@@ -72,7 +72,7 @@ impl<'p, 'h> Request<'p, 'h> {
     pub(super) fn read(
         policy: &'p Policy,
         head: &'h Parts,
-        peer: &'h Peer,
+        peer: &'h ConnectionInfo,
     ) -> Result<Self, Rejection> {
         if head.method == Method::CONNECT {
             return Err(Rejection::Malformed("CONNECT is not supported"));

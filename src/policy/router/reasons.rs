@@ -10,7 +10,7 @@ impl Policy {
     pub(crate) fn losers(
         &self,
         head: &http::request::Parts,
-        peer: &crate::policy::Peer,
+        peer: &crate::policy::ConnectionInfo,
         winner: Option<&Route>,
     ) -> Vec<(&Route, String)> {
         let Ok(request) = Request::read(self, head, peer) else { return Vec::new() };

@@ -1,0 +1,179 @@
+//! `/api/v1/bans`.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use http::StatusCode;
+use ipnet::IpNet;
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::answer::{self, Outcome, Problem};
+use super::counts::Counts;
+use super::input::Fields;
+use crate::config::parse_duration;
+use crate::gateway::clock;
+use crate::gateway::proxy::Snapshot;
+use crate::gateway::store::bans::{Ban, Bans, MAX_BANNED_NETWORKS};
+use crate::gateway::telemetry::Heavy;
+use crate::limit::{BanScope, Key, Nanos, SECOND, whole_seconds};
+use crate::policy::LimitPolicy;
+use crate::policy::parse_network;
+
+const LONGEST_REASON: usize = 200;
+const MAX_LISTED_OF_A_LIMIT: usize = 1000;
+const A_NETWORK: &str = "an address or a network, such as \"192.0.2.7\" or \"2001:db8::/32\"";
+
+/// The operator's first, and then each limit's; the newest first among each.
+pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
+    query.allow(&["ip"])?;
+    if let Some(client) = query.optional("ip", A_NETWORK, network_in)? {
+        let bans = covering(snapshot, client);
+        return answer::ok(&json!({ "total": bans.len(), "bans": bans }));
+    }
+    let now = clock::now();
+    let mut networks = snapshot.bans.networks.live(now);
+    networks.sort_by_key(|(_, ban)| Reverse(ban.changed_at));
+    let mut bans: Vec<_> = networks.iter().map(|(id, ban)| describe_network(id, ban)).collect();
+    let mut total = bans.len();
+    for (id, limit) in snapshot.policy.limits.iter().enumerate() {
+        // A flood can earn a million, and only those that end last are kept.
+        let mut last = BinaryHeap::new();
+        each_of_limit(snapshot, limit, now, |key, until| {
+            total += 1;
+            last.push(Reverse((until, key.to_bits())));
+            if last.len() > MAX_LISTED_OF_A_LIMIT {
+                last.pop();
+            }
+        });
+        let heaviest = snapshot.meters.heaviest(id, now);
+        for Reverse((until, key)) in last.into_sorted_vec() {
+            bans.push(describe_offender(snapshot, limit, Key::from_bits(key), until, &heaviest));
+        }
+    }
+    answer::ok(&json!({ "bans": bans, "total": total }))
+}
+
+fn network_in(field: &Value) -> Option<IpNet> {
+    parse_network(field.as_str()?.trim())
+}
+
+/// The operators' bans that shut out all of `client`.
+fn covering(snapshot: &Snapshot, client: IpNet) -> Vec<Value> {
+    let mut live = snapshot.bans.networks.live(clock::now());
+    live.retain(|(id, _)| parse_network(id).is_some_and(|network| network.contains(&client)));
+    live.iter().map(|(id, ban)| describe_network(id, ban)).collect()
+}
+
+pub(super) fn count_of_limit(snapshot: &Snapshot, limit: &LimitPolicy) -> u64 {
+    let mut count = 0;
+    each_of_limit(snapshot, limit, clock::now(), |_, _| count += 1);
+    count
+}
+
+/// Calls `visit` with each key that the limit has banned, and the end of its ban.
+fn each_of_limit(
+    snapshot: &Snapshot,
+    limit: &LimitPolicy,
+    now: Nanos,
+    mut record: impl FnMut(Key, Nanos),
+) {
+    let limit = &limit.limit;
+    match (&limit.ban, &limit.sharing) {
+        (None, _) => {}
+        (Some(_), None) => limit.memory.each_ban(now, record),
+        (Some(_), Some(_)) => {
+            for (id, ban) in snapshot.bans.offenders(limit).live(now) {
+                let own = id.split_once('~').filter(|(name, _)| *name == limit.name);
+                own.and_then(|(_, key)| Key::from_hex(key)).inspect(|key| record(*key, ban.until));
+            }
+        }
+    }
+}
+
+pub(super) fn add(body: &Fields, snapshot: &Snapshot) -> Outcome {
+    body.allow(&["ip", "duration", "reason"])?;
+    let network = body.required("ip", A_NETWORK, network_in)?.trunc();
+    if network.prefix_len() == 0 {
+        return Err(Problem::bad("ip", "this `ip` would ban every client"));
+    }
+    let wanted = "a length of time up to ten years, such as \"15min\" or \"1h\"";
+    let duration = body.required("duration", wanted, |length| {
+        parse_duration(length.as_str()?.trim()).filter(|length| *length > 0)
+    })?;
+    let reason = body.optional("reason", "a text of up to 200 characters", |reason| {
+        reason.as_str().filter(|text| text.chars().count() <= LONGEST_REASON).map(String::from)
+    })?;
+
+    let (ledger, id, now) = (&snapshot.bans.networks, network.to_string(), clock::now());
+    if ledger.get(&id, now).is_none() && ledger.count_live(now) >= MAX_BANNED_NETWORKS {
+        let detail = format!("{MAX_BANNED_NETWORKS} networks are banned; use `deny_ips` for more");
+        return Err(Problem::new(StatusCode::CONFLICT, detail).in_field("ip"));
+    }
+    let ban = ledger.record(id.clone(), now + duration, reason, None, now);
+    snapshot.bans.enforce(now);
+    info!("admin: {network} is banned for {}s", whole_seconds(duration));
+    Ok(answer::json(StatusCode::CREATED, &describe_network(&id, &ban)))
+}
+
+pub(super) async fn lift(id: &str, counts: &Counts<'_>) -> Outcome {
+    let unknown = || Problem::not_found("id", "no ban with this id is in force");
+    let bans = &counts.snapshot.bans;
+    if let Some((name, key)) = id.split_once('~') {
+        let (limit, key) = counts.limit_named(name).zip(Key::from_hex(key)).ok_or_else(unknown)?;
+        let is_listed = bans.offenders(&limit.limit).get(id, clock::now()).is_some();
+        if !is_listed && counts.banned_until(limit, key).await?.is_none() {
+            return Err(unknown());
+        }
+        counts.pardon(limit, key).await?;
+    } else {
+        let network: IpNet = parse_network(&id.replace('-', "/")).ok_or_else(unknown)?;
+        if !bans.networks.lift(&network.trunc().to_string(), clock::now()) {
+            let hint = match covering(counts.snapshot, network).first() {
+                Some(wider) => format!("it lies within the ban {}", wider["id"]),
+                None => "a limit's ban goes by the `id` in the list of bans".into(),
+            };
+            return Err(Problem::not_found(
+                "id",
+                format!("no ban is on exactly {network}; {hint}"),
+            ));
+        }
+        bans.enforce(clock::now());
+    }
+    info!("admin: the ban {id} is lifted");
+    answer::ok(&json!({ "id": id, "lifted": true }))
+}
+
+fn describe_network(network: &str, ban: &Ban) -> Value {
+    json!({
+        "id": network.replace('/', "-"),
+        "source": "operator",
+        "ip": network,
+        "reason": ban.note,
+        "since": ban.changed_at / SECOND,
+        "until": whole_seconds(ban.until),
+    })
+}
+
+fn describe_offender(
+    snapshot: &Snapshot,
+    limit: &LimitPolicy,
+    key: Key,
+    until: Nanos,
+    heaviest: &[Heavy],
+) -> Value {
+    let id = Bans::offender_id(&limit.limit, key);
+    let known = snapshot.bans.offenders(&limit.limit).get(&id, clock::now());
+    // Names do not outlive a restart, but a client that keeps trying is seen again.
+    let seen = || Some(heaviest.iter().find(|heavy| heavy.key == key)?.label.text.clone());
+    let is_on_address = limit.limit.ban.is_some_and(|ban| ban.scope == BanScope::Address);
+    json!({
+        "id": id,
+        "source": "limit",
+        "limit": limit.limit.name,
+        "scope": if is_on_address { "address" } else { "key" },
+        "since": known.as_ref().map(|ban| ban.changed_at / SECOND),
+        "key": known.and_then(|ban| ban.note).or_else(seen),
+        "until": whole_seconds(until),
+    })
+}

@@ -1,0 +1,70 @@
+//! `/api/v1/limits`.
+
+use serde_json::{Value, json};
+
+use super::answer::{self, Outcome};
+use super::input::Fields;
+use super::{bans, keys, status};
+use crate::config::words;
+use crate::gateway::clock;
+use crate::gateway::proxy::Snapshot;
+use crate::gateway::telemetry::Heavy;
+use crate::limit::{Key, Kind};
+
+const USUAL_TOP: usize = 10;
+const LARGEST_TOP: usize = 100;
+
+pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
+    query.allow(&["top"])?;
+    let top = query.optional("top", "a whole number from 0 to 100", |top| {
+        top.as_str()?.parse().ok().filter(|top| *top <= LARGEST_TOP)
+    })?;
+    let each = |id| describe(snapshot, id, top.unwrap_or(USUAL_TOP));
+    answer::ok(&json!({ "limits": (0..snapshot.policy.limits.len()).map(each).collect::<Value>() }))
+}
+
+/// What has been seen of a key, while it is among the limit's heaviest.
+pub(super) fn heavy(snapshot: &Snapshot, id: usize, key: Key) -> Option<Heavy> {
+    snapshot.meters.heaviest(id, clock::now()).into_iter().find(|heavy| heavy.key == key)
+}
+
+fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
+    let (policy, totals) = (&snapshot.policy.limits[id], snapshot.meters.limit(id));
+    let (limit, rule) = (&policy.limit, &policy.rules.own);
+    let rate = words::rate(rule.quota.rate.count, rule.quota.rate.period);
+    let heaviest = snapshot.meters.heaviest(id, clock::now()).into_iter().take(top).map(|heavy| {
+        json!({
+            "key": heavy.label.text,
+            "id": keys::id(heavy.key),
+            "plan": heavy.label.plan,
+            "requests": heavy.requests,
+            "refused": heavy.refused,
+        })
+    });
+    json!({
+        "name": limit.name,
+        "algorithm": limit.kind.name(),
+        "rate": (limit.kind != Kind::Concurrency).then_some(rate),
+        "limit": rule.quota.capacity,
+        "queue": rule.queue.places,
+        "key": policy.key.parts.iter().map(ToString::to_string).collect::<Value>(),
+        "plans": policy.rules.plans.iter().map(|(plan, _)| &**plan).collect::<Value>(),
+        "store": if limit.sharing.is_some() { "redis" } else { "memory" },
+        "dry_run": limit.charging.dry_run,
+        "totals": {
+            "allowed": totals.allowed,
+            "refused": totals.refused,
+            "would_refuse": totals.would_refuse,
+            "queued": totals.waits.count(),
+            "units": totals.units,
+            "bans": totals.bans,
+            "evictions": limit.memory.evictions(),
+        },
+        "keys": limit.sharing.is_none().then(|| limit.memory.keys()),
+        "max_keys": rule.max_keys,
+        "banned": bans::count_of_limit(snapshot, policy),
+        "waiting": limit.memory.waiting(),
+        "wait": status::times(&totals.waits),
+        "heaviest": heaviest.collect::<Value>(),
+    })
+}

@@ -1,0 +1,87 @@
+//! The admin listener's connections, capped in number and in time.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use super::{Desk, Socket, routes};
+
+const MAX_CONNECTIONS: usize = 64;
+const LARGEST_HEAD: usize = 64 * 1024;
+/// For a request's head, the quiet before it included.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
+/// After this a connection is asked to end, and then has `LAST_ANSWER` to do so.
+const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
+const LAST_ANSWER: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+
+pub(super) async fn serve(mut sockets: watch::Receiver<Option<Arc<Socket>>>, desk: Rc<Desk>) {
+    let mut connections = VecDeque::new();
+    loop {
+        let socket = sockets.borrow_and_update().clone();
+        tokio::select! {
+            changed = sockets.changed() => if changed.is_err() { return },
+            never = accept(socket, &desk, &mut connections) => match never {},
+        }
+    }
+}
+
+async fn accept(
+    socket: Option<Arc<Socket>>,
+    desk: &Rc<Desk>,
+    connections: &mut VecDeque<JoinHandle<()>>,
+) -> Infallible {
+    let Some(socket) = socket else { return std::future::pending().await };
+    let listener = loop {
+        match socket.listener.try_clone().and_then(TcpListener::from_std) {
+            Ok(listener) => break listener,
+            Err(_) => sleep(PAUSE_AFTER_ERROR).await,
+        }
+    };
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(PAUSE_AFTER_ERROR).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        // The oldest makes way, so that idle connections cannot shut out a health check.
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.pop_front().inspect(JoinHandle::abort);
+        }
+        connections.push_back(spawn_local(converse(stream, socket.configured, desk.clone())));
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse(stream: TcpStream, listener_config: SocketAddr, desk: Rc<Desk>) {
+    stream.set_nodelay(true).ok();
+    let service = service_fn(|request| {
+        let desk = desk.clone();
+        async move { Ok::<_, Infallible>(routes::answer(request, listener_config, &desk).await) }
+    });
+    let mut connection = pin!(
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(LARGEST_HEAD)
+            // A change that has begun is finished, whether or not its client waits to hear of it.
+            .half_close(true)
+            .serve_connection(TokioIo::new(stream), service)
+    );
+    if timeout(LONGEST_CONNECTION, connection.as_mut()).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        timeout(LAST_ANSWER, connection).await.ok();
+    }
+}

@@ -1,0 +1,117 @@
+//! Which request goes where.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use http::header::CONNECTION;
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::answer::{self, Answer, Outcome, Problem};
+use super::counts::Counts;
+use super::input::Fields;
+use super::{Desk, Phase, bans, dashboard, guard, keys, limits, metrics, status};
+
+const READ: &str = "GET, HEAD";
+const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, /healthz, /readyz, \
+    and under /api/v1: status, history, limits, limits/NAME/keys/KEY, bans, bans/ID and reload";
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// `entrance` is the address that the file gave the socket which the request came through.
+pub(super) async fn answer(
+    request: Request<Incoming>,
+    listener_config: SocketAddr,
+    desk: &Desk,
+) -> Answer {
+    route(request, listener_config, desk).await.unwrap_or_else(Problem::into_answer)
+}
+
+async fn route(request: Request<Incoming>, listener_config: SocketAddr, desk: &Desk) -> Outcome {
+    let ((head, body), view) = (request.into_parts(), desk.shared.view.load_full());
+    // The guards of a new address may be too weak for a connection made to the old one.
+    let Some(settings) = view.settings.as_ref().filter(|new| new.address.value == listener_config)
+    else {
+        let problem = Problem::new(StatusCode::SERVICE_UNAVAILABLE, "this address is given up");
+        return Err(problem.with_header(CONNECTION, "close"));
+    };
+    if settings.token.is_none() {
+        guard::check_browser(&head)?;
+    }
+    let (path, reads) = (head.uri.path(), [Method::GET, Method::HEAD].contains(&head.method));
+    if let Some(answer) = health(path, desk).or_else(|| dashboard::file(path)) {
+        return if reads { Ok(answer) } else { Err(Problem::only(READ)) };
+    }
+    if let Some(token) = &settings.token {
+        guard::check_token(&head, token)?;
+    }
+
+    let (query, body) = (Fields::of_query(&head), Fields::of_body(&head, body).await?);
+    let counts = Counts { snapshot: &view.snapshot, link: desk.link(&view.snapshot) };
+    let method = if reads { "GET" } else { head.method.as_str() };
+    let segments: Vec<_> = path.splitn(7, '/').skip(1).collect();
+    match (&segments[..], method) {
+        (["metrics"], "GET") => Ok(metrics::answer(&desk.shared, &view)),
+        (["api", "v1", "status"], "GET") => status::answer(&desk.shared, &view),
+        (["api", "v1", "history"], "GET") => desk.history.borrow().answer(),
+        (["api", "v1", "limits"], "GET") => limits::list(&query, &view.snapshot),
+        (["metrics"] | ["api", "v1", "status" | "history" | "limits"], _) => {
+            Err(Problem::only(READ))
+        }
+        (["api", "v1", "limits", name, "keys", key], _) => {
+            keys::answer(method, &decode(name), key, &query, &body, &counts).await
+        }
+        (["api", "v1", "bans"], "GET") => bans::list(&query, &view.snapshot),
+        (["api", "v1", "bans"], "POST") => bans::add(&body, &view.snapshot),
+        (["api", "v1", "bans"], _) => Err(Problem::only("GET, HEAD, POST")),
+        (["api", "v1", "bans", id @ ..], "DELETE") => {
+            bans::lift(&decode(&id.join("/")), &counts).await
+        }
+        (["api", "v1", "bans", ..], _) => Err(Problem::only("DELETE")),
+        (["api", "v1", "reload"], "POST") => reload(&body, desk).await,
+        (["api", "v1", "reload"], _) => Err(Problem::only("POST")),
+        _ => Err(Problem::not_found("path", NO_SUCH_PATH)),
+    }
+}
+
+fn decode(segment: &str) -> String {
+    percent_decode_str(segment).decode_utf8_lossy().into()
+}
+
+fn health(path: &str, desk: &Desk) -> Option<Answer> {
+    let (status, word) = match (path, *desk.shared.phase.lock()) {
+        ("/healthz", _) => (StatusCode::OK, "alive"),
+        ("/readyz", phase @ Phase::Ready) => (StatusCode::OK, phase.name()),
+        ("/readyz", phase) => (StatusCode::SERVICE_UNAVAILABLE, phase.name()),
+        _ => return None,
+    };
+    Some(answer::json(status, &json!({ "status": word })))
+}
+
+async fn reload(body: &Fields, desk: &Desk) -> Outcome {
+    body.allow(&[])?;
+    let unavailable = |detail| Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail);
+    let (request, outcome) = oneshot::channel();
+    let asking = async {
+        desk.shared.reloader.send(request).await.ok()?;
+        outcome.await.ok()
+    };
+    let reloaded = tokio::time::timeout(RELOAD_TIMEOUT, asking).await;
+    let reloaded =
+        reloaded.map_err(|_| unavailable("the reload has not ended yet; see the log"))?;
+    let reloaded = reloaded.ok_or_else(|| unavailable("the gateway is stopping"))?;
+    let mut body = json!({
+        "reloaded": reloaded.is_taken,
+        "mistakes": reloaded.report.each_rendered(false),
+        "warnings": reloaded.report.each_rendered(true),
+        "needs_restart": reloaded.needs_restart,
+    });
+    if reloaded.is_taken {
+        return answer::ok(&body);
+    }
+    body["error"] = StatusCode::UNPROCESSABLE_ENTITY.canonical_reason().into();
+    body["detail"] = "the configuration has mistakes, and nothing has changed".into();
+    Ok(answer::json(StatusCode::UNPROCESSABLE_ENTITY, &body))
+}

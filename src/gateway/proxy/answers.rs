@@ -1,0 +1,82 @@
+//! The responses that a route gives by itself.
+
+use http::{HeaderValue, StatusCode};
+use serde_json::json;
+
+use super::WorkerState;
+use super::refusal::Refusal;
+use crate::gateway::admission::Permit;
+use crate::gateway::upstream::UpstreamBody;
+use crate::http::response::Response;
+use crate::limit::{Claim, Kind, whole_seconds};
+use crate::policy::{Content, Escape, Target, Template};
+
+pub(super) fn empty(status: StatusCode) -> Response<UpstreamBody> {
+    Response::new(status, UpstreamBody::default())
+}
+
+pub(super) fn json(status: StatusCode, body: String) -> Response<UpstreamBody> {
+    let mut response = Response::new(status, UpstreamBody::Whole(body.into()));
+    response.fields.append_static("content-type", "application/json");
+    response.fields.append_static("cache-control", "no-store");
+    response
+}
+
+pub(super) fn content(
+    status: StatusCode,
+    content: &Content,
+    target: &Target,
+    retry_after: u64,
+) -> Response<UpstreamBody> {
+    match content.text.render_refusal(target, content.escape, retry_after) {
+        body if body.is_empty() || [204, 304].contains(&status.as_u16()) => empty(status),
+        body => {
+            let mut response = Response::new(status, UpstreamBody::Whole(body.into()));
+            response.fields.append("content-type", &content.media_type);
+            response
+        }
+    }
+}
+
+pub(super) fn redirect(
+    status: StatusCode,
+    to: &Template,
+    target: &Target,
+) -> Response<UpstreamBody> {
+    let mut response = empty(status);
+    if let Ok(location) = HeaderValue::try_from(to.render(target, Escape::Url)) {
+        response.fields.append("location", &location);
+    }
+    response
+}
+
+pub(super) async fn usage<'p>(
+    target: &Target<'p, '_>,
+    state: &'p WorkerState,
+) -> Result<Response<UpstreamBody>, Refusal> {
+    let mut pass = Permit::new(target.usage_claims()?, state.redis());
+    let is_partial = pass.survey().await?;
+    let report = |claim: &Claim| {
+        let (standing, quota) = (claim.standing()?, claim.rule.quota);
+        let mut entry = json!({
+            "name": claim.limit.name,
+            "algorithm": claim.limit.kind.name(),
+            "limit": quota.capacity,
+            "used": quota.capacity.saturating_sub(standing.remaining),
+            "remaining": standing.remaining,
+        });
+        if claim.limit.kind != Kind::Concurrency {
+            entry["reset"] = whole_seconds(standing.reset_at).into();
+            entry["rate"] = quota.rate.count.into();
+            entry["period"] = whole_seconds(quota.rate.period.length_at(pass.now())).into();
+        }
+        Some(entry)
+    };
+    let limits: Vec<_> = pass.claims().filter_map(report).collect();
+    let (consumer, plan) = (target.request.consumer(), target.request.plan());
+    let mut body = json!({ "consumer": consumer, "plan": plan, "limits": limits });
+    if is_partial {
+        body["partial"] = true.into();
+    }
+    Ok(json(StatusCode::OK, body.to_string()))
+}

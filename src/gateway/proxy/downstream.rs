@@ -1,0 +1,127 @@
+//! A client's connection, as its requests see it.
+
+use std::cell::{Cell, RefCell};
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::rc::{Rc, Weak};
+use std::task::Waker;
+use std::time::Duration;
+
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+use super::request_guard::Load;
+use crate::gateway::shield::{Action, ConnectionPermit};
+use crate::gateway::telemetry::Outcome;
+use crate::gateway::upstream::{self, Bindings, UpstreamPermit};
+use crate::policy::ConnectionInfo;
+
+const STALL_IN_THE_WAY: Duration = Duration::from_secs(3);
+
+pub(crate) struct Downstream {
+    pub(crate) peer: ConnectionInfo,
+    pub(crate) socket: Rc<RefCell<TcpStream>>,
+    pub(crate) seat: ConnectionPermit,
+    pub(super) is_http2: bool,
+    pub(super) load: Load,
+    /// Nothing is read or written before this.
+    pub(crate) rests_until: Cell<Option<Instant>>,
+    /// The upstreams' slots that its requests hold.
+    slots: RefCell<Vec<Weak<UpstreamPermit>>>,
+    pub(super) bindings: Bindings,
+    is_probed: Cell<bool>,
+    /// Why the gateway is closing it, with whatever responses are under way.
+    pub(crate) cut: Cell<Option<Outcome>>,
+    /// The connection's task, to wake when work in another task has ended.
+    pub(super) task: Waker,
+    pub(crate) requests: Cell<u64>,
+}
+
+impl Downstream {
+    pub(crate) fn new(
+        peer: ConnectionInfo,
+        socket: Rc<RefCell<TcpStream>>,
+        seat: ConnectionPermit,
+        is_http2: bool,
+        task: Waker,
+    ) -> Self {
+        Self {
+            peer,
+            socket,
+            is_http2,
+            seat,
+            load: Load::default(),
+            rests_until: Cell::new(None),
+            slots: RefCell::default(),
+            bindings: Bindings::default(),
+            is_probed: Cell::new(false),
+            cut: Cell::new(None),
+            task,
+            requests: Cell::new(0),
+        }
+    }
+
+    pub(super) fn rest_until(&self, until: Instant) {
+        if self.rests_until.replace(self.rests_until.get().max(Some(until))).is_none() {
+            self.seat.shield().note(Action::Rested);
+        }
+    }
+
+    pub(super) fn hold(&self, slot: UpstreamPermit) -> Rc<UpstreamPermit> {
+        let (slot, mut held) = (Rc::new(slot), self.slots.borrow_mut());
+        held.retain(|slot| slot.strong_count() > 0);
+        held.push(Rc::downgrade(&slot));
+        slot
+    }
+
+    /// When to look again at a stall, or to give up if that time has come. It is `latest`, unless
+    /// the client holds a slot that others wait for.
+    pub(crate) fn stall_deadline(&self, since: Instant, latest: Instant) -> Instant {
+        let slots = self.slots.borrow();
+        let mut held = slots.iter().filter_map(Weak::upgrade).peekable();
+        if held.peek().is_none() {
+            return latest;
+        }
+        let (soonest, now) = (since + STALL_IN_THE_WAY, Instant::now());
+        let stands = now < soonest || held.any(|slot| slot.is_wanted());
+        latest.min(if stands { soonest } else { now + Duration::from_secs(1) })
+    }
+
+    pub(super) fn probe_when_silent(&self) {
+        if !self.is_probed.replace(true) {
+            upstream::probe_when_silent(&self.socket.borrow());
+        }
+    }
+
+    /// Ends the connection with a reset, which no client can take for the end of a response.
+    pub(crate) fn abort_on_close(&self) {
+        socket2::SockRef::from(&*self.socket.borrow()).set_linger(Some(Duration::ZERO)).ok();
+    }
+
+    pub(super) fn note_cut_short(&self) {
+        // HTTP/2 resets the one stream by itself.
+        if !self.is_http2 {
+            self.abort_on_close();
+        }
+    }
+
+    /// Ends when an HTTP/1 client has closed its side. Its connection only notices that with
+    /// nothing unread, so this watches a second descriptor of the socket and reads nothing.
+    pub(super) async fn departure(&self) {
+        let duplicate =
+            || TcpStream::from_std(self.socket.borrow().as_fd().try_clone_to_owned()?.into());
+        if let Some(Ok(watched)) = (!self.is_http2).then(duplicate) {
+            while let Ok(news) = watched.ready(Interest::READABLE).await {
+                if news.is_read_closed() {
+                    return;
+                }
+                // Only data. Saying that a read would block makes the runtime wait for more news.
+                watched
+                    .try_io(Interest::READABLE, || Err::<(), _>(ErrorKind::WouldBlock.into()))
+                    .ok();
+            }
+        }
+        std::future::pending().await
+    }
+}

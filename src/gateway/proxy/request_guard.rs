@@ -1,0 +1,161 @@
+//! Whether a connection is at work, idle or stalled, for its timeouts and for the shield.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Downstream;
+use crate::gateway::clock;
+use crate::http::Sender;
+
+/// A client that keeps the gateway waiting for longer than a retransmission takes is stalled.
+const STALLED_AFTER: Duration = Duration::from_millis(400);
+/// More than a browser has open when it leaves a page.
+const MAX_RESETS_A_SECOND: u32 = 300;
+
+#[derive(Default)]
+pub(super) struct Load {
+    requests: Cell<u32>,
+    /// The requests, and the bodies still being read.
+    busy: Cell<u32>,
+    stalls: Cell<u32>,
+    /// When the latest stall began.
+    stalled_since: Cell<Option<Instant>>,
+    blocked_since: Cell<Option<Instant>>,
+    idle_since: Cell<Option<Instant>>,
+    /// The streams reset before their answer, in the second that ends at this time.
+    resets: Cell<Option<(Instant, u32)>>,
+}
+
+impl Downstream {
+    pub(crate) fn is_busy(&self) -> bool {
+        self.load.busy.get() > 0
+    }
+
+    /// When the last request ended, if there has been one.
+    pub(crate) fn idle_since(&self) -> Option<Instant> {
+        self.load.idle_since.get()
+    }
+
+    /// Since when the socket has taken no more, if it takes none.
+    pub(crate) fn note_blocked(&self, since: Option<Instant>) {
+        if self.load.blocked_since.replace(since) != since {
+            self.tell_shield();
+        }
+    }
+
+    fn tell_shield(&self) {
+        let Load { requests, busy, stalls, stalled_since, blocked_since, idle_since, .. } =
+            &self.load;
+        let are_all_stalled = stalls.get() >= requests.get().max(1);
+        let stalled = blocked_since.get().or(stalled_since.get().filter(|_| are_all_stalled));
+        let spare_from = match stalled {
+            Some(since) => Some(since + STALLED_AFTER),
+            None if busy.get() == 0 => Some(idle_since.get().unwrap_or_else(Instant::now)),
+            None => None,
+        };
+        self.seat.presence.set_spare_from(spare_from.map(clock::time_of));
+    }
+
+    /// A reset frees its stream at once, so no cap on open streams slows such a client.
+    fn note_reset(&self) {
+        let now = Instant::now();
+        let this_second = self.load.resets.get().filter(|(end, _)| now < *end);
+        let (end, count) = this_second.unwrap_or((now + Duration::from_secs(1), 0));
+        self.load.resets.set(Some((end, count + 1)));
+        if count >= MAX_RESETS_A_SECOND && !self.seat.is_exempt() {
+            self.rest_until(end);
+        }
+    }
+}
+
+/// Says whether one request waits for its client.
+pub(crate) struct Stall {
+    downstream: Rc<Downstream>,
+    is_on: Cell<bool>,
+}
+
+impl Stall {
+    pub(crate) fn new(downstream: &Rc<Downstream>) -> Self {
+        Self { downstream: downstream.clone(), is_on: Cell::new(false) }
+    }
+
+    pub(crate) fn set(&self, since: Option<Instant>) {
+        let (load, was_on) = (&self.downstream.load, self.is_on.replace(since.is_some()));
+        if was_on || since.is_some() {
+            load.stalls.update(|stalls| stalls + u32::from(since.is_some()) - u32::from(was_on));
+            load.stalled_since.update(|latest| latest.max(since));
+            self.downstream.tell_shield();
+        }
+    }
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        self.set(None);
+    }
+}
+
+/// Keeps the connection from counting as idle.
+pub(crate) struct RequestGuard {
+    stall: Stall,
+    /// Or else it is a request's body, which may end in another task than the connection's.
+    is_request: bool,
+    is_answered: Cell<bool>,
+}
+
+impl RequestGuard {
+    pub(crate) fn begin(downstream: &Rc<Downstream>) -> Self {
+        downstream.requests.update(|requests| requests + 1);
+        downstream.load.requests.update(|requests| requests + 1);
+        Self::new(downstream, true)
+    }
+
+    pub(super) fn for_body(&self) -> Self {
+        Self::new(&self.stall.downstream, false)
+    }
+
+    fn new(downstream: &Rc<Downstream>, is_request: bool) -> Self {
+        downstream.load.busy.update(|busy| busy + 1);
+        downstream.tell_shield();
+        Self { stall: Stall::new(downstream), is_request, is_answered: Cell::new(false) }
+    }
+
+    pub(super) fn downstream(&self) -> &Downstream {
+        &self.stall.downstream
+    }
+
+    pub(super) fn note_answered(&self) {
+        self.is_answered.set(true);
+    }
+}
+
+impl Sender for RequestGuard {
+    fn note_stall(&self, since: Option<Instant>) {
+        self.stall.set(since);
+    }
+
+    fn stall_deadline(&self, since: Instant, latest: Instant) -> Instant {
+        self.downstream().stall_deadline(since, latest)
+    }
+}
+
+impl Drop for RequestGuard {
+    fn drop(&mut self) {
+        let downstream = self.downstream();
+        downstream.load.requests.update(|requests| requests - u32::from(self.is_request));
+        downstream.load.busy.update(|busy| busy - 1);
+        if downstream.is_http2 && self.is_request && !self.is_answered.get() {
+            downstream.note_reset();
+        }
+        if !downstream.is_busy() {
+            downstream.load.idle_since.set(Some(Instant::now()));
+            if !self.is_request {
+                downstream.task.wake_by_ref();
+            }
+        }
+        downstream.tell_shield();
+    }
+}

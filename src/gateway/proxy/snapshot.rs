@@ -1,0 +1,102 @@
+//! One configuration, made ready to serve.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::config::{self, HeaderStyles};
+use crate::gateway::admission::{RedisState, WaitOptions, WaitingRoom};
+use crate::gateway::clock;
+use crate::gateway::store::bans::Bans;
+use crate::gateway::store::redis::{Fleet, Link};
+use crate::gateway::telemetry::Meters;
+use crate::gateway::upstream::{Client, Upstream};
+use crate::limit::Claim;
+use crate::policy::{Action, Policy, Route};
+
+/// What all workers share. A reload makes a new one; requests under way keep the old.
+pub(crate) struct Snapshot {
+    pub(crate) server: config::Server,
+    pub(crate) policy: Policy,
+    pub(crate) upstreams: Vec<Arc<Upstream>>,
+    pub(crate) header_styles: HeaderStyles,
+    pub(crate) waiting_room: Arc<WaitingRoom>,
+    pub(crate) fleet: Option<Arc<Fleet>>,
+    pub(crate) redis_state: Arc<RedisState>,
+    pub(crate) bans: Arc<Bans>,
+    pub(crate) meters: Meters,
+}
+
+impl Snapshot {
+    /// Whether a new connection from this address is closed at once. Where there is no handshake
+    /// to save, a limit's ban is better told with a 429.
+    pub(crate) fn bars(&self, address: IpAddr, is_tls: bool) -> bool {
+        let is_banned = |claim: Claim| {
+            let now = clock::now();
+            match claim.limit.sharing {
+                None => claim.banned_until(now).is_some(),
+                // Asking Redis would cost more than the handshake. The fleet's list is at hand.
+                Some(_) => {
+                    let id = Bans::offender_id(claim.limit, claim.key);
+                    self.bans.offenders(claim.limit).get(&id, now).is_some()
+                }
+            }
+        };
+        self.bans.covers(address) || (is_tls && self.policy.address_claims(address).any(is_banned))
+    }
+
+    pub(super) fn upstream_of(&self, route: &Route) -> Option<&Upstream> {
+        match route.action {
+            Action::Forward(upstream) => Some(&self.upstreams[upstream]),
+            _ => None,
+        }
+    }
+
+    pub(super) fn options(&self, route: &Route) -> WaitOptions<'_> {
+        let upstream = self.upstream_of(route);
+        WaitOptions {
+            room: &self.waiting_room,
+            seats: self.server.max_waiting,
+            pause: upstream.and_then(|upstream| upstream.pause()),
+            longest_pause: upstream.map_or(0, |upstream| upstream.settings.max_wait),
+        }
+    }
+}
+
+/// A gateway as one worker has it, with that worker's connections to the upstreams.
+pub(crate) struct WorkerState {
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) clients: Vec<Client>,
+    link: Option<Rc<Link>>,
+}
+
+impl WorkerState {
+    pub(crate) fn new(snapshot: Arc<Snapshot>, old: Option<&Self>) -> Self {
+        let client = |upstream: &Arc<Upstream>| {
+            let mut client = Client::new(upstream.clone());
+            let mut earlier = old.iter().flat_map(|old| &old.clients);
+            if let Some(same) =
+                earlier.find(|old| old.upstream.settings.name == upstream.settings.name)
+            {
+                client.inherit(same);
+            }
+            client
+        };
+        let link = snapshot.fleet.as_ref().map(|fleet| {
+            let kept =
+                old.and_then(|old| old.link.clone()).filter(|link| Arc::ptr_eq(&link.fleet, fleet));
+            kept.unwrap_or_else(|| Link::new(fleet.clone()))
+        });
+        Self { clients: snapshot.upstreams.iter().map(client).collect(), link, snapshot }
+    }
+
+    pub(crate) async fn connect_to_redis(&self) {
+        if let Some(link) = &self.link {
+            link.connect().await;
+        }
+    }
+
+    pub(super) fn redis(&self) -> Option<(&Rc<Link>, &RedisState)> {
+        Some((self.link.as_ref()?, &self.snapshot.redis_state))
+    }
+}

@@ -1,0 +1,194 @@
+//! One request on HTTP/2, and its response.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream, SendStream};
+use http::{Method, Request, StatusCode, header};
+use http_body::Body;
+use tokio::time::Instant;
+
+use super::body::IncomingBody;
+use crate::gateway::proxy::{
+    self, Downstream, EarlyHints, RequestGuard, ResponseBody, SMALL_BODY, Stall, WorkerState,
+};
+use crate::gateway::server::connection::date::with_date;
+use crate::gateway::telemetry::Outcome;
+use crate::http::Deadline;
+use crate::http::response::Response;
+use crate::http::{Incoming, REAL_PROGRESS, content_length};
+
+pub(super) async fn serve(
+    request: Request<RecvStream>,
+    mut sender: SendResponse<Bytes>,
+    busy: RequestGuard,
+    downstream: &Rc<Downstream>,
+    state: Rc<WorkerState>,
+) {
+    let (head, stream) = request.into_parts();
+    let (mut body, mut is_wanted) = (None, None);
+    if !stream.is_end_stream() {
+        is_wanted = head.headers.contains_key(header::EXPECT).then(Rc::<Cell<bool>>::default);
+        let stated = head.headers.get(header::CONTENT_LENGTH);
+        let length = stated.and_then(|length| content_length(length.as_bytes()));
+        body = Some(
+            Box::pin(IncomingBody { stream, length, is_wanted: is_wanted.clone() }) as Incoming
+        );
+    }
+
+    let wants_head_only = head.method == Method::HEAD;
+    let response = {
+        let hints = EarlyHints::default();
+        let mut serving = pin!(proxy::serve(head, body, busy, Some(&hints), state.clone()));
+        let served = poll_fn(|context| {
+            let served = serving.as_mut().poll(context);
+            for headers in hints.take().into_iter().filter_map(|hint| hint.into_map(0)) {
+                let mut hint = http::Response::new(());
+                (*hint.status_mut(), *hint.headers_mut()) = (StatusCode::EARLY_HINTS, headers);
+                sender.send_informational(hint).ok();
+            }
+            if let Poll::Ready(response) = served {
+                return Poll::Ready(Some(response));
+            }
+            if is_wanted.take_if(|is_wanted| is_wanted.get()).is_some() {
+                let mut invitation = http::Response::new(());
+                *invitation.status_mut() = StatusCode::CONTINUE;
+                sender.send_informational(invitation).ok();
+            }
+            sender.poll_reset(context).map(|_| None)
+        });
+        let Some(response) = served.await else { return };
+        response
+    };
+
+    let is_over = wants_head_only || response.body.is_end_stream();
+    let (Some(response), reply) = split(response) else {
+        return sender.send_reset(Reason::INTERNAL_ERROR);
+    };
+    let Ok(mut out) = sender.send_response(response, is_over) else {
+        return sender.send_reset(Reason::INTERNAL_ERROR);
+    };
+    if !is_over
+        && send_body(reply, &mut out, downstream, state.snapshot.server.body_timeout)
+            .await
+            .is_none()
+    {
+        out.send_reset(Reason::INTERNAL_ERROR);
+    }
+}
+
+fn split(response: Response<ResponseBody>) -> (Option<http::Response<()>>, ResponseBody) {
+    let Response { status, mut fields, body } = response;
+    if status == StatusCode::UPGRADE_REQUIRED {
+        // HTTP/2 forbids both.
+        fields.remove(&["connection", "upgrade"]);
+    }
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        fields.state_length(length);
+    }
+    let date = (!fields.has_date()).then(|| with_date(Clone::clone));
+    let head = fields.into_map(1).map(|mut headers| {
+        headers.extend(date.map(|date| (header::DATE, date)));
+        let mut head = http::Response::new(());
+        (*head.status_mut(), *head.headers_mut()) = (status, headers);
+        head
+    });
+    (head, body)
+}
+
+async fn send_body(
+    mut reply: ResponseBody,
+    out: &mut SendStream<Bytes>,
+    downstream: &Rc<Downstream>,
+    timeout: Duration,
+) -> Option<()> {
+    let mut window = None;
+    loop {
+        let frame = poll_fn(|context| match Pin::new(&mut reply).poll_frame(context) {
+            Poll::Ready(frame) => Poll::Ready(frame.transpose().ok()),
+            Poll::Pending => out.poll_reset(context).map(|_| None),
+        });
+        let mut data = match frame.await?.map(|frame| frame.into_data()) {
+            Some(Ok(data)) => data,
+            Some(Err(trailers)) => return out.send_trailers(trailers.into_trailers().ok()?).ok(),
+            None => return out.send_data(Bytes::new(), true).ok(),
+        };
+        let is_last = reply.is_end_stream();
+        if is_last && data.len() <= SMALL_BODY && window.is_none() {
+            return out.send_data(data, true).ok();
+        }
+        let window = window.get_or_insert_with(|| Box::new(Window::new(downstream, timeout)));
+        while !data.is_empty() {
+            let room = window.room(out, data.len()).await;
+            if window.has_timed_out {
+                reply.note_cut(Outcome::CutClientStalled);
+            }
+            let piece = data.split_to(room?);
+            out.send_data(piece, is_last && data.is_empty()).ok()?;
+        }
+        if is_last {
+            return Some(());
+        }
+    }
+}
+
+/// Waits for the client to take more of one response.
+struct Window<'a> {
+    downstream: &'a Downstream,
+    stall: Stall,
+    timeout: Duration,
+    deadline: Deadline,
+    /// When the client began to take only a trickle, and how much it has taken since.
+    trickle: Option<(Instant, u64)>,
+    has_timed_out: bool,
+}
+
+impl<'a> Window<'a> {
+    fn new(downstream: &'a Rc<Downstream>, timeout: Duration) -> Self {
+        Self {
+            downstream,
+            stall: Stall::new(downstream),
+            timeout,
+            deadline: Deadline::default(),
+            trickle: None,
+            has_timed_out: false,
+        }
+    }
+
+    /// How much of `wanted` can be sent, or none if the client has left or stalled.
+    async fn room(&mut self, out: &mut SendStream<Bytes>, wanted: usize) -> Option<usize> {
+        out.reserve_capacity(wanted);
+        let mut waiting_since = None;
+        let room = poll_fn(|context| {
+            while out.capacity() == 0 {
+                if let Poll::Ready(granted) = out.poll_capacity(context) {
+                    if granted.is_none_or(|granted| granted.is_err()) {
+                        return Poll::Ready(None);
+                    }
+                    continue;
+                }
+                let since = *waiting_since.get_or_insert_with(Instant::now);
+                let (began, _) = *self.trickle.get_or_insert((since, 0));
+                self.stall.set(Some(began));
+                let deadline = self.downstream.stall_deadline(began, since + self.timeout);
+                ready!(self.deadline.poll(context, deadline));
+                self.has_timed_out = true;
+                return Poll::Ready(None);
+            }
+            Poll::Ready(Some(out.capacity().min(wanted)))
+        })
+        .await?;
+        self.stall.set(None);
+        self.trickle.take_if(|(_, taken)| {
+            *taken += room as u64;
+            *taken >= REAL_PROGRESS
+        });
+        Some(room)
+    }
+}

@@ -1,0 +1,166 @@
+//! One client's connection, from its first byte to its last.
+
+mod date;
+mod http1;
+mod http2;
+mod linger;
+mod timeouts;
+
+use std::future::poll_fn;
+use std::io;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
+
+use super::listeners::ListenerConfig;
+use super::listeners::screening::{screen, turn_away};
+use super::preface;
+use super::socket::Socket;
+use super::workers::{Arrival, Worker};
+use crate::gateway::proxy::Downstream;
+use crate::gateway::shield::ConnectionPermit;
+use crate::gateway::telemetry::Outcome;
+use crate::gateway::tls::{ALPN_HTTP2, Acceptor};
+use crate::http::Stream;
+use crate::policy::{ConnectionInfo, Scheme};
+use timeouts::Timeouts;
+
+#[cfg(any(test, fuzzing))]
+pub(crate) use http1::fuzz::fuzz as fuzz_request;
+
+/// A handshake counts as abandoned after this, though it may still finish.
+const HANDSHAKE_LEFT_OPEN: Duration = Duration::from_secs(4);
+
+enum Transport {
+    Plain(Socket),
+    Tls(Box<TlsStream<Socket>>),
+}
+
+pub(super) async fn serve(arrival: Arrival, worker: Rc<Worker>) {
+    let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+    let presence = arrival.seat.presence.clone();
+    presence.wake_on_eviction(task.clone());
+    let mut serving = pin!(serve_to_the_end(arrival, worker, task));
+    poll_fn(|context| match presence.is_evicted() {
+        true => Poll::Ready(()),
+        false => serving.as_mut().poll(context),
+    })
+    .await;
+}
+
+async fn serve_to_the_end(arrival: Arrival, worker: Rc<Worker>, task: Waker) {
+    let Arrival { stream, address, listener_config, seat, count: _count } = arrival;
+    let mut timeouts = Timeouts::new(worker.clone(), task.clone());
+
+    let mut greeting = Box::pin(greet(stream, address, seat, &listener_config, &worker));
+    let greeted = poll_fn(|context| match greeting.as_mut().poll(context) {
+        Poll::Ready(greeted) => Poll::Ready(greeted.ok()),
+        Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
+    });
+    let Some((transport, peer, seat, is_http2)) = greeted.await else { return };
+    drop(greeting);
+
+    let socket = match &transport {
+        Transport::Plain(socket) => socket,
+        Transport::Tls(stream) => stream.get_ref().0,
+    };
+    timeouts.traffic = socket.traffic.clone();
+    let downstream = Rc::new(Downstream::new(peer, socket.stream.clone(), seat, is_http2, task));
+    let io: Box<dyn Stream> = match transport {
+        Transport::Plain(socket) => Box::new(socket),
+        Transport::Tls(stream) => stream,
+    };
+    let mut serving: Pin<Box<dyn Future<Output = ()>>> = if is_http2 {
+        Box::pin(http2::serve(io, downstream.clone(), timeouts))
+    } else {
+        Box::pin(http1::serve(io, downstream.clone(), timeouts))
+    };
+    let unfinished = Unfinished(&downstream);
+    serving.as_mut().await;
+    std::mem::forget(unfinished);
+}
+
+/// Dropped ahead of a connection's responses when it is evicted or its worker stops, to say which.
+struct Unfinished<'a>(&'a Downstream);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        // A connection with a response under way is evicted only if it has stalled.
+        let has_stalled = self.0.seat.presence.is_evicted();
+        self.0.cut.set(Some(if has_stalled {
+            Outcome::CutClientStalled
+        } else {
+            Outcome::CutShutdown
+        }));
+    }
+}
+
+/// Learns who the client is and whether it speaks HTTP/2.
+async fn greet(
+    stream: std::net::TcpStream,
+    mut address: IpAddr,
+    mut seat: ConnectionPermit,
+    listener_config: &ListenerConfig,
+    worker: &Worker,
+) -> io::Result<(Transport, ConnectionInfo, ConnectionPermit, bool)> {
+    stream.set_nonblocking(true)?;
+    let (mut stream, mut early) = (TcpStream::from_std(stream)?, BytesMut::new());
+    // From anyone else, such a header is just a malformed request.
+    if listener_config.proxy_protocol
+        && worker.state().snapshot.policy.trust.proxies.contains(address.to_canonical())
+    {
+        address = preface::read_proxy_header(&mut stream, &mut early).await?.unwrap_or(address);
+        let source = screen(seat.shield(), &worker.state().snapshot, address, listener_config);
+        if let Err(rebuff) = source.and_then(|source| seat.assign(source)) {
+            turn_away(&stream.into_std()?, rebuff, seat.shield(), listener_config);
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+    }
+    let Some(acceptor) = &listener_config.tls else {
+        let is_http2 = preface::is_http2(&mut stream, &mut early).await?;
+        let transport = Transport::Plain(Socket::new(stream, early.freeze()));
+        return Ok((
+            transport,
+            ConnectionInfo::new(address, Scheme::Http, listener_config.port),
+            seat,
+            is_http2,
+        ));
+    };
+    let stream = Box::new(shake_hands(acceptor, Socket::new(stream, early.freeze()), &seat).await?);
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
+    Ok((
+        Transport::Tls(stream),
+        ConnectionInfo::new(address, Scheme::Https, listener_config.port),
+        seat,
+        is_http2,
+    ))
+}
+
+async fn shake_hands(
+    acceptor: &Acceptor,
+    socket: Socket,
+    seat: &ConnectionPermit,
+) -> io::Result<TlsStream<Socket>> {
+    let (handshake, mut accepting) = (Handshake(seat), pin!(acceptor.accept(socket)));
+    let Ok(stream) = timeout(HANDSHAKE_LEFT_OPEN, &mut accepting).await else {
+        drop(handshake);
+        return accepting.await;
+    };
+    stream.inspect(|_| std::mem::forget(handshake))
+}
+
+/// Counts as abandoned when dropped, whether it failed, was left open or gave way.
+struct Handshake<'a>(&'a ConnectionPermit);
+
+impl Drop for Handshake<'_> {
+    fn drop(&mut self) {
+        self.0.note_abandoned_handshake();
+    }
+}

@@ -1,0 +1,272 @@
+//! Start, reload and drain.
+
+mod reload;
+mod signals;
+mod state;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use super::generation::{Draft, Generation};
+use super::listeners::{self, Bound};
+use super::watch::Watch;
+use super::workers::Workers;
+use super::{Options, StartError, jwks, maintenance};
+use crate::config::{self, Config, Report};
+use crate::gateway::admin::{Admin, Phase, ReloadRequest};
+use crate::gateway::clock;
+use crate::gateway::store::StateFile;
+use crate::gateway::store::bans::Bans;
+use crate::gateway::telemetry::{access, main_log};
+use crate::gateway::tls::Acceptors;
+use signals::Signals;
+
+struct Control {
+    options: Options,
+    acceptors: Arc<Acceptors>,
+    /// The settings that only a restart changes are these.
+    at_start: config::Server,
+    state_file: Option<Arc<StateFile>>,
+    workers: Rc<Workers>,
+    generation: Generation,
+    sockets: Vec<Bound>,
+    watch: Watch,
+    admin: Admin,
+    reload_requests: mpsc::Receiver<ReloadRequest>,
+    /// These two last as long as the generation.
+    accepting: JoinSet<()>,
+    tending: JoinSet<()>,
+}
+
+/// Serves until a signal says to stop.
+pub(crate) fn run(options: Options) -> Result<(), StartError> {
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    let outcome = runtime.block_on(async {
+        // Before anything else, since process 1 gets no signal that it has not asked for.
+        let mut signals = Signals::ask_for()?;
+        let mut control = Control::start(options).await?;
+        control.serve(&mut signals).await;
+        control.delay(&mut signals).await;
+        control.drain(&mut signals).await
+    });
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+impl Control {
+    async fn start(options: Options) -> Result<Self, StartError> {
+        let acceptors = Arc::new(Acceptors::new().map_err(StartError::System)?);
+        let report = Report::default();
+        let Some(mut draft) = Draft::load(&options.origin, &acceptors, &report) else {
+            return Err(StartError::Mistakes(report.into()));
+        };
+        main_log::follow(&draft.config.log);
+        draft.check_redis(None, &report).await;
+        let sockets = listeners::bind(&draft.config.listeners, &[], options.address_flags, &report);
+        let admin_socket = Admin::bind(None, draft.config.admin.as_ref(), &report);
+        let bans = Arc::new(Bans::default());
+        // A second gateway, started by mistake, fails to bind and must not touch the first's file.
+        let state_file = (!report.has_mistakes())
+            .then(|| state::open(&mut draft.config, &options.origin, &bans, &report));
+        let access_log = open_access_log(&draft.config, &report);
+        if report.has_mistakes() {
+            return Err(StartError::Mistakes(report.into()));
+        }
+        log_warnings(&report);
+        for (route, rules) in config::describe(&draft.config).into_iter().take(MAX_ROUTES_LOGGED) {
+            info!("route {route}: {}", rules.join(" | "));
+        }
+        if let Some(more @ 1..) = draft.config.policy.routes.len().checked_sub(MAX_ROUTES_LOGGED) {
+            info!("and {more} more routes, which `sluicegate check` lists");
+        }
+
+        access::switch_to(access_log);
+        let generation = draft.finish(None, bans);
+        let workers = Rc::new(Workers::start(&generation.snapshot)?);
+        let (reloader, reload_requests) = mpsc::channel(1);
+        let mut control = Self {
+            at_start: generation.snapshot.server.clone(),
+            state_file: state_file.flatten(),
+            admin: Admin::start(generation.view(), admin_socket, workers.shield.clone(), reloader)?,
+            watch: Watch::new(report.files_read()),
+            accepting: JoinSet::new(),
+            tending: JoinSet::new(),
+            workers,
+            reload_requests,
+            options,
+            acceptors,
+            generation,
+            sockets,
+        };
+        control.tend().await;
+        // Only now are Redis's servers known, for the workers to connect to.
+        if control.generation.snapshot.fleet.is_some() {
+            control.workers.adopt(&control.generation.snapshot).await;
+        }
+        control.accept(&[]);
+        control.admin.enter(Phase::Ready);
+        info!("ready");
+        (control.options.on_ready)(&control.sockets.iter().map(|s| s.local).collect::<Vec<_>>());
+        notify(NotifyState::Ready);
+        Ok(control)
+    }
+
+    /// Starts the generation's background work in place of the last one's.
+    async fn tend(&mut self) {
+        let Generation { snapshot, certificates, jwks, admin, hides_clients, .. } =
+            &self.generation;
+        let mut tasks = JoinSet::new();
+        snapshot.upstreams.iter().for_each(|upstream| upstream.watch(&mut tasks));
+        tasks.spawn_local(maintenance::renew_certificates(certificates.clone()));
+        if let Some(fleet) = &snapshot.fleet {
+            fleet.watch(&mut tasks).await;
+            tasks.spawn_local(fleet.clone().share_bans(snapshot.bans.clone(), *hides_clients));
+            if admin.is_some() {
+                tasks.spawn_local(fleet.clone().keep_measured());
+            }
+        }
+        if let Some((source, server)) = jwks {
+            server.watch(&mut tasks);
+            jwks::follow(source, server, snapshot, &mut tasks).await;
+        }
+        self.tending = tasks;
+    }
+
+    fn accept(&mut self, earlier: &[Bound]) {
+        self.accepting = JoinSet::new();
+        let limit = self.workers.connection_limit(&self.generation.snapshot.server);
+        for (socket, (listener, tls)) in self.sockets.iter().zip(&self.generation.listeners) {
+            if !earlier.iter().any(|old| old.local == socket.local) {
+                info!(
+                    "listening on {}://{}",
+                    if tls.is_some() { "https" } else { "http" },
+                    socket.local
+                );
+            }
+            let listener_config = socket.listener_config(listener, tls.clone());
+            self.accepting.spawn_local(socket.clone().accept(
+                listener_config,
+                self.workers.clone(),
+                limit,
+            ));
+        }
+    }
+
+    async fn serve(&mut self, signals: &mut Signals) {
+        let mut maintenance = maintenance::Schedule::new();
+        let mut ticks = tokio::time::interval(maintenance::TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                () = Signals::stop(&mut signals.terminate, &mut signals.interrupt) => return,
+                _ = signals.hang_up.recv() => drop(self.reload().await),
+                _ = signals.reopen.recv() => access::reopen(),
+                Some(asker) = self.reload_requests.recv() => drop(asker.send(self.reload().await)),
+                _ = ticks.tick() => {
+                    maintenance.tick(&self.generation.snapshot, self.state_file.as_ref(), &self.workers);
+                    if self.options.watch && self.watch.has_settled_on_a_change() {
+                        self.reload().await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Fails `/readyz` and goes on serving, so that a load balancer has time to notice.
+    async fn delay(&mut self, signals: &mut Signals) {
+        self.admin.enter(Phase::Draining);
+        self.reload_requests.close();
+        while self.reload_requests.try_recv().is_ok() {}
+        notify(NotifyState::Stopping);
+        let delay = self.generation.snapshot.server.drain_delay;
+        if !delay.is_zero() {
+            info!("stopping in {delay:?}");
+            let second_signal = Signals::stop(&mut signals.terminate, &mut signals.interrupt);
+            let ticking = async {
+                let mut maintenance = maintenance::Schedule::new();
+                loop {
+                    maintenance.tick(
+                        &self.generation.snapshot,
+                        self.state_file.as_ref(),
+                        &self.workers,
+                    );
+                    tokio::time::sleep(maintenance::TICK).await;
+                }
+            };
+            tokio::select! {
+                _ = tokio::time::timeout(delay, ticking) => {}
+                () = second_signal => {}
+            }
+        }
+    }
+
+    async fn drain(mut self, signals: &mut Signals) -> Result<(), StartError> {
+        let snapshot = &self.generation.snapshot;
+        self.accepting.shutdown().await;
+        for (socket, (listener, tls)) in self.sockets.drain(..).zip(&self.generation.listeners) {
+            let listener_config = socket.listener_config(listener, tls.clone());
+            socket.close(&listener_config, &self.workers);
+        }
+        let timeout = snapshot.server.drain_timeout;
+        info!("draining {} connections, for at most {timeout:?}", self.workers.connections());
+        self.workers.drain();
+
+        let mut maintenance = maintenance::Schedule::new();
+        let drained = async {
+            while self.workers.connections() > 0 {
+                maintenance.tick(snapshot, self.state_file.as_ref(), &self.workers);
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(timeout, drained) => {}
+            () = Signals::stop(&mut signals.terminate, &mut signals.interrupt) => {}
+        }
+        if let cut @ 1.. = self.workers.connections() {
+            warn!("closing {cut} connections that had not finished");
+        }
+        self.workers.stop();
+        maintenance::sum_up(snapshot, &self.workers);
+        let mut saved = Ok(());
+        if let Some(file) = &self.state_file {
+            let failed = |error| format!("cannot save {}: {error}", file.path().display());
+            saved = file.save(&snapshot.policy, clock::now()).map_err(failed);
+        }
+        access::flush();
+        if let Some(fleet) = &snapshot.fleet {
+            self.tending.shutdown().await;
+            fleet.leave().await;
+        }
+        saved.map_err(|why| StartError::System(why.into()))?;
+        info!("stopped");
+        Ok(())
+    }
+}
+
+const MAX_ROUTES_LOGGED: usize = 50;
+
+/// A configuration that is not going to be used leaves no file behind.
+fn open_access_log(config: &Config, report: &Report) -> Option<access::Output> {
+    access::Output::open(config.log.access.as_ref().filter(|_| !report.has_mistakes())?, report)
+}
+
+fn log_warnings(report: &Report) {
+    let warnings = report.render(false);
+    if !warnings.is_empty() {
+        warn!("the configuration may not do what is meant:\n{}", warnings.trim_end());
+    }
+}
+
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        warn!("cannot reach systemd: {error}");
+    }
+}

@@ -1,0 +1,143 @@
+//! Turns a configuration into all that serves it, short of binding its addresses.
+
+use std::sync::Arc;
+
+use crate::config::{self, Config, Destination, Jwks, Origin, Report};
+use crate::gateway::admin::View;
+use crate::gateway::admission::WaitingRoom;
+use crate::gateway::proxy::Snapshot;
+use crate::gateway::store::bans::Bans;
+use crate::gateway::store::redis::Fleet;
+use crate::gateway::telemetry::Meters;
+use crate::gateway::tls::{Acceptor, Acceptors, Certificates};
+use crate::gateway::upstream::Upstream;
+
+/// A configuration with its certificates loaded.
+pub(super) struct Draft {
+    pub(super) config: Config,
+    upstreams: Vec<Upstream>,
+    acceptors: Vec<Option<Acceptor>>,
+    certificates: Vec<Arc<Certificates>>,
+    key_server: Option<Upstream>,
+    fleet: Option<Fleet>,
+}
+
+/// What one load of the file amounts to.
+pub(super) struct Generation {
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) listeners: Vec<(config::Listener, Option<Acceptor>)>,
+    pub(super) certificates: Vec<Arc<Certificates>>,
+    pub(super) jwks: Option<(Jwks, Arc<Upstream>)>,
+    pub(super) admin: Option<config::Admin>,
+    /// From Redis. A fleet that is kept over a reload may have an older answer.
+    pub(super) hides_clients: bool,
+}
+
+impl Generation {
+    pub(super) fn view(&self) -> View {
+        let (snapshot, certificates) = (self.snapshot.clone(), self.certificates.clone());
+        View { settings: self.admin.clone(), snapshot, certificates }
+    }
+}
+
+/// Reads the configuration and every file that it names, as a start would.
+pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
+    let acceptors = Acceptors::new().inspect_err(|error| {
+        report.mistake(None, format!("TLS cannot be set up: {error}"), "check /dev/urandom");
+    });
+    let config = Draft::load(origin, &acceptors.ok()?, report)?.config;
+    // Only a warning, since a service manager may make the folder as it starts the gateway.
+    let log = match &config.log.access {
+        Some(Destination::File(path)) => Some(path),
+        _ => None,
+    };
+    for path in log.into_iter().chain(config.server.state_file.named()) {
+        if path.value.parent().is_some_and(|folder| !folder.join(".").is_dir()) {
+            report.warn(
+                path.place,
+                "its folder does not exist",
+                "make it before the gateway starts",
+            );
+        }
+    }
+    Some(config)
+}
+
+impl Draft {
+    pub(super) fn load(origin: &Origin, shared: &Acceptors, report: &Report) -> Option<Self> {
+        let config = origin.load(report)?;
+        let upstream = |settings: &config::Upstream| Upstream::new(settings.clone(), report);
+        let upstreams: Vec<_> = config.upstreams.iter().map(upstream).collect();
+        let key_server = config.jwks.as_ref().map(|jwks| upstream(&jwks.server));
+        let made = config
+            .listeners
+            .iter()
+            .map(|l| l.tls.as_ref().map(|tls| shared.make(&tls.value, report)));
+        let (acceptors, served): (Vec<_>, Vec<_>) = made.map(Option::unzip).unzip();
+        let presented =
+            upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
+        let certificates = served.into_iter().flatten().chain(presented).collect();
+        let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
+        Some(Self { config, upstreams, acceptors, certificates, key_server, fleet })
+    }
+
+    /// Asks a Redis that is not in use already whether the settings are right.
+    pub(super) async fn check_redis(&self, old: Option<&Snapshot>, report: &Report) {
+        let in_use = old.and_then(|old| old.fleet.as_ref());
+        let is_new =
+            |new: &&Fleet| in_use.is_none_or(|old| !new.settings.connects_like(&old.settings));
+        if let Some(fleet) = self.fleet.as_ref().filter(is_new).filter(|_| !report.has_mistakes()) {
+            fleet.check(report).await;
+        }
+    }
+
+    /// `old` hands on its counts and queues, and what it has learnt of the upstreams.
+    pub(super) fn finish(mut self, old: Option<&Snapshot>, bans: Arc<Bans>) -> Generation {
+        let Config { server, listeners, header_styles, jwks, admin, log, mut policy, .. } =
+            self.config;
+        if let Some(old) = old {
+            policy.inherit(&old.policy);
+            for upstream in &mut self.upstreams {
+                let name = &upstream.settings.name;
+                if let Some(same) = old.upstreams.iter().find(|old| old.settings.name == *name) {
+                    upstream.inherit(same);
+                }
+            }
+        }
+        let hides_clients = self.fleet.as_ref().is_some_and(|new| new.settings.hides_clients());
+        let fleet = self.fleet.map(|mut fleet| match old.and_then(|old| old.fleet.as_ref()) {
+            Some(old) if fleet.settings.connects_like(&old.settings) => old.clone(),
+            old => {
+                old.inspect(|old| fleet.inherit(old));
+                Arc::new(fleet)
+            }
+        });
+        let meters = Meters::new(
+            &policy,
+            self.upstreams.iter().map(|upstream| &upstream.settings.name),
+            log.access.map(|_| log.format),
+            old.map(|old| (&old.meters, &old.policy)),
+        );
+        let upstreams = self.upstreams.into_iter().map(Arc::new).collect();
+        let waiting_room: Arc<WaitingRoom> =
+            old.map(|old| old.waiting_room.clone()).unwrap_or_default();
+        Generation {
+            snapshot: Arc::new(Snapshot {
+                server,
+                policy,
+                upstreams,
+                header_styles,
+                waiting_room,
+                fleet,
+                bans,
+                meters,
+                redis_state: old.map(|old| old.redis_state.clone()).unwrap_or_default(),
+            }),
+            listeners: listeners.into_iter().zip(self.acceptors).collect(),
+            certificates: self.certificates,
+            admin,
+            hides_clients,
+            jwks: jwks.zip(self.key_server.map(Arc::new)),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Listening sockets, which outlive a reload for as long as their address stays.
+
+pub(super) mod screening;
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, SockRef, Socket, Type};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tracing::warn;
+
+use super::workers::Workers;
+use crate::config::{Listener, Report};
+use crate::gateway::tls::Acceptor;
+
+/// The system lowers this to its own limit.
+const BACKLOG: i32 = 65535;
+/// Or the system takes megabytes at a time, and a slow reader shows no progress for seconds.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 128 * 1024;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+/// Connections beyond the limit that are yet to close or to be named, before accepting waits.
+const MAX_LEAVING: usize = 32;
+const TIME_TO_LEAVE: Duration = Duration::from_millis(1);
+
+#[derive(Clone)]
+pub(super) struct Bound {
+    /// As the file has it, where the port may be 0.
+    configured: SocketAddr,
+    pub(super) local: SocketAddr,
+    /// Only waited on. tokio's listener would register each connection with this thread's runtime,
+    /// though a worker serves it.
+    socket: Rc<TcpStream>,
+}
+
+/// How the connections of one listener begin.
+pub(super) struct ListenerConfig {
+    pub(super) tls: Option<Acceptor>,
+    pub(super) proxy_protocol: bool,
+    pub(super) port: u16,
+}
+
+/// A socket for each listener, out of `existing` where it has one.
+pub(super) fn bind(
+    wanted: &[Listener],
+    existing: &[Bound],
+    flags: &[&str],
+    report: &Report,
+) -> Vec<Bound> {
+    let mut spare = existing.to_vec();
+    let mut bound = Vec::new();
+    for (position, listener) in wanted.iter().enumerate() {
+        let address = listener.address.value;
+        if let Some(same) = spare.iter().position(|old| old.configured == address) {
+            bound.push(spare.remove(same));
+            continue;
+        }
+        // `[::]` takes IPv4 too, unless another listener wants that.
+        let mut others = wanted.iter().map(|other| other.address.value);
+        match open(address, others.any(|other| other.is_ipv4() && other.port() == address.port())) {
+            Ok(socket) => bound.push(socket),
+            Err(error) => {
+                let cause = format!("cannot listen on {address}: {error}");
+                let is_ours = spare.iter().any(|old| old.local.port() == address.port());
+                match flags.get(position) {
+                    Some(flag) => {
+                        report.mistake(None, cause, format!("choose another address with `{flag}`"))
+                    }
+                    None => report.mistake(listener.address.place, cause, help(&error, is_ours)),
+                }
+            }
+        }
+    }
+    bound
+}
+
+fn help(error: &io::Error, is_ours: bool) -> &'static str {
+    match error.kind() {
+        ErrorKind::AddrInUse if is_ours => "moving a port to another address needs a restart",
+        ErrorKind::AddrInUse => "stop the program that uses this port, or choose another port",
+        ErrorKind::PermissionDenied => "use a port from 1024 up, or grant CAP_NET_BIND_SERVICE",
+        _ => "use an address of this machine, or `0.0.0.0` for all of them",
+    }
+}
+
+fn open(address: SocketAddr, only_v6: bool) -> io::Result<Bound> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(only_v6)?;
+    }
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit this.
+    socket.set_tcp_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    let socket = Rc::new(TcpStream::from_std(socket.into())?);
+    Ok(Bound { configured: address, local: socket.local_addr()?, socket })
+}
+
+impl Bound {
+    pub(super) fn listener_config(
+        &self,
+        listener: &Listener,
+        tls: Option<Acceptor>,
+    ) -> Arc<ListenerConfig> {
+        Arc::new(ListenerConfig {
+            tls,
+            proxy_protocol: listener.proxy_protocol,
+            port: self.local.port(),
+        })
+    }
+
+    pub(super) async fn accept(
+        self,
+        listener_config: Arc<ListenerConfig>,
+        workers: Rc<Workers>,
+        limit: usize,
+    ) {
+        let mut is_failing = false;
+        loop {
+            match self.socket.async_io(Interest::READABLE, || self.take()).await {
+                Ok((stream, peer)) => {
+                    is_failing = false;
+                    workers.receive(stream, peer, &listener_config, limit);
+                    if workers.connections() > limit.saturating_add(MAX_LEAVING) {
+                        tokio::time::sleep(TIME_TO_LEAVE).await;
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut is_failing, true) {
+                        warn!("cannot accept connections on {} for now: {error}", self.local);
+                    }
+                    // Most likely the descriptors have run out, as HTTP/2 can take many a client.
+                    let has_room = workers.shield.make_room();
+                    tokio::time::sleep(if has_room { TIME_TO_LEAVE } else { PAUSE_AFTER_ERROR })
+                        .await;
+                }
+            }
+        }
+    }
+
+    /// Serves the connections that the system has already accepted, which closing would reset.
+    pub(super) fn close(self, listener_config: &Arc<ListenerConfig>, workers: &Workers) {
+        for (stream, peer) in std::iter::from_fn(|| self.take().ok()).take(BACKLOG as usize) {
+            workers.receive(stream, peer, listener_config, usize::MAX);
+        }
+    }
+
+    fn take(&self) -> io::Result<(std::net::TcpStream, IpAddr)> {
+        let (stream, peer) = SockRef::from(&*self.socket).accept()?;
+        Ok((stream.into(), peer.as_socket().ok_or(ErrorKind::ConnectionAborted)?.ip()))
+    }
+}

@@ -1,0 +1,55 @@
+//! Decides on a new connection from its address alone, before any TLS.
+
+use std::io::{Read, Write};
+use std::net::{IpAddr, Shutdown, TcpStream};
+
+use super::ListenerConfig;
+use crate::gateway::proxy::Snapshot;
+use crate::gateway::shield::{Action, Rebuff, Shield};
+use crate::limit::Key;
+
+/// What the shield knows the client by, which is nothing for a trusted proxy.
+pub(in crate::gateway::server) fn screen(
+    shield: &Shield,
+    snapshot: &Snapshot,
+    address: IpAddr,
+    listener_config: &ListenerConfig,
+) -> Result<Option<Key>, Rebuff> {
+    let (address, is_tls) = (address.to_canonical(), listener_config.tls.is_some());
+    if snapshot.policy.trust.proxies.contains(address) {
+        return Ok(None);
+    }
+    if snapshot.bars(address, is_tls) {
+        return Err(Action::Banned.into());
+    }
+    let source = shield.source(address, &snapshot.server);
+    shield.screen(source, is_tls, &snapshot.server).map(|()| Some(source))
+}
+
+/// Says why where that is cheap. A TLS handshake is not.
+pub(in crate::gateway::server) fn turn_away(
+    mut stream: &TcpStream,
+    Rebuff { cause, retry_after }: Rebuff,
+    shield: &Shield,
+    listener_config: &ListenerConfig,
+) {
+    shield.note(cause);
+    let (status, reason) = match cause {
+        _ if listener_config.tls.is_some() => return,
+        Action::MaxConnections => (503, "Service Unavailable"),
+        Action::ConnectionsPerIp | Action::ConnectionRate => (429, "Too Many Requests"),
+        _ => return,
+    };
+    if stream.set_nonblocking(true).is_err() {
+        return;
+    }
+    let body = format!(r#"{{"error":"{reason}","retry_after":{retry_after}}}"#);
+    let response = format!(
+        "HTTP/1.1 {status} {reason}\r\ncontent-type: application/json\r\ncache-control: no-store\r\n\
+         retry-after: {retry_after}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    stream.write_all(response.as_bytes()).and_then(|()| stream.shutdown(Shutdown::Write)).ok();
+    // Closing with the request unread would send a reset after the response.
+    std::io::copy(&mut stream.take(8192), &mut std::io::sink()).ok();
+}

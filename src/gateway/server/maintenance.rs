@@ -1,0 +1,118 @@
+//! What is done every so often.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::Instant;
+use tracing::{error, info, warn};
+
+use super::workers::Workers;
+use crate::gateway::clock;
+use crate::gateway::proxy::Snapshot;
+use crate::gateway::shield::Action;
+use crate::gateway::store::StateFile;
+use crate::gateway::tls::Certificates;
+
+pub(super) const TICK: Duration = Duration::from_millis(250);
+const SUM_UP_EVERY: Duration = Duration::from_secs(10);
+/// With the time that a save takes, a crash then loses at most ten seconds.
+const SAVE_EVERY: Duration = Duration::from_secs(8);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+
+pub(super) struct Schedule {
+    saving: Option<JoinHandle<()>>,
+    saved_at: Option<Instant>,
+    summed_up_at: Instant,
+}
+
+impl Schedule {
+    pub(super) fn new() -> Self {
+        Self { saving: None, saved_at: None, summed_up_at: Instant::now() }
+    }
+
+    pub(super) fn tick(
+        &mut self,
+        snapshot: &Arc<Snapshot>,
+        state_file: Option<&Arc<StateFile>>,
+        workers: &Workers,
+    ) {
+        clock::follow_system();
+        if self.summed_up_at.elapsed() >= SUM_UP_EVERY {
+            self.summed_up_at = Instant::now();
+            sum_up(snapshot, workers);
+        }
+        if let Some(file) = state_file.cloned()
+            && self.saved_at.is_none_or(|saved_at| saved_at.elapsed() >= SAVE_EVERY)
+            && self.saving.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            let snapshot = snapshot.clone();
+            self.saved_at = Some(Instant::now());
+            self.saving = Some(spawn_blocking(move || {
+                if let Err(error) = file.save(&snapshot.policy, clock::now()) {
+                    error!("cannot save {}: {error}", file.path().display());
+                }
+            }));
+        }
+    }
+}
+
+/// One line for each limit that has acted since the last time, however large the flood.
+pub(super) fn sum_up(snapshot: &Snapshot, workers: &Workers) {
+    let take = |count: &AtomicU64| Some(count.swap(0, Relaxed)).filter(|count| *count > 0);
+    for (id, limit) in snapshot.policy.limits.iter().map(|policy| &policy.limit).enumerate() {
+        let (name, tally) = (&limit.name, &limit.memory.tally);
+        let (refused, would_refuse) = snapshot.meters.take_new_refusals(id);
+        if refused > 0 {
+            let bans = take(&tally.bans).map(|bans| format!("; bans begun: {bans}"));
+            info!("limit {name} refused {refused} requests{}", bans.unwrap_or_default());
+        }
+        let missing = snapshot.meters.take_new_missing_costs(id);
+        if let Some(header) =
+            snapshot.policy.limits[id].cost_header.as_ref().filter(|_| missing > 0)
+        {
+            warn!(
+                "limit {name}: {missing} responses had no number in the header `{header}`, so each \
+                 was charged its route's cost; have the upstream send it, or correct `cost_header`"
+            );
+        }
+        if would_refuse > 0 {
+            info!("limit {name} is a dry run, and would have refused {would_refuse} requests");
+        }
+    }
+    if let Some(count) = take(&snapshot.waiting_room.turned_away) {
+        warn!("{count} requests got 503 because `max_waiting` was reached");
+    }
+    for action in Action::ALL {
+        let total = workers.shield.count(action);
+        match (total - workers.summed_up[action as usize].replace(total), action) {
+            (0, _) => {}
+            (count, Action::MaxConnections | Action::Evicted) => warn!("{count} {}", told(action)),
+            (count, _) => info!("{count} {}", told(action)),
+        }
+    }
+}
+
+fn told(action: Action) -> &'static str {
+    match action {
+        Action::PacedRefusal => "refusals were paced because their address floods",
+        Action::Rested => "times a flooding connection was left unread for a second",
+        Action::Evicted => "idle or stalled connections made room at `max_connections`",
+        Action::Banned => "connections were closed because their address is banned",
+        Action::ConnectionsPerIp => "connections were closed because of `connections_per_ip`",
+        Action::ConnectionRate => "connections were closed because of `connection_rate`",
+        Action::HandshakePaced => {
+            "connections were closed because their address abandons handshakes"
+        }
+        Action::MaxConnections => "connections were closed because `max_connections` was reached",
+    }
+}
+
+pub(super) async fn renew_certificates(all: Vec<Arc<Certificates>>) {
+    loop {
+        tokio::time::sleep(RENEW_EVERY).await;
+        let all = all.clone();
+        spawn_blocking(move || all.iter().for_each(|certificates| certificates.renew())).await.ok();
+    }
+}

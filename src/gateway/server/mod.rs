@@ -1,0 +1,48 @@
+//! The running gateway: listeners, workers and connections, reload and drain.
+//!
+//! The main thread accepts connections and does all the housekeeping. Each worker thread has a
+//! runtime of its own, and a connection stays on one worker for life.
+
+mod connection;
+mod control;
+mod generation;
+mod jwks;
+mod listeners;
+mod maintenance;
+mod preface;
+mod socket;
+
+mod tunnel;
+mod watch;
+mod workers;
+
+use std::net::SocketAddr;
+
+use crate::config::Origin;
+
+pub(crate) use control::run;
+pub(crate) use generation::check;
+#[cfg(any(test, fuzzing))]
+pub(crate) use {connection::fuzz_request, preface::fuzz as fuzz_preface};
+
+pub(crate) struct Options {
+    pub(crate) origin: Origin,
+    /// Reload when the file, or any file that it names, changes.
+    pub(crate) watch: bool,
+    /// For a configuration that a command made: the flag that sets each listener's address.
+    pub(crate) address_flags: &'static [&'static str],
+    /// Called with the listeners' addresses once they take connections.
+    pub(crate) on_ready: fn(&[SocketAddr]),
+}
+
+/// Why the gateway did not start.
+pub(crate) enum StartError {
+    Mistakes(Box<crate::config::Report>),
+    System(Box<dyn std::error::Error>),
+}
+
+impl From<std::io::Error> for StartError {
+    fn from(error: std::io::Error) -> Self {
+        Self::System(error.into())
+    }
+}

@@ -1,0 +1,51 @@
+//! Carries an upgraded connection, such as a WebSocket, in both directions.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::task::Poll;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::Instant;
+
+use super::socket::Traffic;
+use crate::config;
+use crate::gateway::upstream::Tunnel;
+use crate::http::Deadline;
+
+/// `early` is what the client sent right behind its request.
+pub(super) async fn carry(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    early: Bytes,
+    tunnel: &mut Tunnel,
+    traffic: &Traffic,
+    settings: &config::Server,
+) {
+    let mut copying = pin!(async {
+        tunnel.stream.write_all(&early).await?;
+        tunnel.stream.flush().await?;
+        client.write_all(&tunnel.early).await?;
+        client.flush().await?;
+        tokio::io::copy_bidirectional(&mut client, &mut tunnel.stream).await?;
+        io::Result::Ok(())
+    });
+    let (mut last_moved, mut deadline) = (Instant::now(), Deadline::default());
+    let mut was_half_closed = false;
+    poll_fn(|context| {
+        if copying.as_mut().poll(context).is_ready() {
+            return Poll::Ready(());
+        }
+        let is_half_closed = traffic.is_half_closed.get();
+        let has_just_closed =
+            std::mem::replace(&mut was_half_closed, is_half_closed) != is_half_closed;
+        if traffic.has_read.take() | traffic.has_written.take() | has_just_closed {
+            last_moved = Instant::now();
+        }
+        // Silence is normal for a tunnel, but not a side that has closed or does not read.
+        let is_ailing = is_half_closed || traffic.is_blocked.get();
+        let patience = if is_ailing { settings.body_timeout } else { settings.tunnel_timeout };
+        deadline.poll(context, last_moved + patience.min(settings.tunnel_timeout))
+    })
+    .await;
+}

@@ -1,0 +1,251 @@
+//! Keeps a flood cheap: who may connect, whose refusals wait, and who gives way when all is full.
+
+mod connections;
+mod presence;
+mod reputation;
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use parking_lot::Mutex;
+
+use crate::config;
+use crate::gateway::clock;
+use crate::limit::{Key, Nanos, TtlMap, whole_seconds};
+use connections::Connections;
+use reputation::Reputation;
+
+pub(crate) use presence::Presence;
+pub(crate) use reputation::PACE;
+
+const MAX_ADDRESSES: usize = 200_000;
+const MAX_PACED: usize = 10_000;
+/// Beyond `max_connections`, while their PROXY protocol headers are awaited.
+const MAX_UNNAMED: usize = 128;
+
+/// One for the process. It has no settings of its own, so a reload leaves it as it is.
+pub(crate) struct Shield {
+    hasher: RandomState,
+    reputation: TtlMap<Reputation>,
+    connections: Mutex<Connections>,
+    paced_now: AtomicUsize,
+    counts: [AtomicU64; Action::ALL.len()],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    PacedRefusal,
+    /// A connection was left unread for a while.
+    Rested,
+    Evicted,
+    Banned,
+    ConnectionsPerIp,
+    ConnectionRate,
+    HandshakePaced,
+    MaxConnections,
+}
+
+impl Action {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::PacedRefusal,
+        Self::Rested,
+        Self::Evicted,
+        Self::Banned,
+        Self::ConnectionsPerIp,
+        Self::ConnectionRate,
+        Self::HandshakePaced,
+        Self::MaxConnections,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::PacedRefusal => "paced_refusal",
+            Self::Rested => "rested",
+            Self::Evicted => "evicted",
+            Self::Banned => "banned",
+            Self::ConnectionsPerIp => "connections_per_ip",
+            Self::ConnectionRate => "connection_rate",
+            Self::HandshakePaced => "paced_handshake",
+            Self::MaxConnections => "max_connections",
+        }
+    }
+}
+
+/// Why a new connection may not stay.
+#[derive(Clone, Copy)]
+pub(crate) struct Rebuff {
+    pub(crate) cause: Action,
+    pub(crate) retry_after: u64,
+}
+
+impl From<Action> for Rebuff {
+    fn from(cause: Action) -> Self {
+        Self { cause, retry_after: 1 }
+    }
+}
+
+/// One open connection in the census.
+pub(crate) struct ConnectionPermit {
+    shield: Arc<Shield>,
+    slot: usize,
+    /// `max_connections` when it came.
+    most: usize,
+    /// The client's network. A trusted proxy has none, and the shield leaves it alone.
+    source: Option<Key>,
+    pub(crate) presence: Arc<Presence>,
+}
+
+/// One of the refusals that wait.
+pub(crate) struct Paced<'a>(&'a AtomicUsize);
+
+impl Default for Shield {
+    fn default() -> Self {
+        Self {
+            hasher: RandomState::new(),
+            reputation: TtlMap::new(MAX_ADDRESSES),
+            connections: Mutex::default(),
+            paced_now: AtomicUsize::new(0),
+            counts: Default::default(),
+        }
+    }
+}
+
+impl Shield {
+    pub(crate) fn note(&self, action: Action) {
+        self.counts[action as usize].fetch_add(1, Relaxed);
+    }
+
+    /// How often it has done this since the start.
+    pub(crate) fn count(&self, action: Action) -> u64 {
+        self.counts[action as usize].load(Relaxed)
+    }
+
+    /// Stands for the address, or for its prefix on IPv6.
+    pub(crate) fn source(&self, address: IpAddr, settings: &config::Server) -> Key {
+        Key::from_bits(self.hasher.hash_one(settings.shield.network_of(address)))
+    }
+
+    /// Whether the source may open one more connection.
+    pub(crate) fn screen(
+        &self,
+        source: Key,
+        is_tls: bool,
+        settings: &config::Server,
+    ) -> Result<(), Rebuff> {
+        let (settings, now) = (&settings.shield, clock::now());
+        if settings
+            .connections_per_ip
+            .is_some_and(|most| self.connections.lock().open(source) >= most)
+        {
+            return Err(Action::ConnectionsPerIp.into());
+        }
+        if is_tls
+            && settings.pace_handshakes
+            && self.reputation.with(source, now, |reputation| reputation.may_shake_hands(now))
+                == Some(false)
+        {
+            return Err(Action::HandshakePaced.into());
+        }
+        let Some(quota) = settings.connection_rate else { return Ok(()) };
+        let outcome =
+            self.reputation.write(source, now, |reputation| reputation.connect(quota, now));
+        outcome.map_err(|wait| Rebuff {
+            cause: Action::ConnectionRate,
+            retry_after: whole_seconds(wait),
+        })
+    }
+
+    /// Counts a new connection in. With `most` open already, another has to give way. That is put
+    /// off if the client `is_to_be_named`, since who gives way depends on who has come.
+    pub(crate) fn seat(
+        self: &Arc<Self>,
+        source: Option<Key>,
+        most: usize,
+        is_to_be_named: bool,
+    ) -> Result<ConnectionPermit, Rebuff> {
+        let mut connections = self.connections.lock();
+        if connections.staying()
+            >= most.saturating_add(if is_to_be_named { MAX_UNNAMED } else { 0 })
+        {
+            self.evict_for(source, &mut connections)?;
+        }
+        let (slot, presence) = connections.enter(source, clock::now());
+        Ok(ConnectionPermit { shield: self.clone(), slot, most, source, presence })
+    }
+
+    /// Has a connection give way for one that cannot be accepted yet, and says whether any did.
+    pub(crate) fn make_room(&self) -> bool {
+        self.evict_for(Some(Key::from_bits(0)), &mut self.connections.lock()).is_ok()
+    }
+
+    fn evict_for(
+        &self,
+        newcomer: Option<Key>,
+        connections: &mut Connections,
+    ) -> Result<(), Rebuff> {
+        connections.make_room(newcomer, clock::now()).ok_or(Action::MaxConnections)?.evict();
+        self.note(Action::Evicted);
+        Ok(())
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        let connections = self.connections.lock();
+        connections.staying() + connections.leaving()
+    }
+}
+
+impl ConnectionPermit {
+    pub(crate) fn shield(&self) -> &Shield {
+        &self.shield
+    }
+
+    pub(crate) fn is_exempt(&self) -> bool {
+        self.source.is_none()
+    }
+
+    /// For a connection whose PROXY protocol header has been read.
+    pub(crate) fn assign(&mut self, source: Option<Key>) -> Result<(), Rebuff> {
+        let mut connections = self.shield.connections.lock();
+        if connections.staying() > self.most {
+            self.shield.evict_for(source, &mut connections)?;
+        }
+        self.source = source;
+        source.into_iter().for_each(|source| connections.assign(self.slot, source));
+        Ok(())
+    }
+
+    pub(crate) fn note_abandoned_handshake(&self) {
+        if let Some(source) = self.source {
+            let now = clock::now();
+            self.shield.reputation.write(source, now, |reputation| reputation.note_abandoned(now));
+        }
+    }
+
+    /// Counts a refusal, and says whether it is to wait.
+    pub(crate) fn note_refusal(&self, now: Nanos) -> bool {
+        let note = |source| self.shield.reputation.write(source, now, |c| c.note_refusal(now));
+        self.source.is_some_and(note)
+    }
+
+    /// A place among the refusals that wait, unless there are too many.
+    pub(crate) fn pace(&self) -> Option<Paced<'_>> {
+        let waiting = &self.shield.paced_now;
+        let (others, place) = (waiting.fetch_add(1, Relaxed), Paced(waiting));
+        (others < MAX_PACED).then_some(place).inspect(|_| self.shield.note(Action::PacedRefusal))
+    }
+}
+
+impl Drop for ConnectionPermit {
+    fn drop(&mut self) {
+        self.shield.connections.lock().leave(self.slot);
+    }
+}
+
+impl Drop for Paced<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,195 @@
+//! The counters of one configuration. Each worker writes its own, and a reader adds them up.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Outcome;
+use super::heaviest::{Heavy, Sketch};
+use crate::config::AccessFormat;
+use crate::gateway::counters::{Counter, Histogram, PerThread};
+use crate::limit::Nanos;
+use crate::policy::Policy;
+
+#[derive(Default)]
+pub(super) struct Requests {
+    pub(super) outcomes: [Counter; Outcome::ALL.len()],
+    pub(super) queued: Counter,
+}
+
+pub(crate) struct RequestTotals {
+    pub(crate) outcomes: [(Outcome, u64); Outcome::ALL.len()],
+    /// Those among them that waited in a queue.
+    pub(crate) queued: u64,
+}
+
+impl RequestTotals {
+    /// By what became of them up to the response's head, so one that was cut later is allowed.
+    pub(crate) fn sum(&self, counts: fn(Outcome) -> bool) -> u64 {
+        let at_head = |outcome: Outcome| if outcome.is_cut() { Outcome::Allowed } else { outcome };
+        self.outcomes
+            .iter()
+            .filter(|(outcome, _)| counts(at_head(*outcome)))
+            .map(|(_, count)| count)
+            .sum()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct LimitTotals {
+    pub(crate) allowed: u64,
+    pub(crate) refused: u64,
+    pub(crate) would_refuse: u64,
+    pub(crate) units: u64,
+    pub(crate) bans: u64,
+    /// Responses without a number in the `cost_header`.
+    pub(crate) missing_costs: u64,
+    logged_missing_costs: u64,
+    pub(crate) waits: Histogram,
+    /// `refused` and `would_refuse` when the main log last summed them up.
+    logged: (u64, u64),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct UpstreamTotals {
+    /// Requests that wait for the head of its response.
+    pub(crate) in_flight: u64,
+    /// By the first digit of the status, from 1 on.
+    pub(crate) responses: [u64; 5],
+    /// Requests that got no response, retries or not.
+    pub(crate) errors: u64,
+    pub(crate) latency: Histogram,
+}
+
+/// Only a reader ever meets a worker at one of these locks.
+type Locked<T> = PerThread<Mutex<T>>;
+/// In the order of the configuration. A reload hands each on by its name.
+type Named<T> = Vec<(String, Arc<T>)>;
+
+pub(crate) struct Meters {
+    /// Of every route that there ever was, and of none. So that open streams show, a response
+    /// counts here as allowed from its head on, and again if it is cut.
+    pub(super) all: Arc<PerThread<Requests>>,
+    pub(super) unrouted: Arc<PerThread<Requests>>,
+    pub(super) routes: Named<PerThread<Requests>>,
+    pub(super) limits: Named<Locked<(LimitTotals, Sketch)>>,
+    pub(super) upstreams: Named<Locked<UpstreamTotals>>,
+    pub(super) access_log: Option<AccessFormat>,
+}
+
+impl Meters {
+    pub(crate) fn new<'a>(
+        policy: &Policy,
+        upstreams: impl Iterator<Item = &'a String>,
+        access_log: Option<AccessFormat>,
+        old: Option<(&Self, &Policy)>,
+    ) -> Self {
+        let (old, old_policy) = old.unzip();
+        let limit_names = policy.limits.iter().map(|limit| &limit.limit.name);
+        let meters = Self {
+            all: old.map(|old| old.all.clone()).unwrap_or_default(),
+            unrouted: old.map(|old| old.unrouted.clone()).unwrap_or_default(),
+            routes: hand_on(policy.routes.iter().map(|route| &route.name), old.map(|o| &o.routes)),
+            limits: hand_on(limit_names, old.map(|old| &old.limits)),
+            upstreams: hand_on(upstreams, old.map(|old| &old.upstreams)),
+            access_log,
+        };
+        // A limit that has changed its nature hashes its keys anew.
+        let earlier = || old_policy.iter().flat_map(|policy| &policy.limits);
+        for (limit, (_, meter)) in policy.limits.iter().zip(&meters.limits) {
+            if earlier().all(|old| old.identity != limit.identity) {
+                meter.all().for_each(|lane| lane.lock().1 = Sketch::default());
+            }
+        }
+        meters
+    }
+
+    pub(crate) fn requests(&self) -> RequestTotals {
+        let mut totals = add_up(&self.all);
+        let cut = totals.outcomes.iter().filter(|(outcome, _)| outcome.is_cut());
+        let cut = cut.map(|(_, count)| count).sum();
+        let (_, allowed) = &mut totals.outcomes[Outcome::Allowed as usize];
+        *allowed = allowed.saturating_sub(cut);
+        totals
+    }
+
+    /// Requests that found no route are under the empty name.
+    pub(crate) fn requests_by_route(&self) -> impl Iterator<Item = (&str, RequestTotals)> {
+        let routes = self.routes.iter().map(|(name, meter)| (name.as_str(), add_up(meter)));
+        routes.chain([("", add_up(&self.unrouted))])
+    }
+
+    pub(crate) fn limit(&self, id: usize) -> LimitTotals {
+        let mut sum = LimitTotals::default();
+        for lane in self.limits[id].1.all() {
+            let part = &lane.lock().0;
+            sum.allowed += part.allowed;
+            sum.refused += part.refused;
+            sum.would_refuse += part.would_refuse;
+            sum.units += part.units;
+            sum.missing_costs += part.missing_costs;
+            sum.bans += part.bans;
+            sum.waits.absorb(&part.waits);
+        }
+        sum
+    }
+
+    /// The refusals since the last call, and those that a dry run would have made.
+    pub(crate) fn take_new_refusals(&self, id: usize) -> (u64, u64) {
+        self.limits[id].1.all().fold((0, 0), |sum, lane| {
+            let totals = &mut lane.lock().0;
+            let now = (totals.refused, totals.would_refuse);
+            let before = std::mem::replace(&mut totals.logged, now);
+            (sum.0 + now.0 - before.0, sum.1 + now.1 - before.1)
+        })
+    }
+
+    pub(crate) fn take_new_missing_costs(&self, id: usize) -> u64 {
+        let take = |totals: &mut LimitTotals| {
+            let now = totals.missing_costs;
+            now - std::mem::replace(&mut totals.logged_missing_costs, now)
+        };
+        self.limits[id].1.all().map(|lane| take(&mut lane.lock().0)).sum()
+    }
+
+    /// The heaviest first.
+    pub(crate) fn heaviest(&self, id: usize, now: Nanos) -> Vec<Heavy> {
+        let mut all = HashMap::new();
+        self.limits[id].1.all().for_each(|lane| lane.lock().1.add_to(&mut all, now));
+        let mut all: Vec<_> = all.into_values().collect();
+        all.sort_by_key(|heavy| (Reverse(heavy.requests), heavy.key.to_bits()));
+        all
+    }
+
+    pub(crate) fn upstream(&self, position: usize) -> UpstreamTotals {
+        let mut sum = UpstreamTotals::default();
+        for lane in self.upstreams[position].1.all() {
+            let part = lane.lock();
+            sum.in_flight += part.in_flight;
+            sum.errors += part.errors;
+            sum.responses.iter_mut().zip(part.responses).for_each(|(count, more)| *count += more);
+            sum.latency.absorb(&part.latency);
+        }
+        sum
+    }
+}
+
+fn hand_on<'a, T: Default>(
+    names: impl Iterator<Item = &'a String>,
+    old: Option<&Named<T>>,
+) -> Named<T> {
+    let mut known: HashMap<_, _> =
+        old.into_iter().flatten().map(|(n, meter)| (n, meter.clone())).collect();
+    names.map(|name| (name.clone(), known.remove(name).unwrap_or_default())).collect()
+}
+
+fn add_up(meter: &PerThread<Requests>) -> RequestTotals {
+    let mut sum = RequestTotals { outcomes: Outcome::ALL.map(|outcome| (outcome, 0)), queued: 0 };
+    for lane in meter.all() {
+        sum.queued += lane.queued.get();
+        sum.outcomes.iter_mut().zip(&lane.outcomes).for_each(|((_, n), more)| *n += more.get());
+    }
+    sum
+}

@@ -1,0 +1,255 @@
+//! HTTP/1.1 to an upstream.
+//!
+//! It runs inside the client's own task, where hyper's client needs a second task and two channels
+//! for each request. A connection is used again only if both messages went through whole.
+
+mod body;
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
+mod request;
+mod response;
+#[cfg(test)]
+mod tests;
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::Method;
+use http_body::Frame;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::task::coop::unconstrained;
+
+use super::outbound::OnHint;
+use super::server::InFlight;
+use super::{Failure, MAX_INTERIM_RESPONSES, Outbound};
+use crate::http::Deadline;
+use crate::http::Stream;
+use crate::http::response::Response;
+use crate::http::{BodyError, RequestBody};
+
+pub(crate) use body::{Decoder, Step};
+
+const HEAD_READ: usize = 8 * 1024;
+/// Less takes more system calls for a large response, and more leaves the cache.
+const BODY_READ: usize = 128 * 1024;
+/// Small frames are gathered up to this size before they are written.
+const WRITE_BATCH: usize = 16 * 1024;
+
+pub(super) struct Connection {
+    stream: Box<dyn Stream>,
+    incoming: BytesMut,
+    outgoing: Vec<u8>,
+    written: usize,
+    /// It has carried a response before.
+    is_reused: bool,
+    turn: Turn,
+    pub(super) deadline: Deadline,
+}
+
+/// The state of one exchange.
+#[derive(Default)]
+struct Turn {
+    asked: response::Asked,
+    sends_chunks: bool,
+    has_taken_all: bool,
+    has_sent_all: bool,
+    /// The system reports a reset only once. After a write has had it, reads see a clean close.
+    was_reset: bool,
+    has_heard: bool,
+    is_success: bool,
+    interim_responses: u8,
+    keeps_alive: bool,
+    idle_timeout: Option<Duration>,
+    decoder: Decoder,
+}
+
+/// A connection that has left HTTP behind.
+pub(crate) struct Tunnel {
+    pub(crate) stream: Box<dyn Stream>,
+    /// What the server sent right behind its 101.
+    pub(crate) early: Bytes,
+    _in_flight: Option<InFlight>,
+}
+
+impl Connection {
+    pub(super) fn new(stream: Box<dyn Stream>) -> Self {
+        Self {
+            stream,
+            incoming: BytesMut::new(),
+            outgoing: Vec::new(),
+            written: 0,
+            is_reused: false,
+            turn: Turn::default(),
+            deadline: Deadline::default(),
+        }
+    }
+
+    /// Whether an idle connection is still open and has nothing to say. It makes no system call
+    /// unless the runtime has heard of something to read.
+    pub(super) fn is_quiet(&mut self) -> bool {
+        // A task that has used up its turn would be told to wait, whatever there is to read.
+        let reading = unconstrained(poll_fn(|context| self.poll_fill(context, HEAD_READ)));
+        pin!(reading).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+
+    /// Short of what the server has announced, so that no request meets its close.
+    pub(super) fn idle_timeout(&self, configured: Duration) -> Duration {
+        let early = |time: Duration| time - (time / 2).min(Duration::from_secs(1));
+        self.turn.idle_timeout.map_or(configured, |announced| early(announced).min(configured))
+    }
+
+    fn poll_fill(&mut self, context: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {
+        if self.incoming.capacity() - self.incoming.len() < size / 2 {
+            self.incoming.reserve(size);
+        }
+        pin!(self.stream.read_buf(&mut self.incoming)).poll(context).map(|read| match read {
+            // Many servers close TLS without notice. Framing still shows a body that is cut short.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(0),
+            read => read,
+        })
+    }
+
+    pub(super) fn begin(&mut self, request: &Outbound, host: &str, length: Option<u64>) {
+        let asked = response::Asked {
+            head_only: request.method == Method::HEAD,
+            upgrade: request.upgrade.is_some(),
+        };
+        self.turn = Turn { asked, sends_chunks: length.is_none(), ..Turn::default() };
+        request::write_head(&mut self.outgoing, request, host, length);
+    }
+
+    /// Ready when there is nothing more to send, or the server takes no more.
+    pub(super) fn poll_send(
+        &mut self,
+        context: &mut Context<'_>,
+        upload: &mut RequestBody,
+        has_moved: &mut bool,
+    ) -> Poll<Result<(), BodyError>> {
+        loop {
+            let mut awaits_client = false;
+            while !self.turn.has_taken_all && !awaits_client && self.outgoing.len() < WRITE_BATCH {
+                let Poll::Ready(frame) = upload.poll_frame(context) else {
+                    awaits_client = true;
+                    continue;
+                };
+                let (frame, chunked) = (frame.transpose()?, self.turn.sends_chunks);
+                self.turn.has_taken_all = request::write_frame(&mut self.outgoing, frame, chunked);
+            }
+            if let Err(error) = ready!(self.poll_write_out(context, has_moved)) {
+                self.turn.was_reset = error.kind() == ErrorKind::ConnectionReset;
+                return Poll::Ready(Ok(()));
+            }
+            if self.turn.has_taken_all {
+                self.turn.has_sent_all = true;
+                return Poll::Ready(Ok(()));
+            }
+            if awaits_client {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn poll_write_out(
+        &mut self,
+        context: &mut Context<'_>,
+        has_moved: &mut bool,
+    ) -> Poll<io::Result<()>> {
+        while self.written < self.outgoing.len() {
+            let unwritten = &self.outgoing[self.written..];
+            match ready!(Pin::new(&mut self.stream).poll_write(context, unwritten))? {
+                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                count => self.written += count,
+            }
+            *has_moved = true;
+        }
+        self.outgoing.clear();
+        self.written = 0;
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    pub(super) fn poll_head(
+        &mut self,
+        context: &mut Context<'_>,
+        on_hint: OnHint<'_>,
+    ) -> Poll<Result<Response<()>, Failure>> {
+        loop {
+            match response::parse(&mut self.incoming, self.turn.asked).map_err(Failure::broken)? {
+                response::Parsed::Final { head, decoder, keeps_alive, idle_timeout } => {
+                    self.turn.idle_timeout = idle_timeout;
+                    (self.turn.decoder, self.turn.keeps_alive) = (decoder, keeps_alive);
+                    self.turn.is_success = head.status.is_success();
+                    return Poll::Ready(Ok(head));
+                }
+                response::Parsed::Interim(hint)
+                    if self.turn.interim_responses < MAX_INTERIM_RESPONSES =>
+                {
+                    self.turn.interim_responses += 1;
+                    if let (Some(on_hint), Some(hint)) = (on_hint, hint) {
+                        on_hint(hint);
+                    }
+                }
+                response::Parsed::Interim(_) => {
+                    return Poll::Ready(Err(Failure::broken("it sends 1xx without end")));
+                }
+                response::Parsed::Partial => match ready!(self.poll_fill(context, HEAD_READ)) {
+                    Ok(1..) => self.turn.has_heard = true,
+                    _ if self.is_reused && !self.turn.has_heard => {
+                        return Poll::Ready(Err(Failure::Stale));
+                    }
+                    Ok(0) => {
+                        return Poll::Ready(Err(Failure::broken("it closed without an answer")));
+                    }
+                    Err(error) => return Poll::Ready(Err(Failure::broken(error))),
+                },
+            }
+        }
+    }
+
+    pub(super) fn remaining(&self) -> Option<u64> {
+        self.turn.decoder.remaining()
+    }
+
+    pub(super) fn take_whole_body(&mut self) -> Option<Bytes> {
+        let length = self.remaining().filter(|length| *length <= self.incoming.len() as u64)?;
+        self.turn.decoder = Decoder::default();
+        Some(self.incoming.split_to(length as usize).freeze())
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        loop {
+            match self.turn.decoder.step(&mut self.incoming).map_err(Failure::broken)? {
+                Step::Frame(frame) => return Poll::Ready(Ok(Some(frame))),
+                Step::End => return Poll::Ready(Ok(None)),
+                Step::NeedsMore => {}
+            }
+            if ready!(self.poll_fill(context, BODY_READ)).map_err(Failure::broken)? == 0 {
+                // A server that turns an upload down closes with it unread, which is a reset too.
+                if self.turn.was_reset && self.turn.is_success {
+                    return Poll::Ready(Err(Failure::broken("it reset the connection")));
+                }
+                self.turn.decoder.note_close().map_err(Failure::broken)?;
+            }
+        }
+    }
+
+    /// Ends the exchange, and says whether the connection can carry another.
+    pub(super) fn finish(&mut self) -> bool {
+        self.is_reused = true;
+        self.outgoing.shrink_to(WRITE_BATCH);
+        self.turn.keeps_alive
+            && self.turn.has_sent_all
+            && self.remaining() == Some(0)
+            && self.incoming.is_empty()
+    }
+
+    pub(super) fn into_tunnel(self, in_flight: Option<InFlight>) -> Tunnel {
+        Tunnel { stream: self.stream, early: self.incoming.freeze(), _in_flight: in_flight }
+    }
+}

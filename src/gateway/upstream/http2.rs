@@ -1,0 +1,269 @@
+//! HTTP/2 to an upstream.
+//!
+//! It uses h2 directly, since hyper's client neither says how many streams a server allows until
+//! it is too late, nor hands a body back for a retry.
+
+use std::cell::Cell;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::client::{ResponseFuture, SendRequest};
+use h2::{Ping, Reason, RecvStream, SendStream};
+use http::{HeaderValue, Request, StatusCode, Uri, header};
+use http_body::Frame;
+use tokio::time::Instant;
+
+use super::outbound::OnHint;
+use super::{Failure, MAX_INTERIM_RESPONSES, Outbound};
+use crate::config::Protocol;
+use crate::http::Deadline;
+use crate::http::response::{Fields, Response};
+use crate::http::{BodyError, LARGEST_HEAD, RequestBody, content_length, is_hop_by_hop};
+
+const STREAM_WINDOW: u32 = 512 * 1024;
+/// With room for every stream's window, clients that read slowly cannot stall the others.
+const MAX_STREAMS: usize = 256;
+const CONNECTION_WINDOW: u32 = STREAM_WINDOW * MAX_STREAMS as u32;
+const SEND_BUFFER: usize = 128 * 1024;
+
+/// Dropping it lets its streams finish, and then closes it.
+pub(super) struct Connection {
+    sender: SendRequest<Bytes>,
+    /// Each stream holds a reference, so their count is the number of streams.
+    usage: Rc<Usage>,
+    is_proven: Cell<bool>,
+}
+
+struct Usage {
+    last: Cell<Instant>,
+    is_retired: Cell<bool>,
+}
+
+impl Connection {
+    pub(super) async fn open(stream: Box<dyn crate::http::Stream>) -> io::Result<Self> {
+        let handshake = h2::client::Builder::new()
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_send_buffer_size(SEND_BUFFER)
+            .max_header_list_size(LARGEST_HEAD as u32)
+            .enable_push(false)
+            .handshake(stream);
+        let (sender, mut connection) = handshake.await.map_err(io::Error::other)?;
+        // A server sends its settings first, so by the time it has answered they are known.
+        if let Some(mut pings) = connection.ping_pong() {
+            tokio::select! {
+                pong = pings.ping(Ping::opaque()) => pong.map(|_| ()).map_err(io::Error::other)?,
+                _ = &mut connection => return Err(io::Error::other("it does not speak HTTP/2")),
+            }
+        }
+        tokio::task::spawn_local(connection);
+        let usage = Rc::new(Usage { last: Instant::now().into(), is_retired: false.into() });
+        Ok(Self { sender, usage, is_proven: Cell::new(false) })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        let readiness = self.sender.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        !self.usage.is_retired.get() && !matches!(readiness, Poll::Ready(Err(_)))
+    }
+
+    fn streams(&self) -> usize {
+        Rc::strong_count(&self.usage) - 1
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.streams() < self.sender.current_max_send_streams().min(MAX_STREAMS)
+    }
+
+    pub(super) fn has_been_idle_for(&self, time: Duration) -> bool {
+        self.streams() == 0 && self.usage.last.get().elapsed() >= time
+    }
+
+    pub(super) fn stream(&self) -> Box<Stream> {
+        Box::new(Stream {
+            sender: self.sender.clone(),
+            usage: self.usage.clone(),
+            is_reused: self.is_proven.replace(true),
+            request: None,
+            unsent: Bytes::new(),
+            response: None,
+            interim_responses: 0,
+            body: None,
+            deadline: Deadline::default(),
+        })
+    }
+}
+
+pub(super) struct Stream {
+    sender: SendRequest<Bytes>,
+    usage: Rc<Usage>,
+    is_reused: bool,
+    /// Present while there is more to send.
+    request: Option<SendStream<Bytes>>,
+    unsent: Bytes,
+    response: Option<ResponseFuture>,
+    interim_responses: u8,
+    body: Option<RecvStream>,
+    pub(super) deadline: Deadline,
+}
+
+impl Stream {
+    pub(super) fn begin(
+        &mut self,
+        outbound: &Outbound,
+        host: &str,
+        protocol: Protocol,
+        upload: &RequestBody,
+    ) -> Result<(), Failure> {
+        let scheme = if protocol == Protocol::Https { "https" } else { "http" };
+        let uri = Uri::builder().scheme(scheme).authority(host).path_and_query(&*outbound.target);
+        let mut request =
+            Request::builder().method(outbound.method).uri(uri.build().map_err(unsendable)?);
+        for (name, value) in &outbound.fields {
+            request = request.header(*name, &**value);
+        }
+        if let Some(length) = outbound.stated_length(upload.length()) {
+            request = request.header(header::CONTENT_LENGTH, length);
+        }
+        if outbound.takes_trailers {
+            request = request.header(header::TE, HeaderValue::from_static("trailers"));
+        }
+        let sent =
+            self.sender.send_request(request.body(()).map_err(unsendable)?, upload.is_empty());
+        let (response, request) = sent.map_err(|_| Failure::Declined)?;
+        (self.response, self.request) = (Some(response), (!upload.is_empty()).then_some(request));
+        Ok(())
+    }
+
+    pub(super) fn poll_send(
+        &mut self,
+        context: &mut Context<'_>,
+        upload: &mut RequestBody,
+        has_moved: &mut bool,
+    ) -> Poll<Result<(), BodyError>> {
+        while let Some(request) = &mut self.request {
+            let sent = if request.poll_reset(context).is_ready() {
+                None
+            } else if self.unsent.is_empty() {
+                match ready!(upload.poll_frame(context)).transpose()?.map(Frame::into_data) {
+                    Some(Ok(data)) => {
+                        self.unsent = data;
+                        Some(())
+                    }
+                    last => {
+                        let trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
+                        let ended = match trailers {
+                            Some(trailers) => request.send_trailers(trailers),
+                            None => request.send_data(Bytes::new(), true),
+                        };
+                        // If it failed, the response says why.
+                        ended.ok().and(None)
+                    }
+                }
+            } else {
+                request.reserve_capacity(self.unsent.len());
+                match request.capacity().min(self.unsent.len()) {
+                    0 => ready!(request.poll_capacity(context)).and_then(Result::ok).map(drop),
+                    room => request.send_data(self.unsent.split_to(room), false).ok(),
+                }
+            };
+            *has_moved = true;
+            if sent.is_none() {
+                self.request = None;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub(super) fn poll_head(
+        &mut self,
+        context: &mut Context<'_>,
+        on_hint: OnHint<'_>,
+    ) -> Poll<Result<Response<()>, Failure>> {
+        let Some(response) = &mut self.response else { return Poll::Ready(Err(Failure::Declined)) };
+        while let Some(on_hint) = on_hint
+            && self.interim_responses < MAX_INTERIM_RESPONSES
+            && let Poll::Ready(Some(Ok(interim))) = response.poll_informational(context)
+        {
+            self.interim_responses += 1;
+            if interim.status() == StatusCode::EARLY_HINTS {
+                on_hint(hint(interim.headers()));
+            }
+        }
+        let response = ready!(Pin::new(response).poll(context)).map_err(|error| {
+            // h2 gives a GOAWAY as the error only of streams that the server says it never began.
+            if error.is_remote()
+                && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM))
+            {
+                Failure::Declined
+            } else if error.is_io() && self.is_reused {
+                Failure::Stale
+            } else {
+                Failure::broken(error)
+            }
+        })?;
+        self.response = None;
+        let (sent, body) = response.into_parts();
+        let mut head = Response::new(sent.status, ());
+        for (name, value) in sent.headers.iter().filter(|(name, _)| !is_hop_by_hop(name)) {
+            if name != header::CONTENT_LENGTH {
+                head.fields.append(name.as_str(), value);
+            } else if let Some(length) = content_length(value.as_bytes()) {
+                head.fields.state_length(length);
+            }
+        }
+        self.body = Some(body);
+        Poll::Ready(Ok(head))
+    }
+
+    /// Keeps new streams off the connection. One that has died in silence would otherwise stay in
+    /// use, and never idle, until TCP gives up on it.
+    pub(super) fn retire_connection(&self) {
+        self.usage.is_retired.set(true);
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.body.as_ref().is_none_or(RecvStream::is_end_stream)
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(Ok(None)) };
+        let frame = match ready!(body.poll_data(context)) {
+            Some(data) => data.and_then(|data| {
+                body.flow_control().release_capacity(data.len())?;
+                Ok(Some(Frame::data(data)))
+            }),
+            None => {
+                ready!(body.poll_trailers(context)).map(|trailers| trailers.map(Frame::trailers))
+            }
+        };
+        Poll::Ready(frame.map_err(Failure::broken))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.usage.last.set(Instant::now());
+    }
+}
+
+fn hint(headers: &http::HeaderMap) -> Fields {
+    let mut fields = Response::new(StatusCode::EARLY_HINTS, ()).fields;
+    for (name, value) in headers {
+        if !is_hop_by_hop(name) && name != header::CONTENT_LENGTH {
+            fields.append(name.as_str(), value);
+        }
+    }
+    fields
+}
+
+/// The request is at fault and not the server, which must not be ejected for it.
+fn unsendable(_: http::Error) -> Failure {
+    Failure::RequestBody(BodyError::Broken)
+}

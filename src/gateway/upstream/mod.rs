@@ -1,0 +1,118 @@
+//! Upstream servers: choosing one, connecting to it, and exchanging a request for a response.
+//!
+//! What is known about a server belongs to the process. Connections belong to one worker each.
+
+mod affinity;
+mod balance;
+mod body;
+mod client;
+mod connect;
+mod exchange;
+mod health;
+mod http1;
+mod http2;
+mod limiter;
+mod outbound;
+mod pause;
+mod pool;
+mod resolve;
+mod server;
+mod streams;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::config::{self, Endpoint, Report};
+use crate::gateway::tls::Connector;
+use resolve::Group;
+
+pub(crate) use affinity::{Bindings, Owner};
+pub(crate) use body::UpstreamBody;
+pub(crate) use client::Client;
+pub(crate) use connect::probe_when_silent;
+pub(crate) use exchange::Failure;
+#[cfg(any(test, fuzzing))]
+pub(crate) use http1::fuzz::fuzz as fuzz_response;
+pub(crate) use http1::{Decoder, Step, Tunnel};
+pub(crate) use limiter::{UpstreamLimiter, UpstreamPermit};
+pub(crate) use outbound::Outbound;
+pub(crate) use pause::Pause;
+pub(crate) use server::{ServerHealth, ServerState};
+
+const MAX_INTERIM_RESPONSES: u8 = 16;
+
+pub(crate) struct Upstream {
+    pub(crate) settings: config::Upstream,
+    groups: Vec<Arc<Group>>,
+    pub(crate) tls: Option<Connector>,
+    pause: Arc<Pause>,
+    pub(crate) limiter: Option<Arc<UpstreamLimiter>>,
+}
+
+impl Upstream {
+    pub(crate) fn new(settings: config::Upstream, report: &Report) -> Self {
+        let groups = settings.servers.iter().map(|(endpoint, _)| Group::new(endpoint.clone()));
+        Self {
+            groups: groups.map(Arc::new).collect(),
+            tls: settings.uses_tls().then(|| Connector::new(&settings, report)).flatten(),
+            pause: Arc::default(),
+            limiter: settings.max_in_flight.map(|slots| Arc::new(UpstreamLimiter::new(slots))),
+            settings,
+        }
+    }
+
+    /// Takes over what was learnt of the same servers before a reload.
+    pub(crate) fn inherit(&mut self, old: &Self) {
+        self.pause = old.pause.clone();
+        if let (Some(slots), Some(limiter)) = (self.settings.max_in_flight, &old.limiter) {
+            limiter.queue.lock().resize(slots, crate::gateway::clock::now());
+            self.limiter = Some(limiter.clone());
+        }
+        for group in &mut self.groups {
+            if let Some(same) = old.groups.iter().find(|old| old.endpoint == group.endpoint) {
+                *group = same.clone();
+            }
+        }
+    }
+
+    /// Rises whenever a name's addresses change.
+    fn version(&self) -> u64 {
+        self.groups.iter().map(|group| group.version()).sum()
+    }
+
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.groups.iter().map(|group| &group.endpoint)
+    }
+
+    /// Whether `ip` is an address of this entry of `servers`.
+    pub(crate) fn resolves(&self, endpoint: &Endpoint, ip: IpAddr) -> bool {
+        let mut groups = self.groups.iter().filter(|group| group.endpoint == *endpoint);
+        groups.any(|group| group.servers.borrow().iter().any(|server| server.ip() == Some(ip)))
+    }
+
+    /// What holds requests back after the upstream's own 429, if it is respected.
+    pub(crate) fn pause(&self) -> Option<&Pause> {
+        self.settings.respect_retry_after.then_some(&*self.pause)
+    }
+
+    /// A server that is listed twice is reported once, and a spare address not at all.
+    pub(crate) fn health(&self) -> Vec<ServerHealth> {
+        let (mut seen, mut all) = (std::collections::HashSet::new(), Vec::new());
+        for group in self.groups.iter().filter(|group| seen.insert(group.endpoint.to_string())) {
+            let mut servers = group.servers.borrow().clone();
+            servers.retain(|server| !group.is_spare(server));
+            servers.sort_by_key(|server| server.ip());
+            all.extend(servers.iter().map(|server| server.health(servers.len() > 1)));
+        }
+        all
+    }
+
+    /// Keeps the servers' addresses and health up to date, until the tasks are dropped.
+    pub(crate) fn watch(self: &Arc<Self>, tasks: &mut tokio::task::JoinSet<()>) {
+        for group in &self.groups {
+            let interval = self.settings.resolve_interval;
+            tasks.spawn_local(resolve::keep_resolved(group.clone(), interval));
+            tasks.spawn_local(health::keep_all_checked(self.clone(), group.clone()));
+        }
+    }
+}

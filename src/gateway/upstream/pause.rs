@@ -1,0 +1,41 @@
+//! An upstream's own request to be left alone for a while.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use http::StatusCode;
+
+use crate::gateway::clock;
+use crate::http::response::Response;
+use crate::limit::{HOUR, Nanos, SECOND};
+
+/// One absurd header must not stop all traffic for days.
+const LONGEST_PAUSE: Nanos = HOUR;
+
+#[derive(Default)]
+pub(crate) struct Pause {
+    until: AtomicU64,
+}
+
+impl Pause {
+    pub(crate) fn until(&self) -> Nanos {
+        self.until.load(Relaxed)
+    }
+
+    pub(super) fn heed<B>(&self, response: &Response<B>) {
+        let length = match response.status {
+            StatusCode::TOO_MANY_REQUESTS => asked_for(response).unwrap_or(SECOND),
+            StatusCode::SERVICE_UNAVAILABLE => asked_for(response).unwrap_or(0),
+            _ => return,
+        };
+        self.until.fetch_max(clock::now() + length.min(LONGEST_PAUSE), Relaxed);
+    }
+}
+
+fn asked_for<B>(response: &Response<B>) -> Option<Nanos> {
+    let text = response.fields.get("retry-after")?.trim();
+    let until_date = || {
+        let date = httpdate::parse_http_date(text).ok()?;
+        Some(clock::unix_time(date).saturating_sub(clock::now()))
+    };
+    text.parse().ok().map(|seconds: f64| (seconds * SECOND as f64) as Nanos).or_else(until_date)
+}

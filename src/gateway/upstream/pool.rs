@@ -1,0 +1,153 @@
+//! One worker's connections to one server.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::server::Server;
+use super::{Failure, Upstream, connect, http1, http2};
+use crate::config::Protocol;
+
+/// Past this, the connection that has been idle longest is closed.
+const MAX_IDLE: usize = 1024;
+const MAX_IDLE_IN_PRIVATE: usize = 8;
+/// Past this, the oldest is closed and its client signs in again.
+const MAX_PRIVATE_POOLS: usize = 1024;
+
+pub(super) enum Link {
+    Http1(Box<http1::Connection>),
+    Http2(Box<http2::Stream>),
+}
+
+pub(super) struct Pool {
+    pub(super) server: Arc<Server>,
+    /// The newest is at the back, and is used first, as the least likely to have been closed.
+    idle: RefCell<VecDeque<(Box<http1::Connection>, Instant)>>,
+    shared: RefCell<Vec<http2::Connection>>,
+    /// What the server last chose, if it has had the choice.
+    speaks_http2: Cell<Option<bool>>,
+    /// Requests that arrive together wait for one HTTP/2 connection, and do not open one each.
+    opening: tokio::sync::Mutex<()>,
+    /// It serves one client, who may have signed in its connections.
+    pub(super) is_private: bool,
+    private: RefCell<VecDeque<Rc<Self>>>,
+}
+
+impl Pool {
+    pub(super) fn new(server: Arc<Server>) -> Self {
+        Self {
+            speaks_http2: Cell::new(match server.endpoint.protocol {
+                Protocol::Http => Some(false),
+                Protocol::Https => None,
+                Protocol::H2c => Some(true),
+            }),
+            idle: RefCell::default(),
+            shared: RefCell::default(),
+            opening: tokio::sync::Mutex::new(()),
+            is_private: false,
+            private: RefCell::default(),
+            server,
+        }
+    }
+
+    pub(super) fn open_private(&self) -> Rc<Self> {
+        let pool = Rc::new(Self { is_private: true, ..Self::new(self.server.clone()) });
+        let mut all = self.private.borrow_mut();
+        if all.len() == MAX_PRIVATE_POOLS {
+            all.pop_front();
+        }
+        all.push_back(pool.clone());
+        pool
+    }
+
+    pub(super) fn close_private(&self, pool: &Weak<Self>) {
+        self.private.borrow_mut().retain(|one| Rc::as_ptr(one) != pool.as_ptr());
+    }
+
+    pub(super) fn reuse(
+        &self,
+        needs_http1: bool,
+        idle_timeout: Duration,
+        now: Instant,
+    ) -> Option<Link> {
+        // A declined upgrade leaves an HTTP/1 connection behind, on which gRPC would fail.
+        if !needs_http1 && self.speaks_http2.get() != Some(false) {
+            return self.share();
+        }
+        let mut idle = self.idle.borrow_mut();
+        while let Some((mut connection, since)) = idle.pop_back() {
+            if now < since + connection.idle_timeout(idle_timeout) && connection.is_quiet() {
+                return Some(Link::Http1(connection));
+            }
+        }
+        if needs_http1 { None } else { self.share() }
+    }
+
+    fn share(&self) -> Option<Link> {
+        let mut shared = self.shared.borrow_mut();
+        shared.retain(|connection| connection.is_open());
+        shared.iter().find(|connection| connection.has_room()).map(|one| Link::Http2(one.stream()))
+    }
+
+    pub(super) async fn open(
+        &self,
+        upstream: &Upstream,
+        needs_http1: bool,
+    ) -> Result<Link, Failure> {
+        let opening = self.open_untimed(upstream, needs_http1);
+        let outcome = tokio::time::timeout(upstream.settings.connect_timeout, opening).await;
+        let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        outcome.inspect_err(|_| self.server.note_not_connected()).map_err(Failure::Unreachable)
+    }
+
+    async fn open_untimed(&self, upstream: &Upstream, needs_http1: bool) -> io::Result<Link> {
+        let mut _turn = None;
+        if self.speaks_http2.get() == Some(true) && !needs_http1 {
+            _turn = Some(self.opening.lock().await);
+            if let Some(link) = self.share() {
+                return Ok(link);
+            }
+        }
+        let opened = connect::open(upstream, &self.server, needs_http1).await?;
+        if !needs_http1 {
+            self.speaks_http2.set(Some(opened.is_http2));
+        }
+        if !opened.is_http2 {
+            return Ok(Link::Http1(Box::new(http1::Connection::new(opened.stream))));
+        }
+        let connection = http2::Connection::open(opened.stream).await?;
+        let stream = connection.stream();
+        self.shared.borrow_mut().push(connection);
+        Ok(Link::Http2(stream))
+    }
+
+    /// Takes back a link whose exchange is over.
+    pub(super) fn keep(&self, link: Link, now: Instant) {
+        let Link::Http1(mut connection) = link else { return };
+        if connection.finish() {
+            let mut idle = self.idle.borrow_mut();
+            if idle.len() == if self.is_private { MAX_IDLE_IN_PRIVATE } else { MAX_IDLE } {
+                idle.pop_front();
+            }
+            idle.push_back((connection, now));
+        }
+    }
+
+    pub(super) fn close_idle(&self, timeout: Duration) {
+        let mut idle = self.idle.borrow_mut();
+        idle.retain_mut(|(connection, since)| {
+            since.elapsed() < connection.idle_timeout(timeout) && connection.is_quiet()
+        });
+        self.shared.borrow_mut().retain(|one| one.is_open() && !one.has_been_idle_for(timeout));
+        self.private.borrow_mut().retain(|pool| {
+            pool.close_idle(timeout);
+            let is_empty = pool.idle.borrow().is_empty() && pool.shared.borrow().is_empty();
+            !is_empty || Rc::strong_count(pool) > 1
+        });
+    }
+}

@@ -1,0 +1,42 @@
+//! A capped table of short-lived notes on keys, for limits whose counts are kept elsewhere.
+
+use super::table::{Sharded, Table, Worth};
+use super::{Key, Nanos};
+
+pub(crate) trait Note: Default {
+    /// After this, it is as good as no note.
+    fn expires_at(&self) -> Nanos;
+}
+
+pub(crate) struct TtlMap<T> {
+    notes: Sharded<Table<T>>,
+    max_keys: usize,
+}
+
+impl<T: Note> TtlMap<T> {
+    pub(crate) fn new(max_keys: usize) -> Self {
+        Self { notes: Sharded::new(max_keys, |table| table), max_keys }
+    }
+
+    pub(crate) fn with<R>(
+        &self,
+        key: Key,
+        now: Nanos,
+        read: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
+        let mut table = self.notes.lock(key);
+        table
+            .get(key)
+            .map(|entry| &mut entry.state)
+            .filter(|note| note.expires_at() > now)
+            .map(read)
+    }
+
+    /// A full table drops an expired note, or else the one longest unread.
+    pub(crate) fn write<R>(&self, key: Key, now: Nanos, write: impl FnOnce(&mut T) -> R) -> R {
+        let worth = |note: &T| if note.expires_at() > now { Worth::Used(1) } else { Worth::Idle };
+        write(
+            &mut self.notes.lock(key).entry(key, self.max_keys, |entry| worth(&entry.state)).state,
+        )
+    }
+}

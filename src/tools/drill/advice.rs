@@ -1,0 +1,196 @@
+//! The setting that would mend each finding.
+
+use serde::Serialize;
+
+use super::Scenario;
+use super::client::Client;
+use super::findings::Finding;
+use super::flood::SLOW_ADDRESSES;
+use super::plan::Plan;
+use crate::config::{Config, Upstream};
+use crate::limit::{Kind, MINUTE};
+use crate::policy::{Action, KeyPart};
+
+#[derive(PartialEq, Serialize)]
+pub(super) struct Advice {
+    pub(super) text: String,
+    /// Lines for the file, under the header of their table.
+    pub(super) toml: Option<String>,
+}
+
+pub(super) fn give(config: &Config, plan: &Plan, findings: &[Finding]) -> Vec<Advice> {
+    let adviser = Adviser { config, plan };
+    let mut all = Vec::new();
+    for advice in findings.iter().flat_map(|finding| adviser.mend(*finding)) {
+        if !all.contains(&advice) {
+            all.push(advice);
+        }
+    }
+    all
+}
+
+struct Adviser<'a> {
+    config: &'a Config,
+    plan: &'a Plan,
+}
+
+impl Adviser<'_> {
+    fn mend(&self, finding: Finding) -> Vec<Advice> {
+        let (scenario, plan) = (self.plan.scenario, self.plan);
+        let is_full = plan.seats.is_some_and(|seats| seats <= plan.connections + 16);
+        match (finding, scenario) {
+            (Finding::AddressGuesses, _) => vec![self.count_guesses("address", None)],
+            (Finding::AccountGuesses, _) => {
+                vec![self.count_guesses("account", Some(&self.account_key()))]
+            }
+            (Finding::PoliteLimited, Scenario::Botnet | Scenario::LoginGuessing) => {
+                let cap = (!self.has_fitting_cap()).then(|| self.cap_in_flight());
+                [self.drop_shared_limits()].into_iter().chain(cap).collect()
+            }
+            (_, Scenario::AbandonedHandshakes) => vec![Advice {
+                text: "Limit what an address can start, before TLS costs anything:".into(),
+                toml: Some("[shield]\npace_handshakes = true\nconnection_rate = \"20/s\"".into()),
+            }],
+            (_, Scenario::SlowConnections) => vec![self.cap_connections()],
+            (Finding::PoliteUnserved, _) if is_full => {
+                // More connections let more of the flood through, so the upstream needs its cap.
+                let cap = (!self.has_fitting_cap()).then(|| self.cap_in_flight());
+                [self.allow_connections()].into_iter().chain(cap).collect()
+            }
+            (Finding::PoliteUnserved, _) if self.has_fitting_cap() => vec![self.allow_waiting()],
+            (_, Scenario::Botnet | Scenario::LoginGuessing) => vec![self.cap_in_flight()],
+            (_, Scenario::NoisyAddress | Scenario::RotatingKeys) => vec![self.limit_address()],
+        }
+    }
+
+    fn upstream(&self) -> Option<&Upstream> {
+        match self.config.policy.routes[self.plan.way.route].action {
+            Action::Forward(upstream) => self.config.upstreams.get(upstream),
+            _ => None,
+        }
+    }
+
+    fn has_fitting_cap(&self) -> bool {
+        let cap = self.upstream().and_then(|upstream| upstream.max_in_flight);
+        cap.is_some_and(|cap| cap <= self.plan.capacity)
+    }
+
+    fn cap_in_flight(&self) -> Advice {
+        let (name, route) = (self.upstream().map_or("", |u| &u.name), &self.plan.route_name);
+        let cap = format!("max_in_flight = {}", self.plan.capacity);
+        let why = "No limit by address sees a crowd. Cap what the upstream is sent at once, so that \
+                   the rest wait in a fair queue";
+        // A route's URL makes an upstream of that name, which has no table to put a setting in.
+        if name.contains(':') {
+            let names = self.config.upstreams.iter().map(|upstream| &*upstream.name);
+            let new = unused("api", names.collect());
+            let text = format!("{why}. Give the route `{route}` `upstream = \"{new}\"`, and add:");
+            let toml = format!("[upstreams.{new}]\nservers = [{name:?}]\n{cap}");
+            return Advice { text, toml: Some(toml) };
+        }
+        Advice { text: format!("{why}:"), toml: Some(format!("[upstreams.{name}]\n{cap}")) }
+    }
+
+    fn drop_shared_limits(&self) -> Advice {
+        let name = |id: &usize| format!("`{}`", self.config.policy.limits[*id].limit.name);
+        let names: Vec<_> = self.plan.guards.shared.iter().map(name).collect();
+        let text = format!(
+            "Whoever sends most gets most of a shared limit. Unless it is a quota that you must \
+             keep, take {} off the route `{}`.",
+            names.join(" and "),
+            self.plan.route_name
+        );
+        Advice { text, toml: None }
+    }
+
+    /// One address gets a tenth of the upstream, and of each limit that all clients share.
+    fn limit_address(&self) -> Advice {
+        let capacity = self.plan.capacity as u64;
+        let (mut a_minute, mut burst) = (capacity * 60, capacity / 2);
+        let claims = self.plan.way.claims(&self.config.policy, &Client::polite(0, 0));
+        for claim in claims.iter().flatten() {
+            let (quota, cost) = (claim.rule.quota, u64::from(claim.cost));
+            let is_rate = claim.limit.kind != Kind::Concurrency && claim.charge(200, |_| None) > 0;
+            let its_rate = if is_rate { MINUTE / quota.interval / cost } else { u64::MAX };
+            if claim.is_aggregate {
+                burst = burst.min(quota.capacity / cost / 4);
+                a_minute = a_minute.min(its_rate / 10);
+            } else if self.config.policy.limits[claim.id].key.parts == [KeyPart::Ip] {
+                // The advice must not read as if it allowed an address more than it has now.
+                a_minute = a_minute.min(its_rate);
+            }
+        }
+        let settings = format!("rate = \"{}/min\"\nburst = {}", a_minute.max(1), burst.max(1));
+        let why = match self.plan.guards.counts_address {
+            true => "The route's limits let one address send too much at once.",
+            false => "Nothing counts the flood's requests by their address.",
+        };
+        self.add_limit(why, "per_address", &settings)
+    }
+
+    fn count_guesses(&self, whose: &str, key: Option<&str>) -> Advice {
+        let count = if key.is_some() { 5 } else { 20 };
+        let mut settings = format!(
+            "algorithm = \"sliding_log\"\nrate = \"{count}/10min\"\ncount_statuses = [{}]",
+            self.plan.failure
+        );
+        let mut why = format!("Count failed logins for each {whose}.");
+        if let Some(key) = key {
+            settings += &format!("\nkey = {key:?}");
+            why += " The key must be the field that names the user.";
+        }
+        self.add_limit(&why, &format!("guesses_per_{whose}"), &settings)
+    }
+
+    fn account_key(&self) -> String {
+        let known = self.plan.way.form.keys.iter().find(|key| KeyPart::is_in_body(key));
+        let is_in_query = self.plan.way.form.method.is_safe();
+        let usual = if is_in_query { "query:username" } else { "json:username" };
+        known.map_or_else(|| usual.into(), KeyPart::to_string)
+    }
+
+    fn add_limit(&self, why: &str, name: &str, settings: &str) -> Advice {
+        let policy = &self.config.policy;
+        let name = unused(name, policy.limits.iter().map(|limit| &*limit.limit.name).collect());
+        let has_cost = policy.routes[self.plan.way.route].limits.iter().any(|used| used.cost != 1);
+        let entry = match has_cost {
+            true => format!("{{ name = \"{name}\", cost = 1 }}"),
+            false => format!("\"{name}\""),
+        };
+        let route = &self.plan.route_name;
+        Advice {
+            text: format!("{why} Add `{entry}` to the `limits` of the route `{route}`, with:"),
+            toml: Some(format!("[limits.{name}]\n{settings}")),
+        }
+    }
+
+    fn allow_connections(&self) -> Advice {
+        Advice {
+            text: "The flood's requests took every connection. Allow more:".into(),
+            toml: Some(format!("[server]\nmax_connections = {}", 4 * self.plan.connections)),
+        }
+    }
+
+    fn allow_waiting(&self) -> Advice {
+        let (name, needed) = (self.upstream().map_or("", |u| &u.name), 2 * self.plan.connections);
+        let toml = match self.config.server.max_waiting < needed {
+            true => format!("[server]\nmax_waiting = {needed}"),
+            false => format!("[upstreams.{name}]\nmax_wait = \"10s\""),
+        };
+        Advice { text: "Let polite requests wait for the upstream:".into(), toml: Some(toml) }
+    }
+
+    fn cap_connections(&self) -> Advice {
+        let each = (self.plan.seats.unwrap_or_default() / SLOW_ADDRESSES / 2).max(1);
+        Advice {
+            text: "Keep a few addresses from taking every connection:".into(),
+            toml: Some(format!("[shield]\nconnections_per_ip = {each}")),
+        }
+    }
+}
+
+fn unused(name: &str, taken: Vec<&str>) -> String {
+    let numbered = (2..taken.len() + 2).map(|number| format!("{name}_{number}"));
+    let mut names = [name.to_owned()].into_iter().chain(numbered);
+    names.find(|name| !taken.contains(&name.as_str())).unwrap_or_default()
+}

@@ -1,0 +1,217 @@
+//! All that is settled before a scenario is played.
+
+use http::header::HOST;
+
+use super::client::{Client, Role};
+use super::credentials::Credentials;
+use super::manners::Manners;
+use super::routes::{self, Way};
+use super::{Drill, Scenario, Verdict};
+use crate::limit::Claim;
+use crate::policy::{Action, Policy, Route};
+
+const USUAL_CAPACITY: usize = 32;
+const MAX_CONNECTIONS: usize = 2048;
+/// `max_connections` in the copy that slow connections try to fill.
+const MAX_SEATS: usize = 256;
+const SPARE_DESCRIPTORS: usize = 96;
+/// Routes that are tried before the drill gives up.
+const MAX_TRIES: usize = 50;
+
+pub(super) struct Plan {
+    pub(super) scenario: Scenario,
+    pub(super) way: Way,
+    pub(super) route_name: String,
+    pub(super) credentials: Credentials,
+    pub(super) manners: Manners,
+    /// How many requests the stand-in works on at once.
+    pub(super) capacity: usize,
+    /// How many the flood has open at once.
+    pub(super) connections: usize,
+    /// The copy's `max_connections`.
+    pub(super) seats: Option<usize>,
+    /// The status that means success, on a route that the gateway answers itself.
+    pub(super) own_status: Option<u16>,
+    /// The stand-in's status for a wrong password.
+    pub(super) failure: u16,
+    pub(super) guards: Guards,
+    pub(super) notes: Vec<String>,
+}
+
+/// What stands in the flood's way. It tells a flood that was held from one that was too weak.
+#[derive(Default)]
+pub(super) struct Guards {
+    /// The statuses with which the route's limits refuse.
+    pub(super) statuses: Vec<u16>,
+    /// A limit counts all requests of the flood's one address together, or they lack a key.
+    pub(super) counts_address: bool,
+    /// The limits under which the flood and the polite clients have one count.
+    pub(super) shared: Vec<usize>,
+    /// One of those should tell clients apart, but the drill could not make them differ.
+    pub(super) mistakes_clients: bool,
+    /// Requests may be held back without being refused.
+    pub(super) has_queue: bool,
+    pub(super) paces_handshakes: bool,
+}
+
+impl Plan {
+    pub(super) fn new(drill: &Drill, scenario: Scenario) -> Result<Self, (Verdict, String)> {
+        let (config, options) = (&drill.config, &drill.options);
+        let unjudged = |reason: &str| (Verdict::Unjudged, reason.to_owned());
+        let way = find_way(drill, scenario)?;
+        let route = &config.policy.routes[way.route];
+        let (upstream, own_status) = match route.action {
+            Action::Forward(upstream) => (Some(&config.upstreams[upstream]), None),
+            Action::Respond { status, .. } | Action::Redirect { status, .. } => {
+                (None, Some(status.as_u16()))
+            }
+            Action::Usage => (None, Some(200)),
+        };
+        let cap = upstream.and_then(|upstream| upstream.max_in_flight);
+        let capacity = options.capacity.or(cap).unwrap_or(USUAL_CAPACITY);
+
+        // Each of the flood's connections may bring one to the stand-in.
+        let descriptors = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(256).min(1 << 20);
+        let affordable = (descriptors as usize).saturating_sub(SPARE_DESCRIPTORS) / 2;
+        let mut seats = config.server.max_connections;
+        let (wanted, least) = match scenario {
+            Scenario::LoginGuessing => (16, 16),
+            Scenario::AbandonedHandshakes => (128, 64),
+            Scenario::SlowConnections => {
+                let few = seats.unwrap_or(MAX_SEATS).min(MAX_SEATS).min(affordable / 2).max(1);
+                seats = Some(few);
+                (2 * few, 2)
+            }
+            _ => (capacity.saturating_mul(8).max(32), capacity.saturating_mul(2)),
+        };
+        let connections = wanted.min(MAX_CONNECTIONS).min(affordable);
+        if connections < least {
+            return Err(unjudged(&format!(
+                "The flood needs {least} connections and can have {connections}. \
+                 Lower `--capacity`, or raise `ulimit -n`."
+            )));
+        }
+
+        // The polite clients must not be a flood themselves.
+        let most_clients = (capacity / 2).min(seats.unwrap_or(usize::MAX) / 8);
+        let manners = Manners::fit(&config.policy, &way, most_clients, options.duration)
+            .ok_or_else(|| unjudged("No polite client fits the route's limits."))?;
+
+        let mut guards = guards(drill, scenario, &way);
+        guards.has_queue |= cap.is_some();
+        let mut plan = Self {
+            route_name: route.name.clone(),
+            credentials: drill.credentials.clone(),
+            failure: failure_status(&config.policy, route),
+            notes: Vec::new(),
+            scenario,
+            way,
+            manners,
+            capacity,
+            connections,
+            seats,
+            own_status,
+            guards,
+        };
+        plan.notes = plan.take_notes(drill);
+        Ok(plan)
+    }
+
+    /// The method and URL, without the keys that the query may hold.
+    pub(super) fn request(&self) -> String {
+        let Some((head, _)) = self.way.form.fill(&Client::polite(0, 0)) else { return "".into() };
+        let host = head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+        format!("{} {}://{host}{}", head.method, self.way.entrance.scheme().name(), head.uri.path())
+    }
+
+    /// Where the rehearsal differs from the real thing in a way that bears on its verdict.
+    fn take_notes(&self, drill: &Drill) -> Vec<String> {
+        let (config, mut notes) = (&drill.config, Vec::new());
+        if drill.restricted[self.way.route] {
+            notes.push("The flood comes from inside the route's `allow_ips`.".into());
+        }
+        if self.way.form.needs_proof && self.scenario.sends_requests() {
+            let (plan, flood) = (&self.credentials.plan, flood_sample(self.scenario, 0));
+            let has_none = self.way.claims(&config.policy, &flood).is_none();
+            let who = if has_none { "Only the polite" } else { "All" };
+            notes.push(format!("{who} clients have valid keys or tokens, on the plan `{plan}`."));
+        }
+        if let Some(seats) = self.seats.filter(|_| self.seats != config.server.max_connections) {
+            notes.push(format!("The copy's `max_connections` is lowered to {seats}."));
+        }
+        let has_proxy_protocol = config.listeners[self.way.entrance.listener].proxy_protocol;
+        if !self.scenario.sends_requests()
+            && !config.policy.trust.proxies.is_empty()
+            && !has_proxy_protocol
+        {
+            notes.push("The flood connects directly. `[shield]` skips `trusted_proxies`.".into());
+        }
+        if self.scenario == Scenario::NoisyAddress && !config.server.shield.pace_refusals {
+            notes.push("With `pace_refusals = false`, a real flood can keep a core busy.".into());
+        }
+        notes
+    }
+}
+
+fn find_way(drill: &Drill, scenario: Scenario) -> Result<Way, (Verdict, String)> {
+    let skipped = |reason: &str| Err((Verdict::Skipped, reason.to_owned()));
+    let has_tls = drill.config.listeners.iter().any(|listener| listener.tls.is_some());
+    if scenario == Scenario::AbandonedHandshakes && !has_tls {
+        return skipped("No listener has TLS.");
+    }
+    let suited = routes::suited(drill, scenario);
+    let Some(best) = suited.first() else {
+        let none = if drill.options.route.is_some() { "No chosen route" } else { "No route" };
+        return skipped(&match scenario {
+            Scenario::RotatingKeys => format!("{none} to an upstream counts by a key."),
+            Scenario::LoginGuessing => format!(
+                "{none} looks like a login. Name one with `drill login-guessing --route NAME`."
+            ),
+            Scenario::AbandonedHandshakes => format!("{none} is served over TLS."),
+            _ => format!("{none} goes to an upstream."),
+        });
+    };
+    let way = suited.iter().take(MAX_TRIES).find_map(|r| routes::way_to(drill, *r, scenario));
+    way.ok_or_else(|| {
+        let name = &drill.config.policy.routes[*best].name;
+        let help = "Give one with `--route PATH`, `-X` and `-H`.";
+        (Verdict::Unjudged, format!("The drill found no request for the route `{name}`. {help}"))
+    })
+}
+
+/// 401, unless the route's limits show that the application says it another way.
+fn failure_status(policy: &Policy, route: &Route) -> u16 {
+    let limits = route.limits.iter().map(|usage| &policy.limits[usage.id].limit);
+    let charged = limits.flat_map(|limit| limit.charging.statuses.iter().cloned().flatten());
+    let failures = charged.filter(|status| (400..500).contains(status));
+    failures.min_by_key(|status| *status != 401).unwrap_or(401)
+}
+
+fn flood_sample(scenario: Scenario, number: u32) -> Client {
+    let role = if scenario == Scenario::Botnet { Role::Crowd } else { Role::Lone };
+    Client::flooding(scenario, role, number)
+}
+
+fn guards(drill: &Drill, scenario: Scenario, way: &Way) -> Guards {
+    let (policy, shield) = (&drill.config.policy, &drill.config.server.shield);
+    let claims = |client| way.claims(policy, &client);
+    let polite = claims(Client::polite(0, 0)).unwrap_or_default();
+    let (first, second) = (claims(flood_sample(scenario, 0)), claims(flood_sample(scenario, 1)));
+    let mut guards = Guards {
+        counts_address: first.is_none(),
+        paces_handshakes: shield.pace_handshakes || shield.connection_rate.is_some(),
+        ..Guards::default()
+    };
+    for claim in first.iter().flatten() {
+        let is_same = |other: &Claim| (other.id, other.key) == (claim.id, claim.key);
+        guards.statuses.push(policy.limits[claim.id].status.as_u16());
+        guards.has_queue |= claim.rule.queue.places > 0;
+        if polite.iter().any(is_same) {
+            guards.shared.push(claim.id);
+            guards.mistakes_clients |= !claim.is_aggregate;
+        } else {
+            guards.counts_address |= second.iter().flatten().any(is_same);
+        }
+    }
+    guards
+}

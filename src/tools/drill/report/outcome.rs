@@ -1,0 +1,101 @@
+//! The figures of one scenario.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::tools::drill::advice::Advice;
+use crate::tools::drill::plan::Plan;
+use crate::tools::drill::tally::{Counts, Tally};
+use crate::tools::drill::{Scenario, Verdict};
+
+#[derive(Serialize)]
+pub(crate) struct Outcome {
+    pub(super) scenario: Scenario,
+    pub(crate) verdict: Verdict,
+    pub(super) reason: String,
+    #[serde(flatten)]
+    pub(super) figures: Option<Figures>,
+    pub(super) advice: Vec<Advice>,
+    pub(super) notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Figures {
+    pub(super) route: String,
+    pub(super) request: String,
+    pub(super) seconds: f64,
+    pub(super) flood: Flood,
+    pub(super) upstream: Upstream,
+    pub(super) polite: Polite,
+}
+
+#[derive(Serialize)]
+pub(super) struct Flood {
+    pub(super) connections: usize,
+    #[serde(flatten)]
+    pub(super) tally: Tally,
+}
+
+#[derive(Serialize)]
+pub(super) struct Upstream {
+    pub(super) capacity: usize,
+    pub(super) peak: usize,
+    pub(super) over_capacity: u64,
+    pub(super) from_one_address: u64,
+    pub(super) from_many_addresses: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct Polite {
+    pub(super) clients: u32,
+    #[serde(flatten)]
+    pub(super) tally: Tally,
+    pub(super) median_ms: Option<f64>,
+    pub(super) quiet_median_ms: Option<f64>,
+}
+
+impl Outcome {
+    pub(in crate::tools::drill) fn unplayed(
+        scenario: Scenario,
+        verdict: Verdict,
+        reason: String,
+    ) -> Self {
+        Self { scenario, verdict, reason, figures: None, advice: Vec::new(), notes: Vec::new() }
+    }
+
+    pub(in crate::tools::drill) fn played(
+        plan: &Plan,
+        counts: Counts,
+        verdict: Verdict,
+        reason: String,
+        advice: Vec<Advice>,
+    ) -> Self {
+        let figures = Figures {
+            route: plan.route_name.clone(),
+            request: plan.request(),
+            seconds: counts.elapsed.as_millis() as f64 / 1000.0,
+            flood: Flood { connections: plan.connections, tally: counts.flood().tally },
+            upstream: Upstream {
+                capacity: plan.capacity,
+                peak: counts.peak,
+                over_capacity: counts.over_capacity,
+                from_one_address: counts.lone.reached,
+                from_many_addresses: counts.crowd.reached,
+            },
+            polite: Polite {
+                clients: plan.manners.clients,
+                tally: counts.polite.tally,
+                median_ms: median_ms(counts.waits),
+                quiet_median_ms: median_ms(counts.quiet_waits),
+            },
+        };
+        let (scenario, notes) = (plan.scenario, plan.notes.clone());
+        Self { scenario, verdict, reason, figures: Some(figures), advice, notes }
+    }
+}
+
+pub(super) fn median_ms(mut waits: Vec<Duration>) -> Option<f64> {
+    waits.sort();
+    waits.get(waits.len() / 2).map(|wait| wait.as_micros() as f64 / 1000.0)
+}

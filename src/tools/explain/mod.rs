@@ -1,0 +1,130 @@
+//! What the policy makes of one request, section by section.
+
+mod outcome;
+
+use http::header::HOST;
+use http::request::Parts;
+
+use crate::config::Config;
+use crate::limit::Claim;
+use crate::policy::{Action, Alias, ConnectionInfo, LimitUse, Policy, Route, Target};
+
+const MAX_LOSERS: usize = 8;
+
+/// A label and its lines.
+pub(crate) type Section = (&'static str, Vec<String>);
+
+pub(crate) fn of(
+    config: &Config,
+    head: &Parts,
+    peer: &ConnectionInfo,
+    body: &[u8],
+) -> Vec<Section> {
+    let policy = &config.policy;
+    let host = String::from_utf8_lossy(head.headers.get(HOST).map_or(b"", |host| host.as_bytes()));
+    let (scheme, target) = (peer.scheme.name(), outcome::without_values(&head.uri.to_string()));
+    let mut sections =
+        vec![("Request", vec![format!("{} {scheme}://{host}{target}", head.method)])];
+    match policy.resolve(head, peer) {
+        Ok(target) => {
+            sections.push(("Client", client(&target)));
+            sections.push(("Route", route(policy, &target)));
+            sections.push(("Limits", limits(&target, body)));
+            sections.push(("Outcome", outcome::of(config, &target, body)));
+        }
+        Err(rejection) => {
+            let losers = losers(policy.losers(head, peer, None));
+            sections.push(("Route", std::iter::once("none".into()).chain(losers).collect()));
+            sections.push(("Outcome", vec![outcome::refusal(policy, rejection)]));
+        }
+    }
+    sections
+}
+
+fn client(target: &Target) -> Vec<String> {
+    let request = &target.request;
+    let (client, peer, header) =
+        (request.client, request.peer.address, &request.policy.trust.header);
+    let mut lines = vec![match request.via_trusted_proxy {
+        true if client != peer => {
+            format!("{client}, named in {header} by the trusted proxy {peer}")
+        }
+        true => format!("{client}, a trusted proxy that names no other client in {header}"),
+        false if request.head.headers.contains_key(header) => {
+            format!("{client}; its {header} is not believed, as it is not in `trusted_proxies`")
+        }
+        false => client.to_string(),
+    }];
+    let credentials = request.credentials_in_words();
+    if !credentials.is_empty() {
+        let who =
+            request.consumer().map_or("no consumer".into(), |it| format!("the consumer {it}"));
+        lines.push(format!("{who}, on the plan {}: {}", request.plan(), credentials.join("; ")));
+    }
+    lines
+}
+
+fn route(policy: &Policy, target: &Target) -> Vec<String> {
+    let (head, peer) = (target.request.head, target.request.peer);
+    let mut lines = vec![target.route.title()];
+    if !target.is_preflight {
+        lines.extend(losers(policy.losers(head, peer, Some(target.route))));
+    }
+    lines.extend(target.aliases.iter().map(|Alias { route, method, path, .. }| {
+        let title = route.title();
+        if method == head.method {
+            format!(
+                "and the limits and address rules of {title}, since the lenient reading is {path}"
+            )
+        } else {
+            format!("and the limits and address rules of {title}, since it asks for {method}")
+        }
+    }));
+    lines
+}
+
+fn losers(all: Vec<(&Route, String)>) -> impl Iterator<Item = String> {
+    let more = all.len().saturating_sub(MAX_LOSERS);
+    let first = all.into_iter().take(MAX_LOSERS);
+    let lines = first.map(|(route, reason)| format!("  not {}: {reason}", route.title()));
+    lines.chain((more > 0).then(|| format!("  nor {more} more")))
+}
+
+fn limits<'p>(target: &Target<'p, '_>, body: &[u8]) -> Vec<String> {
+    let policy = target.request.policy;
+    let charging = target
+        .routes()
+        .filter(|route| !target.is_preflight && !matches!(route.action, Action::Usage));
+    let charged = target.claims(body).unwrap_or_default();
+    let mut entries: Vec<Vec<String>> = Vec::new();
+    for (route, usage) in charging.flat_map(|route| route.limits.iter().map(move |it| (route, it)))
+    {
+        let describe = |own: &Claim| {
+            // A count that several routes name is charged once, on the stricter terms.
+            let is_same = |claim: &&Claim| claim.id == own.id && claim.key == own.key;
+            claim(target, usage, charged.iter().find(is_same).unwrap_or(own), body)
+        };
+        let entry = match target.claims_or_reason(route, usage, body) {
+            Ok(claims) => claims.iter().flat_map(describe).collect(),
+            Err(reason) => vec![format!("{} {reason}", policy.limits[usage.id].limit.name)],
+        };
+        if !entries.contains(&entry) {
+            entries.push(entry);
+        }
+    }
+    if entries.is_empty() { vec!["none".into()] } else { entries.concat() }
+}
+
+fn claim(target: &Target, usage: &LimitUse, claim: &Claim, body: &[u8]) -> Vec<String> {
+    let (policy, plan) = (&target.request.policy.limits[claim.id], target.request.plan());
+    let is_listed = usage.rules.plans.iter().any(|(listed, _)| listed == plan);
+    let on_plan = if is_listed { format!(", on the plan {plan}") } else { String::new() };
+    let stand_in = match target.missing_parts(claim.id, body) {
+        missing if missing.is_empty() => missing,
+        missing => format!(" (the address, as the request has no {missing})"),
+    };
+    vec![
+        format!("{}{on_plan}: {}", policy.limit.name, policy.rule_in_words(claim.rule, claim.cost)),
+        format!("  key {}{stand_in}", target.key_label(claim, body)),
+    ]
+}

@@ -1,0 +1,67 @@
+//! What `scripts/fuzz` runs. A target takes any bytes, and panics if a promise is broken.
+//!
+//! The targets that need a module's private parts are in that module.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "test code, which fails by panicking")]
+
+mod files;
+mod requests;
+
+use crate::config::{Config, Origin, Report};
+use crate::gateway::server;
+use crate::gateway::store;
+use crate::gateway::upstream;
+use crate::limit::{Nanos, SECOND};
+
+type Target = fn(&[u8]);
+
+/// Each has a folder in `fuzz/seeds` and a dictionary in `fuzz/words`.
+const TARGETS: [(&str, Target); 12] = [
+    ("config", files::config),
+    ("forwarding", requests::forwarding),
+    ("host", requests::host),
+    ("keys", requests::keys),
+    ("log", files::log),
+    ("nginx", files::nginx),
+    ("path", requests::path),
+    ("preface", server::fuzz_preface),
+    ("request", server::fuzz_request),
+    ("response", upstream::fuzz_response),
+    ("state", store::fuzz_state),
+    ("units", files::units),
+];
+
+/// 2026-01-01T00:00:00Z.
+pub(crate) const NOW: Nanos = 1_767_225_600 * SECOND;
+
+#[cfg_attr(not(fuzzing), expect(unreachable_pub))]
+pub fn fuzz_target(name: &str) -> Option<Target> {
+    TARGETS.into_iter().find(|(known, _)| *known == name).map(|(_, target)| target)
+}
+
+/// A target's own configuration.
+pub(crate) fn load(text: &str) -> Config {
+    let report = Report::with_every_file("");
+    let config = Origin::Text { name: "the target", text: text.into() }.load(&report);
+    config.filter(|_| !report.has_mistakes()).unwrap_or_else(|| panic!("{}", report.render(false)))
+}
+
+/// Where to cut an input into reads. It follows from the input, so that a finding can be repeated.
+pub(crate) fn steps(input: &[u8]) -> [usize; 2] {
+    let sum: usize = input.iter().map(|byte| usize::from(*byte)).sum();
+    [1 + input.len() / 256, 2 + sum % input.len().max(1)]
+}
+
+#[test]
+fn every_target_keeps_its_promises_on_its_seeds() {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz");
+    let entries = |path| std::fs::read_dir(folder.join(path)).unwrap().map(Result::unwrap);
+    assert_eq!(entries("seeds".into()).count(), TARGETS.len());
+    for (name, _) in TARGETS {
+        assert!(folder.join(format!("words/{name}.dict")).is_file(), "{name}");
+        for seed in entries(format!("seeds/{name}")) {
+            println!("{}", seed.path().display());
+            fuzz_target(name).unwrap()(&std::fs::read(seed.path()).unwrap());
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! What the translation writes and reports, and that no input makes it panic.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::addresses::Addresses;
+use super::{Files, MAX_BYTES, Note, translate};
+use crate::config::{Origin, Report};
+use crate::policy::parse_network;
+use crate::tools::testing::seeded;
+
+/// `twice/N` includes the next such file twice, and `deeper/N` once. No other file exists.
+struct Endless;
+
+impl Files for Endless {
+    fn read(&self, path: &Path) -> io::Result<String> {
+        let (kind, number) = path.to_str().unwrap().split_once('/').unwrap_or_default();
+        let next = number.parse::<u32>().map_err(|_| io::ErrorKind::NotFound)? + 1;
+        let times = if kind == "twice" { 2 * usize::from(next < 30) } else { 1 };
+        Ok(format!("include {kind}/{next};").repeat(times))
+    }
+
+    fn matching(&self, _: &str, _: glob::MatchOptions) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}
+
+fn lines(notes: &[Note]) -> String {
+    notes.iter().map(|note| format!("{note}\n")).collect()
+}
+
+/// The TOML and the warnings, or the mistakes. The gateway must accept the TOML.
+fn import(text: &str) -> Result<(String, String), String> {
+    let done = translate(Path::new("n.conf"), text, &Endless).map_err(|notes| lines(&notes))?;
+    let report = Report::default();
+    Origin::Text { name: "result", text: done.toml.clone() }.load(&report);
+    assert!(!report.has_mistakes(), "{text}\n{}", report.render(false));
+    Ok((done.toml, lines(&done.warnings)))
+}
+
+const SITE: &str = "\
+limit_req_zone $binary_remote_addr zone=api:10m rate=30r/m;
+upstream app { server 10.0.0.1:3000 weight=3; server 10.0.0.2:3000; }
+server {
+    listen 443 ssl;
+    ssl_certificate /tls/a.pem;
+    ssl_certificate_key /tls/a.key;
+    proxy_set_header Host $http_host;
+    location /login { limit_req zone=api burst=5 delay=2; proxy_pass http://app; }
+    location / { limit_req zone=api burst=9 nodelay; proxy_pass http://app; }
+}
+";
+
+#[test]
+fn a_plain_site_reads_as_if_a_person_wrote_it() {
+    let expected = r#"# Imported from n.conf by `sluicegate import nginx`.
+
+[[listeners]]
+address = "0.0.0.0:443"
+tls = [{ cert = "/tls/a.pem", key = "/tls/a.key" }]
+
+[upstreams.app]
+servers = [{ url = "http://10.0.0.1:3000", weight = 3 }, "http://10.0.0.2:3000"]
+
+# limit_req_zone $binary_remote_addr zone=api:10m rate=30r/m (n.conf:1)
+# 503 is nginx's status. Remove it to send 429, which tells clients to slow down.
+[limits.api]
+algorithm = "leaky_bucket"
+rate = "30/min"
+burst = 3
+queue = 3
+key = "ip"
+ipv6_prefix = 128
+status = 503
+
+[route_defaults]
+max_body = "1MiB"
+
+# --- server (n.conf:3), the default for any host ---
+# location /login (n.conf:8)
+[[routes]]
+path = "/login*"
+upstream = "app"
+limits = ["api"]
+
+# location / (n.conf:9)
+[[routes]]
+path = "/"
+upstream = "app"
+limits = [{ name = "api", burst = 10, queue = 0 }]
+"#;
+    assert_eq!(import(SITE), Ok((expected.into(), String::new())));
+}
+
+#[test]
+fn line_ends_marks_and_spacing_change_nothing() {
+    let saved = format!("\u{feff}{}", SITE.replace('\n', " \r\n").replace(' ', " \t"));
+    assert_eq!(import(&saved), import(SITE));
+}
+
+#[test]
+fn a_dump_is_read_with_its_own_files_and_lines() {
+    let dump = "nginx: the configuration file /e/nginx.conf syntax is ok\n\
+        # configuration file /e/nginx.conf:\nhttp { include on/*; }\n\n\
+        # configuration file /e/on/a:\nserver {\n gzip on; return 201; }\n";
+    let (toml, warnings) = import(dump).unwrap();
+    assert!(
+        toml.contains("status = 201") && warnings.starts_with("/e/on/a:2: `gzip`"),
+        "{warnings}"
+    );
+}
+
+#[test]
+fn bad_input_gives_file_line_and_cause() {
+    for (text, message) in [
+        ("\nserver {", "n.conf:2: this block has no closing `}`"),
+        ("server { }\n}", "n.conf:2: unexpected `}`"),
+        ("server {\nroot /a\ndeny all; }", "n.conf:2: `root` has no `;`"),
+        ("server {\nreturn 200 'a; }", "n.conf:2: this quote is never closed"),
+        ("server {\nlisten {{ port }}; }", "n.conf:2: `{{` is an unfilled template"),
+        ("server {\nlisten ${PORT}; }", "n.conf:2: `${PORT}` is an unfilled template"),
+        ("server {\nlisten %%PORT%%; }", "n.conf:2: `%%` is an unfilled template"),
+        ("server {\nserver_name '{{ a }}'; }", "n.conf:2: `{{ a }}` is an unfilled template"),
+        ("server {\nlisten 99999; }", "n.conf:2: `listen` needs a port"),
+        ("server {\ndeny\u{a0}all; }", "n.conf:2: stray character U+00A0"),
+        ("server {\nDeny all; }", "n.conf:2: `Deny` is not a directive"),
+        ("server {\ndeny 10.0.0/8; }", "n.conf:2: `deny` needs an address"),
+        ("# a\rserver { }", "n.conf:1: lines end in a carriage return"),
+        ("events { }", "n.conf:1: there is no HTTP `server`"),
+        (&"a {".repeat(100_000), "nested more than 32 deep"),
+        ("include deeper/1;", "nested more than 32 deep"),
+        ("include twice/1;", "more than 10000 includes"),
+        (&" ".repeat(MAX_BYTES + 1), "larger than 8 MiB"),
+    ] {
+        let mistakes = import(text).unwrap_err();
+        assert!(mistakes.contains(message), "{mistakes}");
+    }
+}
+
+#[test]
+fn whatever_is_left_out_is_reported_at_its_line() {
+    for (directive, words) in [
+        ("root /srv;", "serves no files"),
+        ("proxy_cache pages;", "no cache"),
+        ("gzip on;", "does not compress"),
+        ("log_by_lua_block { --[[ } ]] }", "runs no scripts"),
+        ("if (-f $request_filename) { expires 1h; }", "`if` is not carried over"),
+        ("some_module on;", "`some_module` is not carried over"),
+        ("auth_basic staff;", "refuse every request"),
+        ("set_real_ip_from 0.0.0.0/0;", "lets any client choose its address"),
+        ("limit_req zone=elsewhere;", "no file here defines the zone"),
+        ("server_name ~^a;", "go to the default server"),
+    ] {
+        let site = format!("server {{\n{directive}\nlocation / {{ proxy_pass http://a; }} }}");
+        let (_, warnings) = import(&site).unwrap();
+        assert!(warnings.starts_with("n.conf:2: ") && warnings.contains(words), "{warnings}");
+    }
+}
+
+#[test]
+fn a_key_that_cannot_be_followed_limits_every_address() {
+    for map in ["map $cookie_a $k { a ''; default $uri; }", "map $k $k { default $k$k; }"] {
+        let site = "limit_req_zone $k zone=z:1m rate=1r/s; location / { limit_req zone=z; }";
+        let (toml, warnings) = import(&format!("{map} {site}")).unwrap();
+        assert!(toml.contains("key = \"ip\"") && !toml.contains("unless"), "{toml}");
+        assert!(warnings.contains("every address is limited"), "{warnings}");
+    }
+}
+
+#[test]
+fn a_server_on_a_private_address_is_not_put_on_the_public_one() {
+    let site = "server { listen 80; return 201; }\n\
+        server { listen 127.0.0.1:80; server_name admin; return 202; }";
+    let (toml, warnings) = import(site).unwrap();
+    assert!(!toml.contains("202") && warnings.contains("n.conf:2: `listen`"), "{warnings}");
+}
+
+#[test]
+fn nothing_in_the_file_reaches_the_environment_or_a_placeholder() {
+    let site = "geo $a { default '${path}'; } location / { return 200 $a; add_header B '{plan}'; }";
+    let (toml, _) = import(site).unwrap();
+    assert!(!toml.contains("{path}") && !toml.contains("{plan}"), "{toml}");
+    let (toml, _) = import("geo $a { default '${a b}'; } location / { return 200 $a; }").unwrap();
+    assert!(toml.contains("$${a b}"), "{toml}");
+}
+
+const DEFINITIONS: &str = "geo $g { default 1; 10.0.0.0/8 0; } upstream u { server a:1; } \
+    map $g$request_method $m { default ''; ~^1P $binary_remote_addr; 0GET $http_a; } \
+    limit_req_zone $m zone=r:1m rate=1r/s; limit_conn_zone $uri$arg_a zone=c:1m;";
+/// `@` stands for an awkward text, and angle brackets for quotes.
+const STEPS: &str = "limit_req zone=r|limit_req zone=r burst=3|limit_conn c 2|deny all|internal|\
+    allow ::1|proxy_pass http://u|proxy_pass <https://a/@>|proxy_pass <http://u/@>|grpc_pass a:1|\
+    return 200 <@>|return 301 <@>|rewrite <@> <@>|rewrite ^/(.*) </@> break|rewrite ^/a </@> last|set $v <@>|\
+    add_header A <@>|add_header <@> b|proxy_set_header B <@>|proxy_read_timeout 1m|auth_basic <@>|\
+    if ($m) { return 403; } break|if ($uri ~ <@>) { return 302 <@>; } gzip on|server_name <@>|\
+    default_type <@>|limit_except GET { deny all; } root <@>|proxy_ssl_name <@>";
+
+fn awkward_text() -> impl Strategy<Value = String> {
+    r"(/|a|é|\$1|\$v|\$m|\$uri|\$host|\$|\{|\}|\{a\}|\(\.\*\)|\(\?!b\)|\^|\*|\?|%|#|'|\.\.| |\\n){0,4}"
+}
+
+fn block(depth: u32) -> BoxedStrategy<String> {
+    let step =
+        (select(STEPS.split('|').collect::<Vec<_>>()), awkward_text()).prop_map(|(step, text)| {
+            format!("{};\n", step.replace('@', &text).replace(['<', '>'], "\""))
+        });
+    let steps = prop::collection::vec(step, 0..3).prop_map(|steps| steps.concat());
+    if depth == 0 {
+        return steps.boxed();
+    }
+    let location = (select(vec!["", "=", "^~", "~", "~*"]), awkward_text(), block(depth - 1))
+        .prop_map(|(kind, path, inner)| format!("location {kind} \"/{path}\" {{ {inner} }}\n"));
+    (steps, prop::collection::vec(location, 0..3))
+        .prop_map(|(own, inner)| own + &inner.concat())
+        .boxed()
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn any_text_gives_a_result_or_a_located_mistake(
+        text in r#"(server|location|a_by_lua_block|include|[ \n;{}"'\\#$\[\]=-]|\PC){0,40}"#
+    ) {
+        prop_assert!(import(&text).err().is_none_or(|mistakes| mistakes.starts_with("n.conf:")));
+    }
+
+    #[test]
+    fn a_damaged_file_gives_a_result_or_a_located_mistake(
+        at in 0..SITE.len() - 8, cut in 0..8_usize, added in r#"[ ;{}"$=:/0-9a-z]{0,2}"#
+    ) {
+        let text = format!("{}{added}{}", &SITE[..at], &SITE[at + cut..]);
+        prop_assert!(import(&text).err().is_none_or(|mistakes| mistakes.starts_with("n.conf:")));
+    }
+
+    #[test]
+    fn the_gateway_accepts_whatever_is_written(server in block(2)) {
+        let imported = import(&format!("{DEFINITIONS} server {{ {server} }}"));
+        prop_assert!(imported.err().is_none_or(|mistakes| mistakes.starts_with("n.conf:")));
+    }
+
+    #[test]
+    fn a_difference_of_networks_holds_the_right_addresses(
+        kept in (0..=255_u8, 0..=8_u8), removed in (0..=255_u8, 0..=8_u8), probe in 0..=255_u8
+    ) {
+        let network = |(first, prefix)| parse_network(&format!("{first}.0.0.0/{prefix}")).unwrap();
+        let (kept, removed, probe) = (network(kept), network(removed), network((probe, 8)));
+        let rest = Addresses::of([kept]).without(&Addresses::of([removed])).networks();
+        let is_left = rest.iter().any(|network| network.contains(&probe));
+        prop_assert_eq!(is_left, kept.contains(&probe) && !removed.contains(&probe));
+    }
+}

@@ -1,0 +1,92 @@
+//! What a log does not tell, and what that means for a limit or a route.
+
+use http::HeaderName;
+use http::header::{HOST, REFERER, USER_AGENT};
+
+use crate::limit::Kind;
+use crate::policy::{Filter, KeyPart, LimitPolicy, Policy, Source};
+use crate::tools::replay::log::Format;
+
+/// How much a line tells.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Detail {
+    pub(super) format: Format,
+    pub(super) has_host: bool,
+}
+
+impl Detail {
+    fn has_header(self, name: &HeaderName) -> bool {
+        (name == USER_AGENT && self.format != Format::Common)
+            || (name == REFERER && self.format == Format::Combined)
+            || (name == HOST && self.has_host)
+    }
+
+    fn has_part(self, part: &KeyPart) -> bool {
+        match part {
+            KeyPart::Ip | KeyPart::Global | KeyPart::Route => true,
+            KeyPart::Method | KeyPart::Path | KeyPart::Param(_) => true,
+            KeyPart::Host => self.has_host,
+            KeyPart::Consumer => self.format == Format::Json,
+            KeyPart::Sent(Source::Query(_)) => self.format != Format::Json,
+            KeyPart::Sent(Source::Header(name)) => self.has_header(name),
+            KeyPart::Sent(Source::Cookie(_)) => false,
+            KeyPart::Jwt(_) | KeyPart::Json(_) | KeyPart::Form(_) => false,
+        }
+    }
+
+    /// Why such a line cannot be put to the limit, if it cannot.
+    pub(super) fn obstacle(self, policy: &LimitPolicy) -> Option<String> {
+        if policy.limit.kind == Kind::Concurrency {
+            return Some("it counts requests in progress, and a replay has only arrivals".into());
+        }
+        if let Some(part) = policy.key.parts.iter().find(|part| !self.has_part(part)) {
+            let help = match part {
+                KeyPart::Consumer => "only Sluicegate's JSON log has",
+                KeyPart::Host => "the log does not have; give it with --host",
+                _ => "the log does not have",
+            };
+            return Some(format!("it counts by `{part}`, which {help}"));
+        }
+        if let Some(name) = &policy.cost_header {
+            return Some(format!(
+                "its cost is the response's `{name}`, which the log does not have"
+            ));
+        }
+        self.never_meets(&policy.filter)
+    }
+
+    /// Why no such line can meet a `when`, if none can.
+    pub(super) fn never_meets(self, filter: &Filter) -> Option<String> {
+        let unseen = filter.when.iter().map(|when| {
+            when.headers.iter().map(|(name, _)| name).find(|name| !self.has_header(name))
+        });
+        let names: Vec<_> = unseen.collect::<Option<_>>()?;
+        Some(format!("it needs the header `{}`, which the log does not have", names.first()?))
+    }
+
+    /// What has to be supposed of such a line to apply these conditions and plans to it.
+    pub(super) fn suppositions(self, filter: &Filter, has_plans: bool) -> Vec<String> {
+        let conditions = || filter.when.iter().chain(&filter.unless);
+        let names = conditions().flat_map(|condition| &condition.headers).map(|(name, _)| name);
+        let unseen = names.filter(|name| !self.has_header(name));
+        let mut all: Vec<_> = unseen.map(|name| format!("no request had `{name}`")).collect();
+        let by_plan = has_plans || conditions().any(|condition| !condition.plans.is_empty());
+        if by_plan && self.format != Format::Json {
+            all.push("every client had the plan `anonymous`".into());
+        }
+        all
+    }
+}
+
+/// Whether any header that a log may have could make a difference.
+pub(super) fn reads_headers(policy: &Policy) -> bool {
+    let of_limits = policy.limits.iter().map(|limit| &limit.filter);
+    let filters = of_limits.chain(policy.routes.iter().map(|route| &route.filter));
+    let mut conditions = filters.flat_map(|filter| filter.when.iter().chain(&filter.unless));
+    let mut parts = policy.limits.iter().flat_map(|limit| &limit.key.parts);
+    !policy.trust.proxies.is_empty()
+        || conditions.any(|condition| !condition.headers.is_empty())
+        || parts.any(|part| {
+            matches!(part, KeyPart::Sent(Source::Header(name)) if name == USER_AGENT || name == REFERER)
+        })
+}

@@ -1,0 +1,73 @@
+//! Runs access logs through the real policy and limits, on the logs' own clock.
+
+mod backlog;
+mod demand;
+mod gaps;
+mod hits;
+mod judge;
+mod ledger;
+pub(crate) mod log;
+mod merge;
+mod options;
+mod queues;
+mod source;
+mod stage;
+mod summary;
+mod text;
+mod time;
+mod timeline;
+mod warnings;
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+
+use crate::config::Config;
+use crate::limit::Memory;
+use crate::tools::replay::log::Entry;
+use judge::Judge;
+use merge::Merge;
+use stage::Stage;
+
+pub(crate) use options::Options;
+pub(crate) use source::{LogError, Source};
+pub(crate) use stage::Assumed;
+pub(crate) use summary::Summary;
+
+const BATCH: usize = 512;
+const BATCHES_AHEAD: usize = 16;
+
+pub(crate) fn run(
+    mut config: Config,
+    sources: Vec<Source>,
+    options: &Options,
+) -> Result<Summary, LogError> {
+    for policy in &mut config.policy.limits {
+        let limit = &mut policy.limit;
+        limit.sharing = None;
+        // With one seed, the same log always gives the same report. One thread needs only one
+        // shard, which stays in the cache, and the rules still cap its keys.
+        limit.memory = Arc::new(Memory::new(limit.kind, 1, [0; 16]));
+    }
+    let mut merge = Merge::new(sources, options.window, gaps::reads_headers(&config.policy));
+    let mut judge = Judge::new(&config, Stage::new(&config, &options.assumed));
+    // Unzipping, parsing and sorting go on beside the judging.
+    let (sender, batches) = mpsc::sync_channel(BATCHES_AHEAD);
+    let mut outcome = Ok(());
+    thread::scope(|scope| {
+        scope.spawn(|| outcome = feed(&mut merge, sender));
+        batches.into_iter().flatten().for_each(|entry| judge.hear(entry));
+    });
+    outcome?;
+    Ok(Summary::new(&config.policy, judge.finish(), merge.finish()?, options))
+}
+
+fn feed(merge: &mut Merge, sender: SyncSender<Vec<Entry>>) -> Result<(), LogError> {
+    loop {
+        let entries = std::iter::from_fn(|| merge.next().transpose()).take(BATCH);
+        let batch: Vec<_> = entries.collect::<Result<_, _>>()?;
+        if batch.is_empty() || sender.send(batch).is_err() {
+            return Ok(());
+        }
+    }
+}
