@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::addresses;
 use super::keys::Identities;
 use super::reader::{Table, Value};
-use crate::policy::{Condition, PathRegex, Scheme};
+use crate::policy::{Attribute, Condition, Matcher, PathRegex, Source, Test};
 
-const FIELDS: [&str; 7] = ["methods", "ips", "plans", "scheme", "port", "path_regex", "headers"];
+const FIELDS: [&str; 7] = ["methods", "ips", "scheme", "port", "path_regex", "headers", "plans"];
 
 pub(super) fn read(
     table: &Table,
@@ -28,24 +28,40 @@ fn read_one(table: &Table, identities: &Identities) -> Option<Condition> {
     let read_plan = |plan: Value| {
         plan.text().inspect(|name| identities.check_plan(name, plan.place(), plan.report()))
     };
-    let read_header = |header: Value| {
-        Some((header.key_as_header_name()?, read_regex(header, regex::bytes::Regex::new)?))
-    };
-    let schemes = [("http", Scheme::Http), ("https", Scheme::Https)];
-    let headers = table.get("headers").map(Value::named_entries).unwrap_or_default();
-    Some(Condition {
-        ips: table.get("ips").map(|list| Arc::new(addresses::read(list))),
-        plans: table.get("plans").map(|list| list.some_items(read_plan)).unwrap_or_default(),
-        methods: table
-            .get("methods")
-            .map(|list| list.some_items(Value::method))
-            .unwrap_or_default(),
-        scheme: table.get("scheme").and_then(|scheme| scheme.choice(&schemes)),
-        ports: (table.get("port").map(|list| list.some_items(|port| port.number(1..=u16::MAX))))
-            .unwrap_or_default(),
-        path: table.get("path_regex").and_then(|regex| read_regex(regex, PathRegex::new)),
-        headers: headers.into_iter().filter_map(read_header).collect(),
-    })
+    let mut tests = Vec::new();
+    // The plan comes last, since it may take a token's signature to tell.
+    for (field, value) in FIELDS.into_iter().filter_map(|name| Some((name, table.get(name)?))) {
+        let mut add = |attribute, matcher| tests.push(Test { field, attribute, matcher });
+        match field {
+            "methods" => add(Attribute::Method, Matcher::Methods(value.some_items(Value::method))),
+            "ips" => add(Attribute::Ip, Matcher::Networks(Arc::new(addresses::read(value)))),
+            "scheme" => {
+                let scheme = value.choice(&[("http", "http"), ("https", "https")]);
+                add(
+                    Attribute::Scheme,
+                    Matcher::OneOf(scheme.into_iter().map(String::from).collect()),
+                );
+            }
+            "port" => {
+                let read_port = |port: Value| Some(port.number(1..=u16::MAX)?.to_string());
+                add(Attribute::Port, Matcher::OneOf(value.some_items(read_port)));
+            }
+            "path_regex" => {
+                let regex = read_regex(value, PathRegex::new);
+                regex.into_iter().for_each(|it| add(Attribute::Path, Matcher::Path(it)));
+            }
+            "headers" => {
+                for header in value.named_entries() {
+                    let regex = read_regex(header, regex::bytes::Regex::new);
+                    if let Some((name, regex)) = header.key_as_header_name().zip(regex) {
+                        add(Attribute::Sent(Source::Header(name)), Matcher::Regex(regex));
+                    }
+                }
+            }
+            _ => add(Attribute::Plan, Matcher::OneOf(value.some_items(read_plan))),
+        }
+    }
+    Some(tests)
 }
 
 pub(super) fn read_regex<T>(

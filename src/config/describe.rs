@@ -4,7 +4,7 @@ use super::Config;
 use crate::config::words::length_in_full;
 use crate::limit::{BanScope, Kind, Period, Rule};
 use crate::policy::{
-    Action, KeyPart, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Rules, Source,
+    Action, Attribute, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Rules, Source,
 };
 
 /// For each route, a line on what it does and a line for each of its rules.
@@ -145,14 +145,14 @@ fn allowance(kind: Kind, rule: &Rule) -> String {
 
 fn subject(policy: &LimitPolicy) -> String {
     let parts = policy.key.parts.iter().filter_map(|part| match part {
-        KeyPart::Global => None,
-        KeyPart::Ip => Some("address".into()),
-        KeyPart::Sent(Source::Header(name)) => Some(format!("{name} header")),
+        Attribute::Global => None,
+        Attribute::Ip => Some("address".into()),
+        Attribute::Sent(Source::Header(name)) => Some(format!("{name} header")),
         other => Some(other.to_string()),
     });
     let parts: Vec<_> = parts.collect();
     let without = match policy.key.on_missing {
-        _ if !policy.key.parts.iter().any(KeyPart::can_be_missing) => "",
+        _ if !policy.key.parts.iter().any(Attribute::can_be_missing) => "",
         OnMissing::Ip => " (by address without one)",
         OnMissing::Skip => " (no limit without one)",
         OnMissing::Reject => " (401 without one)",

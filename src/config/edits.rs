@@ -21,7 +21,7 @@ const FRAMING: [HeaderName; 5] = [
 
 fn parse_template(value: Value, text: &str) -> Option<Template> {
     Template::parse(text).map(Some).unwrap_or_else(|unknown| {
-        let help = suggest(&unknown, Template::placeholder_names().chain(["param:NAME"]));
+        let help = suggest(&unknown, Template::placeholder_names());
         value.reject(format!("there is no placeholder `{{{unknown}}}`"), help)
     })
 }

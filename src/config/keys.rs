@@ -5,25 +5,8 @@ use std::collections::BTreeSet;
 use super::reader::{Table, Value};
 use super::report::{Place, Report, suggest};
 use crate::policy::{
-    ANONYMOUS_PLAN, Consumers, DEFAULT_PLAN, Jwt, KeyPart, KeyRule, Normalize, OnMissing, Source,
+    ANONYMOUS_PLAN, Attribute, Consumers, DEFAULT_PLAN, Jwt, KeyRule, Normalize, OnMissing, Source,
 };
-
-const KINDS: [&str; 14] = [
-    "ip",
-    "global",
-    "route",
-    "host",
-    "method",
-    "path",
-    "consumer",
-    "header:NAME",
-    "query:NAME",
-    "cookie:NAME",
-    "param:NAME",
-    "jwt:CLAIM",
-    "json:FIELD",
-    "form:FIELD",
-];
 
 /// What the file offers for telling who a client is.
 pub(super) struct Identities {
@@ -56,7 +39,7 @@ impl Identities {
 pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool) -> KeyRule {
     let read_checked = |value| read_part(value).inspect(|part| check(value, part, identities));
     let given = table.get("key").map(|key| (key.items().len(), key.some_items(read_checked)));
-    let (written, parts) = given.unwrap_or_else(|| (1, vec![KeyPart::Ip]));
+    let (written, parts) = given.unwrap_or_else(|| (1, vec![Attribute::Ip]));
     let ways = [("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("reject", OnMissing::Reject)];
     let on_missing = table.get("on_missing_key").and_then(|way| way.choice(&ways));
     let prefix = |name, bits| table.get(name).and_then(|prefix| prefix.number(1..=bits));
@@ -72,20 +55,20 @@ pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool)
     };
     if rule.parts.len() != written || written == 0 {
         // A stand-in that draws no further complaints.
-        return KeyRule { parts: vec![KeyPart::Ip], ..rule };
+        return KeyRule { parts: vec![Attribute::Ip], ..rule };
     }
 
-    let can_be_missing = rule.parts.iter().any(KeyPart::can_be_missing);
+    let can_be_missing = rule.parts.iter().any(Attribute::can_be_missing);
     if let Some(setting) = table.get("on_missing_key").filter(|_| !can_be_missing) {
         let cause = "this key is never missing, so `on_missing_key` has no effect";
         setting.report().warn(setting.place(), cause, "leave it out");
     }
     if let Some(setting) =
-        table.get("normalize").filter(|_| !rule.parts.iter().any(KeyPart::is_text))
+        table.get("normalize").filter(|_| !rule.parts.iter().any(Attribute::is_text))
     {
         setting.mistake("this key has no text of the client's to normalize", "leave it out");
     }
-    let uses_address = rule.parts.contains(&KeyPart::Ip)
+    let uses_address = rule.parts.contains(&Attribute::Ip)
         || (can_be_missing && rule.on_missing == OnMissing::Ip)
         || bans_addresses;
     for setting in ["ipv4_prefix", "ipv6_prefix"].into_iter().filter_map(|name| table.get(name)) {
@@ -98,51 +81,39 @@ pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool)
     rule
 }
 
-fn check(value: Value, part: &KeyPart, identities: &Identities) {
+fn check(value: Value, part: &Attribute, identities: &Identities) {
     match part {
-        KeyPart::Consumer if !identities.has_consumers => {
+        Attribute::Consumer if !identities.has_consumers => {
             let help = "add `[consumers]`, or `consumer_claim` under `[jwt]`";
             value.mistake("nothing tells who the consumer is", help);
         }
-        KeyPart::Jwt(_) if !identities.has_tokens => {
+        Attribute::Jwt(_) if !identities.has_tokens => {
             value.mistake("nothing verifies tokens", "add a `[jwt]` section");
         }
         _ => {}
     }
 }
 
-fn read_part(value: Value) -> Option<KeyPart> {
+fn read_part(value: Value) -> Option<Attribute> {
     let text = value.text()?;
     let (kind, name) = text.split_once(':').unwrap_or((&text, ""));
-    let (kind, name) = (kind.trim().to_lowercase(), name.trim().to_owned());
-    Some(match (&*kind, name.is_empty()) {
-        ("ip", true) => KeyPart::Ip,
-        ("global", true) => KeyPart::Global,
-        ("route", true) => KeyPart::Route,
-        ("host", true) => KeyPart::Host,
-        ("method", true) => KeyPart::Method,
-        ("path", true) => KeyPart::Path,
-        ("consumer", true) => KeyPart::Consumer,
-        ("header", false) => match name.parse() {
-            Ok(name) => KeyPart::Sent(Source::Header(name)),
-            Err(_) => {
-                return value.reject(format!("`{name}` is no header name"), "check its spelling");
-            }
-        },
-        ("query", false) => KeyPart::Sent(Source::Query(name)),
-        ("cookie", false) => KeyPart::Sent(Source::Cookie(name)),
-        ("param", false) => KeyPart::Param(name),
-        ("jwt", false) => KeyPart::Jwt(name),
-        ("json", false) => KeyPart::Json(name),
-        ("form", false) => KeyPart::Form(name),
-        _ => return value.reject(format!("`{text}` is not a kind of key"), suggest(&kind, KINDS)),
-    })
+    let (kind, name) = (kind.trim().to_lowercase(), name.trim());
+    match Attribute::parse(&kind, name).filter(Attribute::can_be_key) {
+        None if kind == "header" && !name.is_empty() => {
+            value.reject(format!("`{name}` is no header name"), "check its spelling")
+        }
+        None => {
+            let help = suggest(&kind, Attribute::names(Attribute::can_be_key));
+            value.reject(format!("`{text}` is not a kind of key"), help)
+        }
+        part => part,
+    }
 }
 
 /// Where an API key or a token is sent.
 pub(super) fn read_source(value: Value) -> Option<Source> {
     match read_part(value)? {
-        KeyPart::Sent(source) => Some(source),
+        Attribute::Sent(source) => Some(source),
         _ => value
             .reject("nothing is sent there", "use `header:NAME`, `query:NAME` or `cookie:NAME`"),
     }

@@ -10,7 +10,7 @@ use super::keys::{self, Identities};
 use super::reader::{Table, Value};
 use super::report::Place;
 use super::shape::{Depth, Shape, read_rate};
-use super::{Redis, conditions, edits, redis};
+use super::{Redis, conditions, edits, known_clients, redis};
 use crate::limit::{BanRule, BanScope, Charging, DAY, Kind, Limit, MINUTE, Memory, Quota};
 use crate::policy::{Filter, KeyRule, LimitPolicy, Rules};
 
@@ -78,7 +78,7 @@ fn read_one(value: Value, identities: &Identities, redis: Option<&Redis>) -> Opt
     let shapes = read_shapes(&table, kind, charging.dry_run, identities);
     let ban = table.get("ban").and_then(read_ban);
     let key = keys::read(&table, identities, ban.is_some_and(|b| b.scope == BanScope::Address));
-    if let Some(ban) = table.get("ban").filter(|_| key.is_shared()) {
+    if let Some(ban) = table.get("ban").filter(|_| key.is_aggregate()) {
         let cause = "all clients share this key, so one of them could get the others banned";
         ban.mistake(cause, "put the ban on a limit that counts by `ip` or `consumer`");
     }
@@ -88,9 +88,11 @@ fn read_one(value: Value, identities: &Identities, redis: Option<&Redis>) -> Opt
     let memory = Arc::new(Memory::new(kind, shapes.own.max_keys, seed.expose()));
     let identity = identity(name, &shapes.own, &key);
     let sharing = redis::read_sharing(&table, redis, kind, name, &identity);
+    let limit = Limit { name: name.into(), kind, charging, ban, memory, sharing };
     let policy = LimitPolicy {
+        known_clients: known_clients::read(&table, &limit, &identity, &key, shapes.own.max_keys),
         identity,
-        limit: Limit { name: name.into(), kind, charging, ban, memory, sharing },
+        limit,
         key,
         filter: Filter {
             when: conditions::read(&table, "when", identities).unwrap_or_default(),

@@ -8,7 +8,7 @@ use super::report::{Place, Report};
 use super::routes::RouteEntry;
 use crate::limit::{Kind, Quota};
 use crate::policy::{
-    ANONYMOUS_PLAN, Action, DEFAULT_PLAN, HostPattern, KeyPart, LimitPolicy, LimitUse, Policy,
+    ANONYMOUS_PLAN, Action, Attribute, DEFAULT_PLAN, HostPattern, LimitPolicy, LimitUse, Policy,
     Route,
 };
 
@@ -75,7 +75,7 @@ impl Notes {
         };
         let is_per_address = |usage: &LimitUse| {
             let limit = &policy.limits[usage.id];
-            limit.key.parts.contains(&KeyPart::Ip)
+            limit.key.parts.contains(&Attribute::Ip)
                 && chosen_part(usage).is_none()
                 && !limit.limit.charging.dry_run
         };
@@ -111,10 +111,10 @@ impl Notes {
             let parts = &limit.key.parts;
             !limit.rules.plans.is_empty()
                 || !limit.counts_plans_apart()
-                || (*parts == like.key.parts && parts.iter().any(KeyPart::is_client_chosen))
+                || (*parts == like.key.parts && parts.iter().any(Attribute::is_client_chosen))
         };
         for (limit, (place, _)) in policy.limits.iter().zip(&self.limits) {
-            let minds_plans = limit.filter.conditions().any(|it| !it.plans.is_empty());
+            let minds_plans = limit.filter.reads(&Attribute::Plan);
             for (plan, other) in listed.iter().filter(|_| !minds_plans) {
                 if is_per_customer(limit, other) && limit.rules.plans.iter().all(|it| it.0 != *plan)
                 {

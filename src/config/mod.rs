@@ -14,6 +14,7 @@ mod endpoint;
 mod header_styles;
 mod jwt;
 mod keys;
+mod known_clients;
 mod limits;
 mod lints;
 mod listeners;

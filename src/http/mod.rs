@@ -11,5 +11,5 @@ pub(crate) use headers::{
     LARGEST_HEAD, MAX_HEADERS, content_length, is_hop_by_hop, names_hop_by_hop, remove_fields,
     tokens,
 };
-pub(crate) use request_body::{BodyError, Incoming, REAL_PROGRESS, RequestBody, Sender};
+pub(crate) use request_body::{BodyError, Incoming, MAX_KEPT, REAL_PROGRESS, RequestBody, Sender};
 pub(crate) use stream::Stream;

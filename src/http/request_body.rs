@@ -16,7 +16,7 @@ use super::Deadline;
 use super::{is_hop_by_hop, remove_fields};
 
 /// This much of a body is kept, for a key in it or for a retry.
-const MAX_KEPT: usize = 64 * 1024;
+pub(crate) const MAX_KEPT: usize = 64 * 1024;
 /// Several flow-control windows, so that a client cannot send it all before it sees the answer.
 const MAX_IGNORED: usize = 1024 * 1024;
 const LONGEST_IGNORED: Duration = Duration::from_secs(5);
@@ -158,6 +158,10 @@ impl RequestBody {
         body.keeps_all = false;
         self.rewind();
         Ok(self.body.as_ref().map_or(&[], |body| &body.kept))
+    }
+
+    pub(crate) fn kept(&self) -> &[u8] {
+        self.body.as_ref().map_or(&[], |body| &body.kept)
     }
 
     /// Starts again from the beginning, if that has been kept.

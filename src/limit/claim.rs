@@ -6,6 +6,7 @@ use super::line::Place;
 use super::shard::{Ask, Moment};
 use super::{BanScope, Key, Kind, Limit, Nanos, Rule, Standing};
 
+#[derive(Clone)]
 pub(crate) struct Claim<'a> {
     pub(crate) limit: &'a Limit,
     /// The caller's number for the limit.
@@ -90,6 +91,11 @@ impl<'a> Claim<'a> {
 
     pub(crate) fn set_used(&self, now: Nanos, units: u64) {
         self.limit.memory.counts.set_used(self.ask(), now, now, units);
+    }
+
+    /// Charges the key without a hold.
+    pub(crate) fn spend(&self, now: Nanos, units: u64) {
+        self.limit.memory.counts.settle(Ask { cost: 0, ..self.ask() }, Moment::at(now), units);
     }
 
     pub(crate) fn pardon(&self) {

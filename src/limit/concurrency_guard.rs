@@ -17,6 +17,11 @@ impl ConcurrencyGuard {
         self.others.push(Box::new(slot));
     }
 
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.slots.append(&mut other.slots);
+        self.others.append(&mut other.others);
+    }
+
     pub(super) fn keep(&mut self, memory: &Arc<Memory>, key: Key, cost: u32) {
         self.slots.push((Arc::clone(memory), key, cost));
     }

@@ -58,6 +58,7 @@ pub(crate) struct Limit {
     pub(crate) sharing: Option<Sharing>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Sharing {
     /// The start of the names of its keys in the store.
     pub(crate) namespace: Arc<str>,
@@ -98,7 +99,7 @@ impl Limit {
         self.charging.reported_cost || !self.charging.statuses.is_empty()
     }
 
-    fn charges_status(&self, status: u16) -> bool {
+    pub(crate) fn charges_status(&self, status: u16) -> bool {
         let statuses = &self.charging.statuses;
         statuses.is_empty() || statuses.iter().any(|range| range.contains(&status))
     }

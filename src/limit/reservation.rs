@@ -113,9 +113,8 @@ impl<'a> Reservation<'a> {
         Step::Admitted
     }
 
-    /// Says whether it was to spend until now.
-    pub(crate) fn only_hold(&mut self) -> bool {
-        !std::mem::replace(&mut self.only_holds, true)
+    pub(crate) fn only_hold(&mut self) {
+        self.only_holds = true;
     }
 
     /// Spends what was held only to pass the other limits.

@@ -35,12 +35,21 @@ pub(crate) struct ConnectionInfo {
     pub(crate) text: String,
     pub(crate) scheme: Scheme,
     pub(crate) local_port: u16,
+    pub(crate) tls: Option<Box<TlsInfo>>,
+}
+
+/// What the handshake settled, where the gateway itself ends TLS.
+pub(crate) struct TlsInfo {
+    /// Such as `TLSv1.3`.
+    pub(crate) version: &'static str,
+    /// The name that the client asked for by SNI.
+    pub(crate) server_name: Option<Box<str>>,
 }
 
 impl ConnectionInfo {
     pub(crate) fn new(address: IpAddr, scheme: Scheme, local_port: u16) -> Self {
         let address = address.to_canonical();
-        Self { address, text: address.to_string(), scheme, local_port }
+        Self { address, text: address.to_string(), scheme, local_port, tls: None }
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{KeyPart, KeyRule, Target};
+use super::{Attribute, KeyRule, Target};
 use crate::limit::Claim;
 
 const LONGEST_PART: usize = 80;
@@ -13,12 +13,12 @@ const MAX_SECRET_SHOWN: usize = 6;
 impl Target<'_, '_> {
     /// The request's plan, if that matters to the limit `id`.
     pub(crate) fn plan_in(&self, id: usize) -> Option<&str> {
-        (!self.request.policy.limits[id].rules.plans.is_empty()).then(|| self.request.plan())
+        (!self.policy.limits[id].rules.plans.is_empty()).then(|| self.request.plan())
     }
 
     /// The claim's key, its parts joined by spaces, with secrets and long texts cut short.
     pub(crate) fn key_label(&self, claim: &Claim, body: &[u8]) -> String {
-        let (limit, route) = (&self.request.policy.limits[claim.id], self.route_with(claim.id));
+        let (limit, route) = (&self.policy.limits[claim.id], self.route_with(claim.id));
         let address = || limit.key.network_label(self.request.client);
         if limit.bans_addresses() && claim.ban_key == Some(claim.key) {
             return address();
@@ -26,14 +26,14 @@ impl Target<'_, '_> {
         // A request with several values has a key for each, with the first part's changing fastest.
         let hashers = limit.key.hash(self.hasher_for(limit), self, route, body).unwrap_or_default();
         let mut position = hashers.iter().position(|it| it.finish() == claim.key).unwrap_or(0);
-        let label = |part: &KeyPart| {
+        let label = |part: &Attribute| {
             let values = limit.key.values(part, self, route, body).unwrap_or_default();
             let value = position.checked_rem(values.len()).map(|picked| &values[picked]);
             position /= values.len().max(1);
             match (part, value) {
-                (KeyPart::Global, _) => "global".into(),
+                (Attribute::Global, _) => "global".into(),
                 (_, None) => address(),
-                (KeyPart::Sent(_), Some(secret)) => start_of_secret(secret),
+                (Attribute::Sent(_), Some(secret)) => start_of_secret(secret),
                 (_, Some(text)) => start_of(text, LONGEST_PART),
             }
         };

@@ -7,7 +7,7 @@ use http::header::AUTHORIZATION;
 use super::key::Tag;
 use super::source::credentials;
 use super::{
-    ANONYMOUS_PLAN, DEFAULT_PLAN, KeyPart, LimitPolicy, OnMissing, Policy, Source, host,
+    ANONYMOUS_PLAN, Attribute, DEFAULT_PLAN, LimitPolicy, OnMissing, Policy, Source, host,
     key_digest, parse_network, path,
 };
 use crate::limit::{Key, Rule};
@@ -69,7 +69,13 @@ impl Policy {
             for plan in plan.map_or_else(|| limit.likely_plans(pieces), |plan| vec![plan]) {
                 let subject = limit.subject(pieces, plan);
                 if subjects.iter().all(|other| other.key != subject.key) {
-                    subjects.push(subject);
+                    let of_known = limit.known_clients.as_ref().map(|_| {
+                        let key = limit.key_of_known(subject.key);
+                        let ban_key =
+                            subject.ban_key.map(|it| if it == subject.key { key } else { it });
+                        Subject { key, ban_key, ..subject.clone() }
+                    });
+                    subjects.extend(std::iter::once(subject).chain(of_known));
                 }
             }
         }
@@ -87,13 +93,13 @@ impl Policy {
     fn pieces(
         &self,
         limit: &LimitPolicy,
-        part: &KeyPart,
+        part: &Attribute,
         bytes: &[u8],
         form: Option<KeyForm>,
     ) -> Result<Vec<Piece<'_>>, String> {
         let address = limit.address_in(&String::from_utf8_lossy(bytes)).map(Piece::Address);
         let falls_back = part.can_be_missing() && limit.key.on_missing == OnMissing::Ip;
-        if *part == KeyPart::Ip {
+        if *part == Attribute::Ip {
             return Ok(vec![address?]);
         }
         let address = address.ok().filter(|_| falls_back && form != Some(KeyForm::Text));
@@ -108,18 +114,18 @@ impl Policy {
     fn text_pieces(
         &self,
         limit: &LimitPolicy,
-        part: &KeyPart,
+        part: &Attribute,
         bytes: &[u8],
     ) -> Result<Vec<Piece<'_>>, String> {
         let text = String::from_utf8_lossy(bytes);
         let folded = match part {
-            KeyPart::Global | KeyPart::Ip if text == "global" => Vec::new(),
-            KeyPart::Global | KeyPart::Ip => {
+            Attribute::Global | Attribute::Ip if text == "global" => Vec::new(),
+            Attribute::Global | Attribute::Ip => {
                 return Err("all clients share the key `global`".into());
             }
             _ if bytes.is_empty() => return Err(format!("the value of `{part}` is empty")),
-            KeyPart::Consumer => return self.consumer_pieces(bytes),
-            KeyPart::Sent(source) => {
+            Attribute::Consumer => return self.consumer_pieces(bytes),
+            Attribute::Sent(source) => {
                 let is_bearer = matches!(source, Source::Header(name) if name == AUTHORIZATION);
                 let value = if is_bearer { credentials(bytes) } else { bytes.into() };
                 let known = self.consumers.as_ref().filter(|known| known.from == *source);
@@ -131,14 +137,14 @@ impl Policy {
                 let plan = plan.filter(|plan| *plan != ANONYMOUS_PLAN || self.jwt.is_none());
                 return Ok(vec![Piece::Text(limit.key.normalized(part, value).into(), plan)]);
             }
-            KeyPart::Route if self.routes.iter().all(|route| route.name != text) => {
+            Attribute::Route if self.routes.iter().all(|route| route.name != text) => {
                 return Err("no route has this name".into());
             }
-            KeyPart::Route | KeyPart::Jwt(_) | KeyPart::Json(_) | KeyPart::Form(_) => bytes.into(),
-            KeyPart::Host => host::name_in(&text).ok_or("this is not a host")?.as_bytes().into(),
-            KeyPart::Method => bytes.to_ascii_uppercase(),
-            KeyPart::Path => path::without_format(&path::lenient(&text)).into(),
-            KeyPart::Param(_) => path::without_format(&path::lenient(&text)[1..]).into(),
+            Attribute::Host => host::name_in(&text).ok_or("this is not a host")?.as_bytes().into(),
+            Attribute::Method => bytes.to_ascii_uppercase(),
+            Attribute::Path => path::without_format(&path::lenient(&text)).into(),
+            Attribute::Param(_) => path::without_format(&path::lenient(&text)[1..]).into(),
+            _ => bytes.into(),
         };
         Ok(vec![Piece::Text(limit.key.normalized(part, folded.into()).into(), None)])
     }
@@ -181,8 +187,8 @@ impl LimitPolicy {
             }
         }
         let mut subject = self.subject_with(hasher.finish(), plan);
-        let stands_in = |(part, piece): (&KeyPart, &Piece)| {
-            *part != KeyPart::Ip && matches!(piece, Piece::Address(_))
+        let stands_in = |(part, piece): (&Attribute, &Piece)| {
+            *part != Attribute::Ip && matches!(piece, Piece::Address(_))
         };
         subject.is_fallback = self.key.parts.iter().zip(pieces).any(stands_in);
         if self.bans_addresses() {

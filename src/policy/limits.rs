@@ -4,8 +4,9 @@ use std::net::IpAddr;
 
 use http::{HeaderName, StatusCode};
 
-use super::{Content, Filter, KeyPart, KeyRule, Policy};
-use crate::limit::{BanScope, Claim, Key, Limit, Rule};
+use super::key::Tag;
+use super::{Attribute, Content, Filter, KeyRule};
+use crate::limit::{BanScope, Key, Limit, Rule};
 
 pub(crate) struct LimitPolicy {
     pub(crate) limit: Limit,
@@ -14,10 +15,19 @@ pub(crate) struct LimitPolicy {
     pub(crate) key: KeyRule,
     pub(crate) filter: Filter,
     pub(crate) rules: Rules,
+    pub(crate) known_clients: Option<Box<KnownClients>>,
     pub(crate) cost_header: Option<HeaderName>,
     pub(crate) in_headers: bool,
     pub(crate) status: StatusCode,
     pub(crate) body: Option<Content>,
+}
+
+/// Which addresses have lately succeeded with which keys. A mark is a bucket of one that is
+/// emptied by a success, so marks are kept, capped and shared as any limit's counts are.
+pub(crate) struct KnownClients {
+    pub(crate) marks: Limit,
+    pub(crate) identity: String,
+    pub(crate) rule: Rule,
 }
 
 #[derive(Clone)]
@@ -40,6 +50,35 @@ impl LimitPolicy {
         self.limit.ban.is_some_and(|ban| ban.scope == BanScope::Address)
     }
 
+    /// All the known clients of a key share one count, so they at most double what it allows.
+    pub(super) fn key_of_known(&self, key: Key) -> Key {
+        let mut hasher = self.limit.hasher();
+        hasher.part(Tag::KnownClients as u8, &key.to_bits().to_le_bytes());
+        hasher.finish()
+    }
+
+    /// Its own counts, and its marks of known clients, each with its identity and its rule.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = (&str, &Limit, &Rule)> {
+        let marks = self.known_clients.iter().map(|it| (&*it.identity, &it.marks, &it.rule));
+        std::iter::once((&*self.identity, &self.limit, &self.rules.own)).chain(marks)
+    }
+
+    pub(crate) fn tables_mut(&mut self) -> impl Iterator<Item = (&str, &mut Limit, &Rule)> {
+        let marks =
+            self.known_clients.iter_mut().map(|it| (&*it.identity, &mut it.marks, &it.rule));
+        std::iter::once((&*self.identity, &mut self.limit, &self.rules.own)).chain(marks)
+    }
+
+    pub(super) fn needs_body(&self) -> bool {
+        self.key.parts.iter().any(Attribute::is_in_body)
+    }
+
+    pub(super) fn needs_identity(&self) -> bool {
+        let tested = self.filter.tests().map(|test| &test.attribute);
+        !self.rules.plans.is_empty()
+            || self.key.parts.iter().chain(tested).any(Attribute::needs_identity)
+    }
+
     /// What a ban of this address falls on.
     pub(super) fn address_key(&self, address: IpAddr) -> Key {
         let mut hasher = self.limit.hasher();
@@ -50,22 +89,6 @@ impl LimitPolicy {
     /// Clients on different plans can share an address, but not one count. A key that names its
     /// owner has one plan at a time, and keeps its count when that changes.
     pub(crate) fn counts_plans_apart(&self) -> bool {
-        !self.key.parts.iter().any(|part| matches!(part, KeyPart::Consumer | KeyPart::Jwt(_)))
-    }
-}
-
-impl Policy {
-    /// One [`Self::address_claim`] for each limit that bans addresses.
-    pub(crate) fn address_claims(&self, address: IpAddr) -> impl Iterator<Item = Claim<'_>> {
-        self.address_bans.iter().map(move |id| self.address_claim(*id, address))
-    }
-
-    /// A claim that costs nothing, and meets only the limit's ban of this address.
-    pub(super) fn address_claim(&self, id: usize, address: IpAddr) -> Claim<'_> {
-        let limit = &self.limits[id];
-        let mut claim =
-            Claim::new(&limit.limit, id, &limit.rules.own, limit.address_key(address), 0);
-        claim.ban_key = Some(claim.key);
-        claim
+        !self.key.parts.iter().any(|part| matches!(part, Attribute::Consumer | Attribute::Jwt(_)))
     }
 }

@@ -1,25 +1,31 @@
 //! What applies to a request: its route, client, identity, keys, plan and limits. No I/O.
 
 mod addresses;
+mod attribute;
 mod claims;
 mod client;
 mod condition;
 mod consumers;
 mod cors;
+mod decision;
 mod fields;
 mod header_guard;
 mod host;
+mod identity;
 mod jwt;
 mod key;
 mod key_label;
 mod key_lookup;
+mod key_values;
+mod known_clients;
 mod limits;
 mod method_override;
 mod normalize;
 mod path;
 mod pattern;
-mod public_path;
+mod rejection;
 mod request;
+mod rewrite;
 mod route;
 mod router;
 mod source;
@@ -28,46 +34,42 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod view;
-mod witness;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::Method;
+use http::request::Parts;
+
+use crate::limit::Claim;
+use identity::Credentials;
 
 pub(crate) use addresses::{AddressSet, parse_network};
+pub(crate) use attribute::{Attribute, Scope};
 pub(crate) use claims::BodyNeed;
 pub(crate) use client::{ConnectionInfo, Scheme, Trust};
-pub(crate) use condition::{Condition, Filter};
+pub(crate) use condition::{Condition, Filter, Matcher, Test};
 pub(crate) use consumers::{ANONYMOUS_PLAN, Consumer, Consumers, DEFAULT_PLAN, key_digest};
 pub(crate) use cors::Cors;
+pub(crate) use decision::{Checks, Verdict};
 pub(crate) use header_guard::{HeaderGuard, is_forwarding_header, is_same_name};
 pub(crate) use host::HostPattern;
+pub(crate) use identity::Identity;
 pub(crate) use jwt::{Jwt, VerifyingKey};
-pub(crate) use key::{KeyPart, KeyRule, OnMissing};
+pub(crate) use key::{KeyRule, OnMissing};
 pub(crate) use key_label::start_of_secret;
 pub(crate) use key_lookup::{KeyForm, Subject};
-pub(crate) use limits::{LimitPolicy, LimitUse, Rules};
+pub(crate) use limits::{KnownClients, LimitPolicy, LimitUse, Rules};
 pub(crate) use normalize::Normalize;
 pub(crate) use pattern::{PathPattern, PathRegex};
+pub(crate) use rejection::Rejection;
 pub(crate) use request::Request;
-pub(crate) use route::{Action, Content, HeaderEdits, Rewrite, Route};
+pub(crate) use route::{Action, HeaderEdits, Rewrite, Route};
 pub(crate) use router::Router;
 pub(crate) use source::Source;
 pub(crate) use target::{Alias, Target};
-pub(crate) use template::{Escape, Template};
-
-/// Why a request is turned away before any limit counts it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rejection {
-    Malformed(&'static str),
-    /// A limit needs a field of the body, which is in a form that is not read.
-    Unsupported(&'static str),
-    NoRoute,
-    Forbidden,
-    /// The limit with this id requires a key that the request lacks.
-    MissingKey(usize),
-}
+pub(crate) use template::{Content, Escape, Template};
 
 pub(crate) struct Policy {
     pub(crate) trust: Trust,
@@ -85,7 +87,8 @@ pub(crate) struct Policy {
     /// The limits whose bans hold on every route.
     address_bans: Vec<usize>,
     has_cors: bool,
-    has_body_keys: bool,
+    /// For each limit, whether it needs a body read or a token verified.
+    is_late: Vec<bool>,
     /// Both routers pick the same route for a path that has only one reading.
     routers_agree: bool,
 }
@@ -99,30 +102,38 @@ impl Policy {
         routes: Vec<Route>,
     ) -> Self {
         let filters = limits.iter().map(|it| &it.filter).chain(routes.iter().map(|it| &it.filter));
-        let conditions = || filters.clone().flat_map(Filter::conditions);
+        let tests = || filters.clone().flat_map(Filter::tests);
         let parts = || limits.iter().flat_map(|limit| &limit.key.parts);
 
-        let of_routes = routes.iter().flat_map(|route| &route.methods);
-        let mut methods: HashSet<_> =
-            of_routes.chain(conditions().flat_map(|it| &it.methods)).cloned().collect();
-        if !methods.is_empty() || parts().any(|part| *part == KeyPart::Method) {
+        let mut methods: HashSet<_> = routes.iter().flat_map(|it| &it.methods).cloned().collect();
+        let listed_plans = limits.iter().flat_map(|it| &it.rules.plans).map(|(plan, _)| plan);
+        let mut named_plans: HashSet<_> = listed_plans.cloned().collect();
+        for test in tests() {
+            match (&test.attribute, &test.matcher) {
+                (_, Matcher::Methods(listed)) => methods.extend(listed.iter().cloned()),
+                (Attribute::Plan, Matcher::OneOf(listed)) => {
+                    named_plans.extend(listed.iter().cloned())
+                }
+                _ => {}
+            }
+        }
+        if !methods.is_empty() || parts().any(|part| *part == Attribute::Method) {
             methods.extend(method_override::STANDARD);
         }
 
-        let in_keys =
-            parts().filter_map(|it| if let KeyPart::Sent(it) = it { Some(it) } else { None });
         let credentials = consumers.iter().map(|it| &it.from).chain(jwt.iter().map(|it| &it.from));
-        let headers_read = (in_keys.chain(credentials).filter_map(Source::header))
-            .chain(conditions().flat_map(|it| &it.headers).map(|(name, _)| name))
+        let attributes = parts().chain(tests().map(|test| &test.attribute));
+        let headers_read = (attributes.filter_map(Attribute::header))
+            .chain(credentials.filter_map(Source::header))
             .chain(method_override::HEADERS.iter().filter(|_| !methods.is_empty()));
 
-        let in_limits = limits.iter().flat_map(|it| &it.rules.plans).map(|(plan, _)| plan);
+        let is_late = |it: &LimitPolicy| it.needs_body() || (jwt.is_some() && it.needs_identity());
         Self {
             header_guard: Arc::new(HeaderGuard::new(&trust.headers, headers_read.cloned())),
-            named_plans: in_limits.chain(conditions().flat_map(|it| &it.plans)).cloned().collect(),
+            named_plans,
+            is_late: limits.iter().map(is_late).collect(),
             methods: methods.into_iter().collect(),
             address_bans: (0..limits.len()).filter(|id| limits[*id].bans_addresses()).collect(),
-            has_body_keys: parts().any(KeyPart::is_in_body),
             routers_agree: routes.iter().all(Route::has_one_reading),
             has_cors: routes.iter().any(|route| route.cors.is_some()),
             plain_router: Router::new(&routes, path::Reading::Plain),
@@ -135,11 +146,34 @@ impl Policy {
         }
     }
 
+    pub(crate) fn read<'a>(&'a self, head: &'a Parts, peer: &'a ConnectionInfo) -> Request<'a> {
+        let Self { consumers, jwt, named_plans, .. } = self;
+        let credentials =
+            Credentials { consumers: consumers.as_ref(), jwt: jwt.as_ref(), named_plans };
+        Request::read(head, peer, &self.trust, credentials, &self.methods)
+    }
+
+    /// One [`Self::address_claim`] for each limit that bans addresses.
+    pub(crate) fn address_claims(&self, address: IpAddr) -> impl Iterator<Item = Claim<'_>> {
+        self.address_bans.iter().map(move |id| self.address_claim(*id, address))
+    }
+
+    /// A claim that costs nothing, and meets only the limit's ban of this address.
+    fn address_claim(&self, id: usize, address: IpAddr) -> Claim<'_> {
+        let limit = &self.limits[id];
+        let mut claim =
+            Claim::new(&limit.limit, id, &limit.rules.own, limit.address_key(address), 0);
+        claim.ban_key = Some(claim.key);
+        claim
+    }
+
     /// Takes over the counts, queues and bans of the limits that have not changed their nature.
     pub(crate) fn inherit(&mut self, old: &Self) {
-        for limit in &mut self.limits {
-            if let Some(same) = old.limits.iter().find(|old| old.identity == limit.identity) {
-                limit.limit.memory = same.limit.memory.clone();
+        let tables = old.limits.iter().flat_map(LimitPolicy::tables);
+        let earlier: HashMap<_, _> = tables.map(|(identity, limit, _)| (identity, limit)).collect();
+        for (identity, limit, _) in self.limits.iter_mut().flat_map(LimitPolicy::tables_mut) {
+            if let Some(same) = earlier.get(identity) {
+                limit.memory = same.memory.clone();
             }
         }
         if let (Some(jwt), Some(old)) = (&self.jwt, &old.jwt) {

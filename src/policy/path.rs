@@ -15,6 +15,7 @@ pub(super) enum Reading {
     Lenient,
 }
 
+#[derive(Default)]
 pub(crate) struct Path<'h> {
     /// What the upstream gets: the client's own bytes, with dot segments resolved.
     pub(crate) raw: Cow<'h, str>,

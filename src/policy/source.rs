@@ -92,3 +92,14 @@ pub(super) fn the_one<'a>(
     }
     Ok(first.into_iter().filter(|value| !value.is_empty()).collect())
 }
+
+/// As it is written in the configuration.
+impl std::fmt::Display for Source {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Header(name) => write!(out, "header:{name}"),
+            Self::Query(name) => write!(out, "query:{name}"),
+            Self::Cookie(name) => write!(out, "cookie:{name}"),
+        }
+    }
+}

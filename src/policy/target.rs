@@ -6,11 +6,12 @@ use http::request::Parts;
 use super::path::Reading;
 use super::router::Match;
 use super::view::View;
-use super::{ConnectionInfo, Policy, Rejection, Request, Route, cors};
+use super::{ConnectionInfo, Policy, Rejection, Request, Route, Scope, cors};
 
 /// A request and the routes that it falls under.
 pub(crate) struct Target<'p, 'h> {
-    pub(crate) request: Request<'p, 'h>,
+    pub(crate) policy: &'p Policy,
+    pub(crate) request: Request<'h>,
     /// The route that serves it.
     pub(crate) route: &'p Route,
     /// Their limits and address rules apply too. Most requests have none.
@@ -30,12 +31,16 @@ pub(crate) struct Alias<'p> {
 }
 
 impl Policy {
-    pub(crate) fn resolve<'h>(
-        &self,
+    pub(crate) fn resolve<'p: 'h, 'h>(
+        &'p self,
         head: &'h Parts,
         peer: &'h ConnectionInfo,
-    ) -> Result<Target<'_, 'h>, Rejection> {
-        let request = Request::read(self, head, peer)?;
+    ) -> Result<Target<'p, 'h>, Rejection> {
+        self.route(self.read(head, peer))
+    }
+
+    pub(crate) fn route<'h>(&self, request: Request<'h>) -> Result<Target<'_, 'h>, Rejection> {
+        let head = request.fault.map_or(Ok(request.head), Err)?;
         let announced = self.has_cors.then(|| cors::announced_method(head)).flatten();
         let preflight = announced
             .and_then(|method| self.find(&request, View::plain(&request, &method)))
@@ -53,7 +58,7 @@ impl Policy {
         let closed = aliases.iter().find(|alias| alias.takes_over && preflight.is_none());
         let route = closed.map_or(found.route, |alias| alias.route);
         aliases.retain(|alias| !std::ptr::eq(alias.route, route));
-        Ok(Target { route, aliases, is_preflight: preflight.is_some(), request })
+        Ok(Target { policy: self, route, aliases, is_preflight: preflight.is_some(), request })
     }
 
     fn find(&self, request: &Request, view: View) -> Option<Match<'_>> {
@@ -115,7 +120,11 @@ fn add<'p>(aliases: &mut Vec<Alias<'p>>, route: &'p Route, view: View, takes_ove
     }
 }
 
-impl<'p> Target<'p, '_> {
+impl<'p, 'h> Target<'p, 'h> {
+    pub(crate) fn scope(&self) -> Scope<'_, 'h> {
+        Scope { request: &self.request, route: Some((&self.route.name, &self.route.path)) }
+    }
+
     /// The serving route, then its aliases.
     pub(crate) fn routes(&self) -> impl Iterator<Item = &'p Route> {
         std::iter::once(self.route).chain(self.aliases.iter().map(|alias| alias.route))
@@ -126,7 +135,7 @@ impl<'p> Target<'p, '_> {
         self.routes().find(|route| route.limits.iter().any(|it| it.id == id)).unwrap_or(self.route)
     }
 
-    pub(crate) fn check_address(&self) -> Result<(), Rejection> {
+    pub(super) fn check_address(&self) -> Result<(), Rejection> {
         let allowed = self.routes().all(|route| route.admits_address(self.request.client));
         if allowed { Ok(()) } else { Err(Rejection::Forbidden) }
     }

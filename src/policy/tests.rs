@@ -27,7 +27,7 @@ fn a_limit_on_the_host_header_holds_on_http2_too() {
     let policy = policy("key = 'header:Host'\nwhen.headers.Host = '^a[.]'");
     let peer = ConnectionInfo::new(Ipv4Addr::LOCALHOST.into(), Scheme::Http, 80);
     let keys = |head: Parts| -> Vec<_> {
-        let claims = policy.resolve(&head, &peer).unwrap().claims(&[]).unwrap();
+        let claims = policy.resolve(&head, &peer).unwrap().all_claims(&[]).unwrap();
         claims.iter().map(|claim| claim.key).collect()
     };
     let http2 = |url| head(Builder::new().version(Version::HTTP_2).uri(url));

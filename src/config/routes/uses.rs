@@ -4,7 +4,7 @@ use crate::config::limits::LimitEntry;
 use crate::config::reader::Value;
 use crate::config::report::{Located, Place, Report, suggest};
 use crate::config::shape::Depth;
-use crate::policy::{KeyPart, LimitUse, PathPattern};
+use crate::policy::{Attribute, LimitUse, PathPattern};
 
 #[derive(Clone)]
 pub(super) struct LimitRef {
@@ -54,7 +54,7 @@ impl LimitRef {
         let entry = &limits[self.id];
         let name = &entry.policy.limit.name;
         for part in &entry.policy.key.parts {
-            if matches!(part, KeyPart::Param(param) if !path.has_param(param)) {
+            if matches!(part, Attribute::Param(param) if !path.has_param(param)) {
                 let cause = format!("`{name}` counts by `{part}`, which `{}` lacks", path.text());
                 report.mistake(self.place, cause, "name a part of the path, as in `/users/{id}`");
             }
@@ -76,8 +76,8 @@ impl LimitRef {
 
 /// What a usage route that names no limits reports: all that depend on the client alone.
 pub(super) fn per_client(limits: &[LimitEntry]) -> Vec<LimitUse> {
-    let of_client = |part: &KeyPart| {
-        matches!(part, KeyPart::Ip | KeyPart::Consumer | KeyPart::Jwt(_) | KeyPart::Sent(_))
+    let of_client = |part: &Attribute| {
+        matches!(part, Attribute::Ip | Attribute::Consumer | Attribute::Jwt(_) | Attribute::Sent(_))
     };
     let policies = limits.iter().map(|entry| &entry.policy).enumerate();
     policies

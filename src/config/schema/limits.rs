@@ -47,6 +47,7 @@ pub(super) const LIMIT: Section = Section { name: "limit", groups: &[AMOUNT, DEP
     setting("unless", CONDITIONS, "It does not apply if one of these holds."),
     setting("plans", Named(&Either(&[Table(&PLAN), Choice(&["unlimited"])])), "Other numbers for some plans, by name."),
     setting("count_statuses", List(&STATUS_OR_CLASS), "Only these responses are charged. Default: all."),
+    setting("remember_success", DURATION, "For this long after a success, that address is spared others' failures with the key."),
     setting("count_refused", Flag, "Charges a request that any limit refuses, or that leaves while it waits.").or("false"),
     setting("cost_header", TEXT, "A response header that states the real cost."),
     setting("ban", Table(&BAN), "Bans those who keep being refused."),

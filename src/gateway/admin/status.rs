@@ -52,12 +52,10 @@ fn requests(snapshot: &Snapshot) -> Value {
 fn upstream(snapshot: &Snapshot, position: usize) -> Value {
     let (upstream, totals) = (&snapshot.upstreams[position], snapshot.meters.upstream(position));
     let servers = upstream.health().into_iter().map(|server| {
-        json!({
-            "url": server.url,
-            "address": server.address,
-            "state": server.state.name(),
-            "failures": server.failures,
-        })
+        let mut entry =
+            json!({ "url": server.url, "state": server.state.name(), "failures": server.failures });
+        server.address.into_iter().for_each(|address| entry["address"] = json!(address));
+        entry
     });
     let limiter = upstream.limiter.as_deref();
     json!({

@@ -4,8 +4,9 @@ use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
 use super::WorkerState;
-use super::refusal::Refusal;
-use crate::gateway::admission::Permit;
+use super::reason::Reason;
+use crate::gateway::admission::Stage;
+use crate::gateway::clock;
 use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
 use crate::limit::{Claim, Kind, whole_seconds};
@@ -28,7 +29,7 @@ pub(super) fn content(
     target: &Target,
     retry_after: u64,
 ) -> Response<UpstreamBody> {
-    match content.text.render_refusal(target, content.escape, retry_after) {
+    match content.text.render_refusal(target.scope(), content.escape, retry_after) {
         body if body.is_empty() || [204, 304].contains(&status.as_u16()) => empty(status),
         body => {
             let mut response = Response::new(status, UpstreamBody::Whole(body.into()));
@@ -44,7 +45,7 @@ pub(super) fn redirect(
     target: &Target,
 ) -> Response<UpstreamBody> {
     let mut response = empty(status);
-    if let Ok(location) = HeaderValue::try_from(to.render(target, Escape::Url)) {
+    if let Ok(location) = HeaderValue::try_from(to.render(target.scope(), Escape::Url)) {
         response.fields.append("location", &location);
     }
     response
@@ -53,9 +54,9 @@ pub(super) fn redirect(
 pub(super) async fn usage<'p>(
     target: &Target<'p, '_>,
     state: &'p WorkerState,
-) -> Result<Response<UpstreamBody>, Refusal> {
-    let mut pass = Permit::new(target.usage_claims()?, state.redis());
-    let is_partial = pass.survey().await?;
+) -> Result<Response<UpstreamBody>, Reason> {
+    let mut stage = Stage::new(target.usage_claims()?, state.redis());
+    let is_partial = stage.survey().await?;
     let report = |claim: &Claim| {
         let (standing, quota) = (claim.standing()?, claim.rule.quota);
         let mut entry = json!({
@@ -68,11 +69,11 @@ pub(super) async fn usage<'p>(
         if claim.limit.kind != Kind::Concurrency {
             entry["reset"] = whole_seconds(standing.reset_at).into();
             entry["rate"] = quota.rate.count.into();
-            entry["period"] = whole_seconds(quota.rate.period.length_at(pass.now())).into();
+            entry["period"] = whole_seconds(quota.rate.period.length_at(clock::now())).into();
         }
         Some(entry)
     };
-    let limits: Vec<_> = pass.claims().filter_map(report).collect();
+    let limits: Vec<_> = stage.claims().filter_map(report).collect();
     let (consumer, plan) = (target.request.consumer(), target.request.plan());
     let mut body = json!({ "consumer": consumer, "plan": plan, "limits": limits });
     if is_partial {

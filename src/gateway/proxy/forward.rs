@@ -3,28 +3,22 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use super::refusal::Refusal;
-use super::{Downstream, EarlyHints, WorkerState, forwarding, redirects};
+use super::context::Inputs;
+use super::reason::Reason;
+use super::{EarlyHints, forwarding, redirects};
 use crate::gateway::upstream::{Owner, UpstreamBody, UpstreamPermit};
 use crate::http::RequestBody;
 use crate::http::response::{Fields, Response};
 use crate::policy::Target;
 
-/// What the request has from the client's side.
-#[derive(Clone, Copy)]
-pub(super) struct ClientSide<'a> {
-    pub(super) downstream: &'a Downstream,
-    pub(super) hints: Option<&'a EarlyHints>,
-    pub(super) slot: Option<&'a Rc<UpstreamPermit>>,
-}
-
 pub(super) async fn forward(
     target: &Target<'_, '_>,
     path: Cow<'_, str>,
     upload: &mut RequestBody,
-    ClientSide { downstream, hints, slot }: ClientSide<'_>,
-    (state, upstream): (&WorkerState, usize),
-) -> Result<Response<UpstreamBody>, Refusal> {
+    (Inputs { downstream, state, .. }, upstream): (&Inputs, usize),
+    slot: Option<&Rc<UpstreamPermit>>,
+    hints: Option<&EarlyHints>,
+) -> Result<Response<UpstreamBody>, Reason> {
     let (route, client) = (target.route, &state.clients[upstream]);
     let pass_hint = hints.map(|hints| {
         |mut hint: Fields| {

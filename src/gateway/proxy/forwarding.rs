@@ -51,7 +51,7 @@ pub(super) fn outbound<'a>(
             }
             "x-forwarded-for" if value.is_empty() => {}
             _ if is_hop_by_hop(name)
-                || !request.policy.header_guard.passes(name, request.via_trusted_proxy) => {}
+                || !target.policy.header_guard.passes(name, request.via_trusted_proxy) => {}
             _ => push_joining(&mut outbound.fields, name, value.as_bytes()),
         }
     }
@@ -68,7 +68,8 @@ pub(super) fn outbound<'a>(
     }
     add_forwarding(&mut outbound.fields, request);
     if let Some((_, line)) = outbound.fields.iter_mut().find(|(name, _)| *name == COOKIE)
-        && let Some(rest) = request.without_unused_credentials(line)
+        && let Some(rest) =
+            request.identity_in_use().and_then(|it| it.without_unused_credentials(line))
     {
         *line = rest.into();
     }
@@ -79,7 +80,7 @@ pub(super) fn outbound<'a>(
         });
     }
     for (name, template) in &edits.added {
-        match template.render(target, Escape::Line) {
+        match template.render(target.scope(), Escape::Line) {
             value if value.is_empty() => {}
             value if name == header::HOST => outbound.fixed_host = Some(value),
             value => outbound.fields.push((name, value.into_bytes().into())),
@@ -90,7 +91,7 @@ pub(super) fn outbound<'a>(
 
 /// Some servers merge trailers into the head, where they would undo what the gateway did there.
 pub(super) fn trailer_filter(target: &Target) -> impl Fn(&HeaderName) -> bool + use<> {
-    let guard = target.request.policy.header_guard.clone();
+    let guard = target.policy.header_guard.clone();
     let edited = target.route.request_headers.dropped.clone();
     move |name| {
         guard.passes_as_trailer(name)

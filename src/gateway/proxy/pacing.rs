@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::refusal::Refusal;
+use super::reason::Reason;
 use super::{Downstream, RequestGuard, Snapshot};
 use crate::gateway::clock;
 use crate::gateway::shield::PACE;
@@ -14,7 +14,7 @@ const BEAT: Nanos = 20 * MILLISECOND;
 
 /// Counts the refusal against its address, and says whether it is to wait.
 pub(super) fn is_due(
-    refusal: Refusal,
+    refusal: Reason,
     downstream: &Downstream,
     snapshot: &Snapshot,
     now: Nanos,
@@ -25,31 +25,19 @@ pub(super) fn is_due(
         && downstream.seat.note_refusal(now)
 }
 
-/// Gives the refusal back when it may be sent.
-pub(super) async fn pace(
-    mut refusal: Refusal,
-    busy: &RequestGuard,
-    snapshot: &Snapshot,
-) -> Refusal {
-    if is_due(refusal, busy.downstream(), snapshot, clock::now()) {
-        Box::pin(hold(&mut refusal, busy)).await;
-    }
-    refusal
-}
-
 /// Waits, and takes that time off the refusal's `retry_after`.
-pub(super) async fn hold(refusal: &mut Refusal, busy: &RequestGuard) {
-    let downstream = busy.downstream();
+pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
+    let downstream = guard.downstream();
     let due = clock::instant_of((clock::now() + PACE).next_multiple_of(BEAT));
     let Some(_place) = downstream.seat.pace() else { return downstream.rest_until(due) };
     let debt = Debt(downstream, due);
-    busy.note_stall(Some(Instant::now()));
+    guard.note_stall(Some(Instant::now()));
     tokio::time::sleep_until(due).await;
     std::mem::forget(debt);
-    busy.note_stall(None);
-    if let Refusal::OverLimit(Denial { retry_after, .. })
-    | Refusal::Overloaded { retry_after }
-    | Refusal::UpstreamPaused { retry_after } = refusal
+    guard.note_stall(None);
+    if let Reason::OverLimit(Denial { retry_after, .. })
+    | Reason::Overloaded { retry_after }
+    | Reason::UpstreamPaused { retry_after } = refusal
     {
         *retry_after = retry_after.saturating_sub(whole_seconds(PACE)).max(1);
     }

@@ -1,114 +1,59 @@
-//! Every way in which the gateway says no.
-
-use std::io::ErrorKind;
+//! The response that a refused request gets.
 
 use http::header::{self, HeaderValue};
 use http::request::Parts;
 use http::{Method, StatusCode};
 
 use super::answers;
-use crate::gateway::admission::Declined;
-use crate::gateway::upstream::{Failure, UpstreamBody};
-use crate::http::BodyError;
+use super::reason::Reason;
+use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
 use crate::limit::Denial;
-use crate::policy::{KeyPart, Policy, Rejection, Target};
+use crate::policy::{Attribute, Policy, Target};
 
-#[derive(Clone, Copy)]
-pub(super) enum Refusal {
-    Unreadable(StatusCode, &'static str),
-    Malformed(&'static str),
-    ClientLeft,
-    MissingKey(usize),
-    Banned,
-    Forbidden,
-    NoRoute,
-    BodyStalled,
-    BodyTooLarge,
-    OverLimit(Denial),
-    UpstreamPaused { retry_after: u64 },
-    TooManyWaiting,
-    Overloaded { retry_after: u64 },
-    StoreUnavailable,
-    NoHealthyServer,
-    UpstreamBroken,
-    UpstreamSlow,
+pub(super) struct Refusal {
+    pub(super) reason: Reason,
+    /// It goes out in place of the gateway's own words, whether a route or a service made it.
+    response: Option<Box<Response<UpstreamBody>>>,
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reason, response: None }
+    }
 }
 
 impl Refusal {
-    pub(super) fn status(self, policy: &Policy) -> StatusCode {
-        match self {
-            Self::Unreadable(status, _) => status,
-            Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
-            Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
-            Self::Banned | Self::Forbidden => StatusCode::FORBIDDEN,
-            Self::NoRoute => StatusCode::NOT_FOUND,
-            Self::BodyStalled => StatusCode::REQUEST_TIMEOUT,
-            Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::OverLimit(denial) => policy.limits[denial.id].status,
-            Self::UpstreamPaused { .. } => StatusCode::TOO_MANY_REQUESTS,
-            // A 429 would tell a well-behaved client to slow down for our own trouble.
-            Self::TooManyWaiting
-            | Self::Overloaded { .. }
-            | Self::StoreUnavailable
-            | Self::NoHealthyServer => StatusCode::SERVICE_UNAVAILABLE,
-            Self::UpstreamBroken => StatusCode::BAD_GATEWAY,
-            Self::UpstreamSlow => StatusCode::GATEWAY_TIMEOUT,
-        }
+    /// A route's own 403 or 404 turns a client away as the gateway's does.
+    pub(super) fn if_closed(
+        response: Response<UpstreamBody>,
+    ) -> Result<Response<UpstreamBody>, Self> {
+        let reason = match response.status {
+            StatusCode::FORBIDDEN => Reason::Forbidden,
+            StatusCode::NOT_FOUND => Reason::NoRoute,
+            _ => return Ok(response),
+        };
+        Err(Self { reason, response: Some(Box::new(response)) })
     }
 
-    fn grpc_status(self) -> u16 {
-        match self {
-            Self::Unreadable(..) | Self::Malformed(_) | Self::ClientLeft => 3,
-            Self::BodyStalled | Self::UpstreamSlow => 4,
-            Self::Banned | Self::Forbidden => 7,
-            Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
-            Self::NoRoute => 12,
-            Self::TooManyWaiting
-            | Self::Overloaded { .. }
-            | Self::StoreUnavailable
-            | Self::NoHealthyServer
-            | Self::UpstreamBroken => 14,
-            Self::MissingKey(_) => 16,
+    pub(super) fn into_response(
+        self,
+        head: &Parts,
+        policy: &Policy,
+        target: Option<&Target>,
+    ) -> Response<UpstreamBody> {
+        match (self.response, target) {
+            (Some(response), _) => *response,
+            (None, Some(target)) => self.reason.on_route(target),
+            (None, None) => self.reason.response(head, policy),
         }
     }
+}
 
-    /// Whether the gateway turned the request away, and not for a fault on its own side.
-    pub(super) fn is_paced(self) -> bool {
-        match self {
-            Self::Malformed(_)
-            | Self::MissingKey(_)
-            | Self::Banned
-            | Self::Forbidden
-            | Self::NoRoute
-            | Self::BodyTooLarge
-            | Self::OverLimit(_)
-            | Self::UpstreamPaused { .. }
-            | Self::TooManyWaiting
-            | Self::Overloaded { .. } => true,
-            Self::Unreadable(..)
-            | Self::ClientLeft
-            | Self::BodyStalled
-            | Self::StoreUnavailable
-            | Self::NoHealthyServer
-            | Self::UpstreamBroken
-            | Self::UpstreamSlow => false,
-        }
-    }
-
-    fn retry_after(self) -> Option<u64> {
-        match self {
-            Self::OverLimit(Denial { retry_after, .. })
-            | Self::UpstreamPaused { retry_after }
-            | Self::Overloaded { retry_after } => Some(retry_after),
-            Self::TooManyWaiting | Self::StoreUnavailable | Self::NoHealthyServer => Some(1),
-            _ => None,
-        }
-    }
-
+impl Reason {
     /// The response, in the limit's own words if it has any.
-    pub(super) fn on_route(self, target: &Target) -> Response<UpstreamBody> {
-        let (head, policy) = (target.request.head, target.request.policy);
+    fn on_route(self, target: &Target) -> Response<UpstreamBody> {
+        let (head, policy) = (target.request.head, target.policy);
         if let Self::OverLimit(Denial { id, retry_after }) = self
             && let Some(body) =
                 policy.limits[id].body.as_ref().filter(|_| grpc_type(head).is_none())
@@ -121,7 +66,7 @@ impl Refusal {
         self.response(head, policy)
     }
 
-    pub(super) fn response(self, head: &Parts, policy: &Policy) -> Response<UpstreamBody> {
+    fn response(self, head: &Parts, policy: &Policy) -> Response<UpstreamBody> {
         let status = self.status(policy);
         let reason = status.canonical_reason().unwrap_or("Refused");
         let mut response = match grpc_type(head) {
@@ -133,7 +78,8 @@ impl Refusal {
         }
         if let Self::MissingKey(id) = self {
             let parts = &policy.limits[id].key.parts;
-            let by_token = |part: &KeyPart| matches!(part, KeyPart::Jwt(_) | KeyPart::Consumer);
+            let by_token =
+                |part: &Attribute| matches!(part, Attribute::Jwt(_) | Attribute::Consumer);
             let scheme = if policy.jwt.is_some() && parts.iter().any(by_token) {
                 "Bearer"
             } else {
@@ -184,57 +130,4 @@ fn grpc_type(head: &Parts) -> Option<&HeaderValue> {
     let stated =
         (head.method == Method::POST).then(|| head.headers.get(header::CONTENT_TYPE))??;
     stated.as_bytes().starts_with(b"application/grpc").then_some(stated)
-}
-
-impl From<Rejection> for Refusal {
-    fn from(rejection: Rejection) -> Self {
-        match rejection {
-            Rejection::Malformed(detail) => Self::Malformed(detail),
-            Rejection::Unsupported(detail) => {
-                Self::Unreadable(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail)
-            }
-            Rejection::NoRoute => Self::NoRoute,
-            Rejection::Forbidden => Self::Forbidden,
-            Rejection::MissingKey(id) => Self::MissingKey(id),
-        }
-    }
-}
-
-impl From<Declined> for Refusal {
-    fn from(declined: Declined) -> Self {
-        match declined {
-            Declined::OverLimit(denial) => Self::OverLimit(denial),
-            Declined::Paused { retry_after } => Self::UpstreamPaused { retry_after },
-            Declined::TooManyWaiting => Self::TooManyWaiting,
-            Declined::Overloaded { retry_after } => Self::Overloaded { retry_after },
-            Declined::StoreUnavailable => Self::StoreUnavailable,
-            Declined::ClientLeft => Self::ClientLeft,
-        }
-    }
-}
-
-impl From<BodyError> for Refusal {
-    fn from(error: BodyError) -> Self {
-        match error {
-            BodyError::TooLarge => Self::BodyTooLarge,
-            BodyError::Stalled => Self::BodyStalled,
-            BodyError::Broken => Self::Malformed("the request is malformed or cut short"),
-        }
-    }
-}
-
-impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::NoHealthyServer => Self::NoHealthyServer,
-            Failure::Unreachable(error) if error.kind() == ErrorKind::TimedOut => {
-                Self::UpstreamSlow
-            }
-            Failure::Slow => Self::UpstreamSlow,
-            Failure::Unreachable(_) | Failure::Declined | Failure::Stale | Failure::Broken(_) => {
-                Self::UpstreamBroken
-            }
-            Failure::RequestBody(error) => error.into(),
-        }
-    }
 }

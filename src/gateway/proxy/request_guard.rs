@@ -123,7 +123,7 @@ impl RequestGuard {
         Self { stall: Stall::new(downstream), is_request, is_answered: Cell::new(false) }
     }
 
-    pub(super) fn downstream(&self) -> &Downstream {
+    pub(super) fn downstream(&self) -> &Rc<Downstream> {
         &self.stall.downstream
     }
 

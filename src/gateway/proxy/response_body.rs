@@ -1,63 +1,64 @@
-//! A response's body, with all that must last until it ends.
+//! A response's body, which owns its request's context until it ends.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use super::{Downstream, RequestGuard};
-use crate::gateway::telemetry::access::Line;
-use crate::gateway::telemetry::{Ending, Outcome};
+use super::RequestGuard;
+use super::context::Exchange;
+use crate::gateway::telemetry::Outcome;
 use crate::gateway::upstream::{Failure, Tunnel, UpstreamBody};
-use crate::http::BodyError;
-use crate::limit::ConcurrencyGuard;
+use crate::http::response::Response;
+use crate::http::{BodyError, RequestBody};
 
 /// On HTTP/2, a last piece this small is queued without waiting for a flow-control window.
 pub(crate) const SMALL_BODY: usize = 4096;
 
-/// Whether the body still depends on the upstream, or on the client's flow control.
-pub(super) fn may_be_cut(body: &UpstreamBody, downstream: &Downstream) -> bool {
-    match body {
-        UpstreamBody::Streaming(_) => true,
-        UpstreamBody::Whole(data) => downstream.is_http2 && data.len() > SMALL_BODY,
-        UpstreamBody::Tunnel(_) => false,
-    }
+pub(crate) struct ResponseBody {
+    body: UpstreamBody,
+    /// A tunnel takes it over.
+    exchange: Option<Exchange>,
+    guard: RequestGuard,
+    /// It still depends on the upstream, or on the client's flow control.
+    may_be_cut: bool,
+    /// An HTTP/1 connection ends after it.
+    pub(crate) closes: bool,
 }
 
 /// Its request keeps its place in the limits until this is dropped.
 pub(crate) struct Upgraded {
     pub(crate) tunnel: Box<Tunnel>,
-    _permit: ConcurrencyGuard,
-}
-
-pub(crate) struct ResponseBody {
-    body: UpstreamBody,
-    _lease: ConcurrencyGuard,
-    ending: Option<Ending>,
-    /// It is logged when it is dropped.
-    line: Option<Box<Line>>,
-    busy: RequestGuard,
-    /// An HTTP/1 connection ends after it.
-    pub(crate) closes: bool,
+    _exchange: Exchange,
 }
 
 impl ResponseBody {
-    pub(super) fn new(
-        body: UpstreamBody,
-        lease: ConcurrencyGuard,
-        line: Option<Box<Line>>,
-        busy: RequestGuard,
-    ) -> Self {
-        busy.note_answered();
-        Self { body, _lease: lease, line, ending: None, busy, closes: false }
+    pub(super) fn wrap(
+        response: Response<UpstreamBody>,
+        request: &RequestBody,
+        exchange: Exchange,
+        guard: RequestGuard,
+    ) -> Response<Self> {
+        guard.note_answered();
+        // Saying so lets the client stop sending, and keeps it from using the connection again.
+        let is_unwanted = !response.status.is_success() || request.is_unread();
+        let closes = request.has_long_rest() && is_unwanted;
+        let may_be_cut = match &response.body {
+            UpstreamBody::Streaming(_) => true,
+            UpstreamBody::Whole(data) => guard.downstream().is_http2 && data.len() > SMALL_BODY,
+            UpstreamBody::Tunnel(_) => false,
+        };
+        response.map(|body| Self { body, exchange: Some(exchange), guard, may_be_cut, closes })
     }
 
-    /// The tunnel that a 101 opens. What is left is an empty body.
+    /// The tunnel that a 101 opens. The request is logged now, and what is left is an empty body.
     pub(crate) fn take_tunnel(&mut self) -> Option<Upgraded> {
         match std::mem::take(&mut self.body) {
             UpstreamBody::Tunnel(tunnel) => {
-                Some(Upgraded { tunnel, _permit: std::mem::take(&mut self._lease) })
+                let mut exchange = self.exchange.take()?;
+                exchange.with_dependent_mut(|_, cx| cx.log());
+                Some(Upgraded { tunnel, _exchange: exchange })
             }
             other => {
                 self.body = other;
@@ -66,22 +67,10 @@ impl ResponseBody {
         }
     }
 
-    pub(super) fn counted_by(mut self, ending: Option<Ending>) -> Self {
-        self.ending = ending;
-        self
-    }
-
-    /// The first cause stands.
-    pub(crate) fn note_cut(&mut self, outcome: Outcome) {
-        if let Some(ending) = self.ending.as_mut().filter(|ending| !ending.outcome.is_cut()) {
-            ending.outcome = outcome;
-            self.line.iter_mut().for_each(|line| line.set_outcome(outcome));
+    pub(crate) fn note_cut(&mut self, cause: Outcome) {
+        if let Some(exchange) = self.exchange.as_mut().filter(|_| self.may_be_cut) {
+            exchange.with_dependent_mut(|_, cx| cx.record.note_cut(cause));
         }
-    }
-
-    pub(super) fn closing(mut self, closes: bool) -> Self {
-        self.closes = closes;
-        self
     }
 }
 
@@ -93,17 +82,18 @@ impl Body for ResponseBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let frame = Pin::new(&mut self.body).poll_frame(context);
-
-        if let (Some(line), Poll::Ready(Some(Ok(frame)))) = (&mut self.line, &frame) {
-            line.bytes += frame.data_ref().map_or(0, Bytes::len) as u64;
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        match (&frame, &mut self.exchange) {
+            (Some(Ok(frame)), Some(exchange)) => exchange.with_dependent_mut(|_, cx| {
+                cx.record.note_bytes(frame.data_ref().map_or(0, Bytes::len));
+                frame.trailers_ref().inspect(|trailers| cx.on_trailers(trailers));
+            }),
+            (Some(Err(failure)), _) => {
+                outcome_of(failure).into_iter().for_each(|it| self.note_cut(it))
+            }
+            _ => {}
         }
-        if let Poll::Ready(Some(Err(failure))) = &frame
-            && let Some(outcome) = outcome_of(failure)
-        {
-            self.note_cut(outcome);
-        }
-        frame
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -128,12 +118,12 @@ fn outcome_of(failure: &Failure) -> Option<Outcome> {
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        if let Some(outcome) = self.busy.downstream().cut.get() {
+        if let Some(outcome) = self.guard.downstream().cut.get() {
             self.note_cut(outcome);
         }
         // With a stated length the client can tell; without one it may only have the close to go by.
         if self.body.is_open_ended() {
-            self.busy.downstream().note_cut_short();
+            self.guard.downstream().note_cut_short();
         }
     }
 }

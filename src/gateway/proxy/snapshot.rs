@@ -52,7 +52,7 @@ impl Snapshot {
         }
     }
 
-    pub(super) fn options(&self, route: &Route) -> WaitOptions<'_> {
+    pub(super) fn wait_options(&self, route: &Route) -> WaitOptions<'_> {
         let upstream = self.upstream_of(route);
         WaitOptions {
             room: &self.waiting_room,

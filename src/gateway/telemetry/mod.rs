@@ -1,14 +1,12 @@
 //! What the gateway tells of itself: counters, heaviest keys, the access log and the main log.
 
 pub(crate) mod access;
-mod ending;
 mod heaviest;
 pub(crate) mod main_log;
 mod meters;
 mod outcome;
 mod record;
 
-pub(crate) use ending::Ending;
 pub(crate) use heaviest::Heavy;
 pub(crate) use meters::{LimitTotals, Meters, RequestTotals, UpstreamTotals};
 pub(crate) use outcome::Outcome;

@@ -1,75 +1,65 @@
-//! One request, as the counters and the access log see it. Dropping it counts it, so a request
-//! is counted once whether it is answered or its client leaves.
-
-use std::sync::Arc;
+//! One request, as the counters and the access log see it.
 
 use http::StatusCode;
-use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::access::{Facts, Line};
+use super::access::{self, Entry};
 use super::heaviest::Label;
 use super::meters::Requests;
-use super::{Ending, Meters, Outcome};
+use super::{Meters, Outcome};
 use crate::gateway::clock;
 use crate::gateway::counters::PerThread;
 use crate::limit::{Claim, Kind, Nanos};
-use crate::policy::{ConnectionInfo, Policy, Target};
+use crate::policy::{Policy, Request, Scope, Target};
 
 /// nginx's status for a request whose client left.
 const CLIENT_LEFT: u16 = 499;
 
-pub(crate) struct RequestRecord<'a, 'p> {
+pub(crate) struct RequestRecord<'a> {
     meters: &'a Meters,
-    facts: Facts<'a, 'p>,
+    entry: Entry,
+    /// The limit that the client is told of.
+    limit: Option<usize>,
     /// The holds that are charged in full unless a response says otherwise, by limit.
     owed: SmallVec<[(u32, u32); 2]>,
     /// The upstream that it waits for, and since when.
     forwarded: Option<(usize, Nanos)>,
-    needs_line: bool,
-    /// An [`Ending`] counts it on its route.
-    has_ending: bool,
+    /// The totals count a request at its response's head, and its route at the end.
+    is_in_totals: bool,
 }
 
-impl<'a, 'p> RequestRecord<'a, 'p> {
-    pub(crate) fn begin(
-        meters: &'a Meters,
-        policy: &'a Policy,
-        head: &'a Parts,
-        peer: &'a ConnectionInfo,
-        target: Option<&'a Target<'p, 'a>>,
-    ) -> Self {
-        let needs_line = meters.access_log.is_some();
-        let arrived = if needs_line { clock::now() } else { 0 };
-        let (outcome, limit, waited) = (Outcome::Abandoned, None, None);
-        let facts = Facts { policy, head, peer, target, arrived, outcome, limit, waited };
+impl<'a> RequestRecord<'a> {
+    pub(crate) fn new(meters: &'a Meters) -> Self {
+        let arrived = if meters.access_log.is_some() { clock::now() } else { 0 };
+        let (outcome, status) = (Outcome::Abandoned, CLIENT_LEFT);
+        let entry = Entry { arrived, outcome, status, waited: None, bytes: 0 };
         Self {
             meters,
-            facts,
+            entry,
+            limit: None,
             owed: SmallVec::new(),
             forwarded: None,
-            needs_line,
-            has_ending: false,
+            is_in_totals: false,
         }
     }
 
-    /// `limit` is the one that the client is told of.
-    pub(crate) fn refuse(&mut self, outcome: Outcome, limit: Option<usize>) {
-        (self.facts.outcome, self.facts.limit) = (outcome, limit);
+    pub(crate) fn note_outcome(&mut self, outcome: Outcome, limit: Option<usize>) {
+        (self.entry.outcome, self.limit) = (outcome, limit);
     }
 
     /// Counts the request in each of its limits, once they have decided and any refusal is noted.
     /// `body` is what its keys were read from.
     pub(crate) fn note_limits<'c, 'l: 'c>(
         &mut self,
+        target: &Target,
         claims: impl Iterator<Item = &'c Claim<'l>>,
         is_admitted: bool,
         waited: Nanos,
         body: &[u8],
         now: Nanos,
     ) {
-        self.facts.waited = Some(waited);
-        let (Some(target), mut refuser) = (self.facts.target, self.facts.limit) else { return };
+        self.entry.waited = Some(waited);
+        let mut refuser = self.limit;
         for claim in claims {
             let is_refuser = refuser.take_if(|id| *id == claim.id).is_some();
             if claim.cost == 0 && !is_refuser {
@@ -103,30 +93,20 @@ impl<'a, 'p> RequestRecord<'a, 'p> {
         }
     }
 
-    /// To be called before the charges are noted.
-    pub(crate) fn note_missing_costs<'c, 'l: 'c>(
-        &self,
-        claims: impl Iterator<Item = &'c Claim<'l>>,
-        lacks_cost: impl Fn(&Claim) -> bool,
-    ) {
-        let is_owed = |claim: &Claim| self.owed.iter().any(|(id, _)| *id as usize == claim.id);
-        for claim in claims.filter(|claim| is_owed(claim) && lacks_cost(claim)) {
-            self.meters.limits[claim.id].1.mine().lock().0.missing_costs += 1;
-        }
+    /// Replaces the hold of this claim with what the response costs. Says whether there was one.
+    pub(crate) fn note_charge(&mut self, claim: &Claim, units: u64) -> bool {
+        let held = self.owed.iter().position(|(id, _)| *id as usize == claim.id);
+        held.map(|at| self.owed.swap_remove(at))
+            .inspect(|_| self.note_units(claim.id, units))
+            .is_some()
     }
 
-    /// Replaces the holds with what the response costs.
-    pub(crate) fn note_charges<'c, 'l: 'c>(
-        &mut self,
-        claims: impl Iterator<Item = &'c Claim<'l>>,
-        charge: impl Fn(&Claim) -> u64,
-    ) {
-        for claim in claims {
-            if let Some(at) = self.owed.iter().position(|(id, _)| *id as usize == claim.id) {
-                self.owed.swap_remove(at);
-                self.meters.limits[claim.id].1.mine().lock().0.units += charge(claim);
-            }
-        }
+    pub(crate) fn note_units(&self, limit: usize, units: u64) {
+        self.meters.limits[limit].1.mine().lock().0.units += units;
+    }
+
+    pub(crate) fn note_missing_cost(&self, limit: usize) {
+        self.meters.limits[limit].1.mine().lock().0.missing_costs += 1;
     }
 
     pub(crate) fn note_forwarding(&mut self, upstream: usize, now: Nanos) {
@@ -139,71 +119,69 @@ impl<'a, 'p> RequestRecord<'a, 'p> {
         let Some((upstream, since)) = self.forwarded.take() else { return };
         let mut totals = self.meters.upstreams[upstream].1.mine().lock();
         totals.in_flight -= 1;
-        totals.errors += u64::from(self.facts.outcome == Outcome::UpstreamError);
+        totals.errors += u64::from(self.entry.outcome == Outcome::UpstreamError);
         if let Some(status) = status {
             totals.responses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1] += 1;
             totals.latency.record(clock::now().saturating_sub(since));
         }
     }
 
-    pub(crate) fn allow(&mut self) {
-        self.facts.outcome = Outcome::Allowed;
+    pub(crate) fn note_response(&mut self, status: StatusCode) {
+        if self.entry.outcome != Outcome::Abandoned {
+            self.entry.status = status.as_u16();
+        }
+        self.is_in_totals = true;
+        self.count_in(&self.meters.all);
     }
 
-    /// The line for the access log, to be dropped when the response's body ends.
-    pub(crate) fn line(&mut self, status: StatusCode) -> Option<Box<Line>> {
-        self.needs_line = false;
-        let status =
-            if self.facts.outcome == Outcome::Abandoned { CLIENT_LEFT } else { status.as_u16() };
-        Some(Box::new(Line::new(self.meters.access_log?, &self.facts, status)))
+    pub(crate) fn note_bytes(&mut self, count: usize) {
+        self.entry.bytes += count as u64;
     }
 
-    /// Puts off the count of an allowed request until its response has ended.
-    pub(crate) fn ending(&mut self) -> Option<Ending> {
-        let outcome = self.facts.outcome;
-        self.has_ending = outcome == Outcome::Allowed;
-        self.has_ending.then(|| Ending {
-            route: self.route().clone(),
-            all: self.meters.all.clone(),
-            outcome,
-        })
+    /// The first cause stands.
+    pub(crate) fn note_cut(&mut self, cause: Outcome) {
+        if self.entry.outcome == Outcome::Allowed {
+            self.entry.outcome = cause;
+            self.meters.all.mine().outcomes[cause as usize].add(1);
+        }
     }
 
-    fn route(&self) -> &Arc<PerThread<Requests>> {
-        let Facts { policy, target, .. } = self.facts;
-        let position = target.and_then(|target| policy.routes.element_offset(target.route));
-        position.map_or(&self.meters.unrouted, |at| &self.meters.routes[at].1)
+    fn count_in(&self, meter: &PerThread<Requests>) {
+        let requests = meter.mine();
+        requests.outcomes[self.entry.outcome as usize].add(1);
+        if self.entry.waited > Some(0) {
+            requests.queued.add(1);
+        }
     }
 
-    #[cold]
-    fn wind_up(&mut self) {
+    /// Counts and logs the request. One with no route is read again, if there is a log.
+    pub(crate) fn finish<'h>(
+        &mut self,
+        policy: &Policy,
+        target: Option<&Target<'_, 'h>>,
+        read: impl FnOnce() -> Request<'h>,
+    ) {
         self.note_forwarded(None);
-        for (id, cost) in self.owed.drain(..) {
-            self.meters.limits[id as usize].1.mine().lock().0.units += u64::from(cost);
+        for (id, cost) in std::mem::take(&mut self.owed) {
+            self.note_units(id as usize, cost.into());
         }
-        if let Some(format) = self.meters.access_log.filter(|_| self.needs_line) {
-            // Its limits had not decided, so it spent its time waiting for them.
-            let facts = &mut self.facts;
-            let waited = facts.waited.unwrap_or_else(|| clock::now().saturating_sub(facts.arrived));
-            drop(Line::new(format, &Facts { waited: Some(waited), ..*facts }, CLIENT_LEFT));
+        if !self.is_in_totals {
+            self.count_in(&self.meters.all);
         }
-    }
-}
+        let position = target.and_then(|target| policy.routes.element_offset(target.route));
+        self.count_in(position.map_or(&self.meters.unrouted, |at| &self.meters.routes[at].1));
 
-impl Drop for RequestRecord<'_, '_> {
-    fn drop(&mut self) {
-        if self.needs_line || self.forwarded.is_some() || !self.owed.is_empty() {
-            self.wind_up();
+        let Some(format) = self.meters.access_log else { return };
+        if !self.is_in_totals {
+            // Its limits had not decided, so it spent its time waiting for them.
+            self.entry.waited.get_or_insert(clock::now().saturating_sub(self.entry.arrived));
         }
-        let Facts { outcome, waited, .. } = self.facts;
-        let (route, all) = (self.route().mine(), self.meters.all.mine());
-        all.outcomes[outcome as usize].add(1);
-        if !self.has_ending {
-            route.outcomes[outcome as usize].add(1);
-        }
-        if waited > Some(0) {
-            route.queued.add(1);
-            all.queued.add(1);
+        let limit = self.limit.map(|id| &*policy.limits[id].limit.name);
+        match target {
+            Some(target) => access::write(format, target.scope(), &self.entry, limit),
+            None => {
+                access::write(format, Scope { request: &read(), route: None }, &self.entry, limit)
+            }
         }
     }
 }

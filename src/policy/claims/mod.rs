@@ -7,13 +7,13 @@ use http::Method;
 use super::key::Tag;
 use super::view::View;
 use super::{
-    Action, Alias, KeyPart, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target, fields,
+    Action, Alias, Attribute, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target, fields,
     method_override,
 };
 use crate::limit::{Claim, Claims, KeyHasher};
 
 /// How much of a request's body must be read before its limits are asked.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BodyNeed {
     None,
     /// It is a form, and may name a method with other rules.
@@ -23,31 +23,42 @@ pub(crate) enum BodyNeed {
 }
 
 impl<'p> Target<'p, '_> {
-    pub(crate) fn body_need(&self) -> BodyNeed {
-        let has_key = |usage: &LimitUse| {
-            let limit = &self.request.policy.limits[usage.id];
-            limit.key.parts.iter().any(KeyPart::is_in_body) && self.is_subject_to(limit)
-        };
-        if self.request.policy.has_body_keys && self.routes().flat_map(|it| &it.limits).any(has_key)
-        {
+    /// Whether one of its limits needs a body read or a token verified.
+    pub(super) fn has_late_limits(&self) -> bool {
+        self.routes().flat_map(|route| &route.limits).any(|usage| self.policy.is_late[usage.id])
+    }
+
+    pub(crate) fn needs_identity(&self) -> bool {
+        let mut uses = self.routes().flat_map(|route| &route.limits);
+        uses.any(|usage| self.policy.limits[usage.id].needs_identity())
+    }
+
+    pub(super) fn body_need(&self) -> BodyNeed {
+        let mut limits =
+            self.routes().flat_map(|it| &it.limits).map(|it| &self.policy.limits[it.id]);
+        if limits.any(|limit| limit.needs_body() && self.is_subject_to(limit)) {
             BodyNeed::Whole
-        } else if self.is_form_post() && self.request.policy.methods.iter().any(|m| self.minds(m)) {
+        } else if self.may_name_method() {
             BodyNeed::Start
         } else {
             BodyNeed::None
         }
     }
 
+    pub(super) fn may_name_method(&self) -> bool {
+        self.is_form_post() && self.policy.methods.iter().any(|method| self.minds(method))
+    }
+
     fn is_form_post(&self) -> bool {
-        let (head, methods) = (self.request.head, &self.request.policy.methods);
+        let (head, methods) = (self.request.head, &self.policy.methods);
         !methods.is_empty() && head.method == Method::POST && fields::is_form(head)
     }
 
     /// Whether this method would bring the request under a route or a limit that it is not under.
     fn minds(&self, method: &Method) -> bool {
         let is_new = |usage: &LimitUse| {
-            let limit = &self.request.policy.limits[usage.id];
-            limit.key.parts.contains(&KeyPart::Method)
+            let limit = &self.policy.limits[usage.id];
+            limit.key.parts.contains(&Attribute::Method)
                 || (!self.is_subject_to(limit) && self.is_subject_as(method, limit))
         };
         !self.further_aliases(std::slice::from_ref(method)).is_ok_and(|new| new.is_empty())
@@ -58,7 +69,7 @@ impl<'p> Target<'p, '_> {
     fn further_aliases(&self, methods: &[Method]) -> Result<Vec<Alias<'p>>, Rejection> {
         let mut aliases = Vec::new();
         for method in methods {
-            self.request.policy.add_method(&self.request, method, &mut aliases)?;
+            self.policy.add_method(&self.request, method, &mut aliases)?;
         }
         aliases.retain(|alias| self.routes().all(|route| !std::ptr::eq(route, alias.route)));
         Ok(aliases)
@@ -73,18 +84,13 @@ impl<'p> Target<'p, '_> {
         View::all(&self.request, method).any(|view| limit.filter.applies(&self.request, view))
     }
 
-    /// What the request is charged.
-    pub(crate) fn claims(&self, body: &[u8]) -> Result<Claims<'p>, Rejection> {
-        self.claims_among(body, |_| true)
-    }
-
     /// What the request is charged by the limits whose ids are `wanted`.
-    pub(crate) fn claims_among(
+    pub(super) fn claims(
         &self,
         body: &[u8],
         wanted: impl Fn(usize) -> bool,
     ) -> Result<Claims<'p>, Rejection> {
-        let policy = self.request.policy;
+        let policy = self.policy;
         let mut further = Vec::new();
         if !body.is_empty() && self.is_form_post() {
             let read = || method_override::in_form(self.request.head, body, &policy.methods);
@@ -116,7 +122,7 @@ impl<'p> Target<'p, '_> {
         let mut claims = Claims::new();
         let mut missing = None;
         for usage in &self.route.limits {
-            let limit = &self.request.policy.limits[usage.id];
+            let limit = &self.policy.limits[usage.id];
             if !limit.limit.charging.dry_run && limit.filter.may_apply_to_client(&self.request) {
                 match self.add_claims(self.route, usage, &[], &mut claims) {
                     Err(rejection @ Rejection::MissingKey(_)) => missing = Some(rejection),
@@ -145,7 +151,7 @@ impl<'p> Target<'p, '_> {
         body: &[u8],
         claims: &mut Claims<'p>,
     ) -> Result<(), Rejection> {
-        let limit = &self.request.policy.limits[usage.id];
+        let limit = &self.policy.limits[usage.id];
         let listed = usage.rules.plans.iter().find(|(plan, _)| plan == self.request.plan());
         let Some(rule) = listed.map_or(Some(&usage.rules.own), |(_, rule)| rule.as_ref()) else {
             return Ok(());
@@ -159,7 +165,7 @@ impl<'p> Target<'p, '_> {
         };
         for hasher in &hashers {
             let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
-            claim.is_aggregate = limit.key.is_shared();
+            claim.is_aggregate = limit.key.is_aggregate();
             if limit.bans_addresses() {
                 claim.ban_key = Some(limit.address_key(self.request.client));
             }

@@ -1,7 +1,7 @@
 //! Why a limit does or does not apply to a request, in words.
 
 use crate::limit::Claims;
-use crate::policy::{KeyPart, LimitUse, Rejection, Route, Target};
+use crate::policy::{Attribute, LimitUse, Rejection, Route, Target};
 
 impl<'p> Target<'p, '_> {
     /// The claims that a route's use of a limit makes, or why it makes none.
@@ -11,7 +11,7 @@ impl<'p> Target<'p, '_> {
         usage: &'p LimitUse,
         body: &[u8],
     ) -> Result<Claims<'p>, String> {
-        let (limit, plan) = (&self.request.policy.limits[usage.id], self.request.plan());
+        let (limit, plan) = (&self.policy.limits[usage.id], self.request.plan());
         if !self.is_subject_to(limit) {
             let objection = limit.filter.objection(&self.request);
             return Err(format!("does not apply: {}", objection.unwrap_or_default()));
@@ -33,10 +33,10 @@ impl<'p> Target<'p, '_> {
 
     /// The parts of a limit's key that the request lacks. Empty if it has them all.
     pub(crate) fn missing_parts(&self, id: usize, body: &[u8]) -> String {
-        let rule = &self.request.policy.limits[id].key;
+        let rule = &self.policy.limits[id].key;
         let route = self.route_with(id);
-        let is_missing = |part: &&KeyPart| {
-            **part != KeyPart::Ip
+        let is_missing = |part: &&Attribute| {
+            **part != Attribute::Ip
                 && rule.values(part, self, route, body).unwrap_or_default().is_empty()
         };
         let names = rule.parts.iter().filter(is_missing).map(|part| format!("`{part}`"));

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::{NOT_TEXT, is_named};
+use super::name::{NOT_TEXT, is_named};
 use crate::policy::Rejection;
 
 pub(super) fn add_values(

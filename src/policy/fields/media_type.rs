@@ -59,7 +59,7 @@ impl<'h> MediaType<'h> {
             ),
             // PHP and Rack take a type that only starts like these for them.
             _ if name.starts_with("multipart/") || name.contains("urlencoded") => {
-                return Err(super::OTHER_FORMAT);
+                return Err(OTHER_FORMAT);
             }
             _ if name.ends_with("json") => Format::Json,
             _ => Format::Other,
@@ -85,3 +85,6 @@ pub(super) fn is_latin1(charset: &str) -> Result<bool, Rejection> {
         _ => Err(Rejection::Unsupported("a limit must read the body, so send it in UTF-8")),
     }
 }
+
+pub(super) const OTHER_FORMAT: Rejection =
+    Rejection::Unsupported("a limit must read the body, so send JSON or a form");

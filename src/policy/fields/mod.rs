@@ -15,15 +15,11 @@ use http::header::CONTENT_ENCODING;
 use http::request::Parts;
 
 use super::Rejection;
+use media_type::OTHER_FORMAT;
 use media_type::{Format, MediaType};
 
 pub(super) use form::values as in_form;
 pub(super) use name::is_named;
-
-const NOT_TEXT: Rejection =
-    Rejection::Malformed("a field that a limit counts by is not plain text");
-const OTHER_FORMAT: Rejection =
-    Rejection::Unsupported("a limit must read the body, so send JSON or a form");
 
 /// Every value of the field, in the body and in the query.
 pub(super) fn texts(head: &Parts, body: &[u8], field: &str) -> Result<Vec<String>, Rejection> {

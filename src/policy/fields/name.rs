@@ -16,7 +16,7 @@ pub(in crate::policy) fn is_named(sent: &str, field: &str) -> Result<bool, Rejec
         }
     }
     let is_nested = sent[end..].trim_start_matches(']').starts_with('[');
-    if is_nested { Err(super::NOT_TEXT) } else { Ok(found.next().is_none()) }
+    if is_nested { Err(NOT_TEXT) } else { Ok(found.next().is_none()) }
 }
 
 /// The signs that tell names apart, each with the offset after it.
@@ -40,6 +40,8 @@ fn significant(name: &str) -> impl Iterator<Item = (usize, char)> {
     kept.flat_map(|(after, sign)| fold_case(sign).map(move |sign| (after, sign)))
 }
 
+pub(super) const NOT_TEXT: Rejection =
+    Rejection::Malformed("a field that a limit counts by is not plain text");
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,32 +1,31 @@
 //! Why a request is taken for the client that it is, in words.
 
 use super::Request;
-use crate::policy::{KeyPart, Source};
+use crate::policy::Source;
 
-impl Request<'_, '_> {
+impl Request<'_> {
     /// What came of each way of telling who the client is, in words.
     pub(crate) fn credentials_in_words(&self) -> Vec<String> {
         let Ok(identity) = self.identity() else {
             return vec!["given twice, with different values".into()];
         };
-        let key = self.policy.consumers.as_ref().map(|known| {
+        let key = self.credentials.consumers.map(|known| {
             (&known.from, "API key", identity.consumer.is_some(), "is known", "is nobody's")
         });
-        let token = self.policy.jwt.as_ref().map(|jwt| {
+        let token = self.credentials.jwt.map(|jwt| {
             let failure = match jwt.jwks_url {
                 Some(_) => "cannot be verified here, as `jwks_url` is not fetched",
                 None => "is not valid",
             };
             (&jwt.from, "token", identity.claims.is_some(), "is valid", failure)
         });
-        let words = |(from, what, is_good, good, bad): (&Source, _, _, _, _)| {
-            let place = KeyPart::Sent(from.clone());
-            match from.values(self.head) {
-                Ok(values) if !values.is_empty() => {
-                    format!("the {what} in `{place}` {}", if is_good { good } else { bad })
-                }
-                _ => format!("no {what} in `{place}`"),
+        let words = |(from, what, is_good, good, bad): (&Source, _, _, _, _)| match from
+            .values(self.head)
+        {
+            Ok(values) if !values.is_empty() => {
+                format!("the {what} in `{from}` {}", if is_good { good } else { bad })
             }
+            _ => format!("no {what} in `{from}`"),
         };
         key.into_iter().chain(token).map(words).collect()
     }

@@ -80,7 +80,7 @@ impl Router {
     pub(super) fn find<'p>(
         &self,
         routes: &'p [Route],
-        request: &Request<'_, '_>,
+        request: &Request,
         view: View,
     ) -> Option<Match<'p>> {
         let mut best: Option<Candidate> = None;

@@ -13,7 +13,10 @@ impl Policy {
         peer: &crate::policy::ConnectionInfo,
         winner: Option<&Route>,
     ) -> Vec<(&Route, String)> {
-        let Ok(request) = Request::read(self, head, peer) else { return Vec::new() };
+        let request = self.read(head, peer);
+        if request.fault.is_some() {
+            return Vec::new();
+        }
         let path = request.path.as_read(Reading::Plain);
         let contenders = |host: &str| self.plain_router.contenders(&self.routes, host, path);
         let mut positions = contenders(&request.host);

@@ -9,7 +9,7 @@ use super::flood::SLOW_ADDRESSES;
 use super::plan::Plan;
 use crate::config::{Config, Upstream};
 use crate::limit::{Kind, MINUTE};
-use crate::policy::{Action, KeyPart};
+use crate::policy::{Action, Attribute};
 
 #[derive(PartialEq, Serialize)]
 pub(super) struct Advice {
@@ -115,7 +115,7 @@ impl Adviser<'_> {
             if claim.is_aggregate {
                 burst = burst.min(quota.capacity / cost / 4);
                 a_minute = a_minute.min(its_rate / 10);
-            } else if self.config.policy.limits[claim.id].key.parts == [KeyPart::Ip] {
+            } else if self.config.policy.limits[claim.id].key.parts == [Attribute::Ip] {
                 // The advice must not read as if it allowed an address more than it has now.
                 a_minute = a_minute.min(its_rate);
             }
@@ -143,10 +143,10 @@ impl Adviser<'_> {
     }
 
     fn account_key(&self) -> String {
-        let known = self.plan.way.form.keys.iter().find(|key| KeyPart::is_in_body(key));
+        let known = self.plan.way.form.keys.iter().find(|key| Attribute::is_in_body(key));
         let is_in_query = self.plan.way.form.method.is_safe();
         let usual = if is_in_query { "query:username" } else { "json:username" };
-        known.map_or_else(|| usual.into(), KeyPart::to_string)
+        known.map_or_else(|| usual.into(), Attribute::to_string)
     }
 
     fn add_limit(&self, why: &str, name: &str, settings: &str) -> Advice {

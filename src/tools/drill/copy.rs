@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::credentials::Credentials;
 use crate::config::{Address, Config, Endpoint, ListenerTls, Log, Protocol, StatePath};
-use crate::policy::{AddressSet, Condition, HeaderEdits, Policy, Scheme};
+use crate::policy::{
+    AddressSet, Attribute, HeaderEdits, LimitPolicy, Matcher, Policy, Scheme, Test,
+};
 
 /// An address that stands for the public at large.
 const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(44, 44, 44, 44));
@@ -48,7 +50,8 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     (*admin, *log) = (None, Log::default());
     server.workers = Some(1);
     server.max_connections = orders.max_connections.or(server.max_connections);
-    policy.limits.iter_mut().for_each(|policy| policy.limit.sharing = None);
+    let tables = policy.limits.iter_mut().flat_map(LimitPolicy::tables_mut);
+    tables.for_each(|(_, limit, _)| limit.sharing = None);
 
     *listeners = listeners.get(orders.entrance.listener).cloned().into_iter().collect();
     for listener in listeners {
@@ -69,7 +72,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     if orders.proxy_protocol {
         policy.trust.proxies.insert(IpAddr::from(Ipv4Addr::LOCALHOST).into());
     }
-    conditions(policy).for_each(|condition| settle(condition, orders.entrance));
+    tests(policy).for_each(|test| settle(test, orders.entrance));
     for route in &mut policy.routes {
         // They may hold the upstream's secrets, or remove the header that marks the drill's traffic.
         (route.request_headers, route.response_headers) = <(HeaderEdits, HeaderEdits)>::default();
@@ -83,7 +86,8 @@ pub(super) fn let_clients_in(policy: &mut Policy, credentials: &Credentials) {
     for route in &mut policy.routes {
         (route.allow_ips, route.deny_ips) = (None, Vec::new());
     }
-    for ips in conditions(policy).filter_map(|condition| condition.ips.as_mut()) {
+    for test in tests(policy) {
+        let Matcher::Networks(ips) = &mut test.matcher else { continue };
         let mut all_or_none = AddressSet::default();
         if ips.contains(STRANGER) {
             all_or_none.insert(IpNet::V4(Ipv4Net::default()));
@@ -92,16 +96,22 @@ pub(super) fn let_clients_in(policy: &mut Policy, credentials: &Credentials) {
     }
 }
 
-fn conditions(policy: &mut Policy) -> impl Iterator<Item = &mut Condition> {
+fn tests(policy: &mut Policy) -> impl Iterator<Item = &mut Test> {
     let of_routes = policy.routes.iter_mut().map(|route| &mut route.filter);
     let filters = of_routes.chain(policy.limits.iter_mut().map(|limit| &mut limit.filter));
-    filters.flat_map(|filter| filter.when.iter_mut().chain(&mut filter.unless))
+    filters.flat_map(|filter| filter.when.iter_mut().chain(&mut filter.unless)).flatten()
 }
 
 /// Decides `port` and `scheme` as the user's listener would, since the copy's has another port.
-fn settle(condition: &mut Condition, entrance: Entrance) {
-    let holds = condition.scheme.take().is_none_or(|scheme| scheme == entrance.scheme())
-        && (condition.ports.is_empty() || condition.ports.contains(&entrance.port));
-    // No connection arrives on port 0.
-    condition.ports = if holds { Vec::new() } else { vec![0] };
+fn settle(test: &mut Test, entrance: Entrance) {
+    let own = match test.attribute {
+        Attribute::Scheme => entrance.scheme().name().into(),
+        Attribute::Port => entrance.port.to_string(),
+        _ => return,
+    };
+    if let Matcher::OneOf(listed) = &mut test.matcher {
+        // Every request has the empty text for this attribute.
+        test.attribute = Attribute::Global;
+        *listed = listed.contains(&own).then(String::new).into_iter().collect();
+    }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::client::POLITE_CLIENTS;
-use crate::policy::{Consumer, DEFAULT_PLAN, KeyPart, Policy, VerifyingKey, key_digest};
+use crate::policy::{Attribute, Consumer, DEFAULT_PLAN, Policy, VerifyingKey, key_digest};
 
 const TOKEN_SECONDS: u64 = 86_400;
 
@@ -63,7 +63,7 @@ impl Credentials {
         let jwt = policy.jwt.as_ref()?;
         let parts = policy.limits.iter().flat_map(|limit| &limit.key.parts);
         let counted = parts.filter_map(|part| match part {
-            KeyPart::Jwt(claim) => Some(claim),
+            Attribute::Jwt(claim) => Some(claim),
             _ => None,
         });
         let mut claims = json!({ "exp": jsonwebtoken::get_current_timestamp() + TOKEN_SECONDS });

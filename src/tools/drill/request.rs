@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::{Value, json};
 
 use super::client::{Client, Proof, Role};
-use crate::policy::{KeyPart, Source};
+use crate::policy::{Attribute, Source};
 
 /// Says on a request who sent it, and on a response that the stand-in did.
 pub(super) const MARK: HeaderName = HeaderName::from_static("x-sluicegate-drill");
@@ -22,7 +22,7 @@ pub(super) struct Form {
     /// From the command line.
     pub(super) given: HeaderMap,
     /// What the route's limits count by.
-    pub(super) keys: Vec<KeyPart>,
+    pub(super) keys: Vec<Attribute>,
     /// Where API keys and tokens go, each with a valid value for every consumer of the drill.
     pub(super) proofs: Vec<(Source, Vec<String>)>,
     /// The route takes no request without one of those.
@@ -92,7 +92,7 @@ impl Form {
         });
         let mut values: Vec<_> = proofs.collect();
         for part in &self.keys {
-            if let KeyPart::Sent(source) = part
+            if let Attribute::Sent(source) = part
                 && values.iter().all(|(filled, _)| *filled != source)
             {
                 let value = if names_account(part) { client.account } else { client.key };
@@ -107,8 +107,8 @@ impl Form {
         let (mut object, mut form) = (json!({}), form_urlencoded::Serializer::new(String::new()));
         for part in &self.keys {
             match part {
-                KeyPart::Json(field) => set(&mut object, field, &name),
-                KeyPart::Form(field) => _ = form.append_pair(field, &name),
+                Attribute::Json(field) => set(&mut object, field, &name),
+                Attribute::Form(field) => _ = form.append_pair(field, &name),
                 _ => {}
             }
         }
@@ -123,7 +123,7 @@ impl Form {
     }
 }
 
-fn names_account(part: &KeyPart) -> bool {
+fn names_account(part: &Attribute) -> bool {
     let name = part.to_string().to_lowercase();
     ["user", "account", "mail", "login", "phone"].iter().any(|word| name.contains(word))
 }

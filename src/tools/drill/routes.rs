@@ -12,8 +12,8 @@ use super::request::{Form, OWN_VALUE};
 use super::{Drill, Scenario, sample};
 use crate::limit::Claims;
 use crate::policy::{
-    Action, Condition, ConnectionInfo, HostPattern, KeyPart, LimitPolicy, PathPattern, Policy,
-    Route, Source,
+    Action, Attribute, Condition, ConnectionInfo, HostPattern, LimitPolicy, Matcher, PathPattern,
+    Policy, Route, Source,
 };
 
 const NOT_IN_PATHS: &AsciiSet = &CONTROLS.remove(1).add(b' ').add(b'"').add(b'<').add(b'>');
@@ -46,7 +46,7 @@ impl Way {
         let peer = ConnectionInfo::new(address, self.entrance.scheme(), self.entrance.port);
         let target = policy.resolve(&head, &peer).ok()?;
         let is_ours = std::ptr::eq(target.route, &policy.routes[self.route]);
-        let mut claims = target.claims(&body).ok().filter(|_| is_ours)?;
+        let mut claims = target.all_claims(&body).ok().filter(|_| is_ours)?;
         claims.retain(|claim| claim.cost > 0 && !claim.limit.charging.dry_run);
         Some(claims)
     }
@@ -111,16 +111,16 @@ fn limits<'p>(policy: &'p Policy, route: &'p Route) -> impl Iterator<Item = &'p 
     route.limits.iter().map(|usage| &policy.limits[usage.id])
 }
 
-fn keys<'p>(policy: &'p Policy, route: &'p Route) -> impl Iterator<Item = &'p KeyPart> {
+fn keys<'p>(policy: &'p Policy, route: &'p Route) -> impl Iterator<Item = &'p Attribute> {
     limits(policy, route).flat_map(|limit| &limit.key.parts)
 }
 
-fn is_api_key(part: &KeyPart) -> bool {
-    matches!(part, KeyPart::Sent(_) | KeyPart::Consumer | KeyPart::Jwt(_))
+fn is_api_key(part: &Attribute) -> bool {
+    matches!(part, Attribute::Sent(_) | Attribute::Consumer | Attribute::Jwt(_))
 }
 
-fn is_made_up(part: &KeyPart) -> bool {
-    part.is_client_chosen() && !part.is_shared()
+fn is_made_up(part: &Attribute) -> bool {
+    part.is_client_chosen() && !part.is_aggregate()
 }
 
 /// How much the route looks like a login: by its words, and by a limit on failures alone.
@@ -197,8 +197,13 @@ fn headers(route: &Route, condition: &Condition) -> HeaderMap {
         Some(HostPattern::Below(domain)) => format!("drill{domain}"),
         None => "localhost".into(),
     };
-    let asked_for = (condition.headers.iter())
-        .map(|(name, regex)| (name.clone(), sample::matching(regex.as_str(), &|_| None)));
+    let asked_for =
+        condition.iter().filter_map(|test| match (test.attribute.header(), &test.matcher) {
+            (Some(name), Matcher::Regex(it)) => {
+                Some((name.clone(), sample::matching(it.as_str(), &|_| None)))
+            }
+            _ => None,
+        });
     let all = [(HOST, host)].into_iter().chain(asked_for);
     all.filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect()
 }
@@ -207,19 +212,26 @@ fn methods(drill: &Drill, route: &Route, condition: &Condition, form: &Form) -> 
     if let Some(method) = &drill.options.method {
         return vec![method.clone()];
     }
-    let has_body = form.is_login || form.keys.iter().any(KeyPart::is_in_body);
+    let has_body = form.is_login || form.keys.iter().any(Attribute::is_in_body);
     let usual = if has_body { [Method::POST, Method::GET] } else { [Method::GET, Method::POST] };
-    [&usual[..], &route.methods, &condition.methods].concat()
+    let asked_for = condition.iter().find_map(|test| match &test.matcher {
+        Matcher::Methods(methods) => Some(&methods[..]),
+        _ => None,
+    });
+    [&usual[..], &route.methods, asked_for.unwrap_or_default()].concat()
 }
 
-fn paths(drill: &Drill, route: &Route, condition: &Condition, keys: &[KeyPart]) -> Vec<String> {
+fn paths(drill: &Drill, route: &Route, condition: &Condition, keys: &[Attribute]) -> Vec<String> {
     let is_a_name = |choice| drill.config.policy.routes.iter().any(|route| route.name == choice);
     if let Some(path) = drill.options.route.as_deref().filter(|choice| !is_a_name(*choice)) {
         return vec![path.into()];
     }
-    let own = |name: &str| keys.contains(&KeyPart::Param(name.into())).then(|| OWN_VALUE.into());
+    let own = |name: &str| keys.contains(&Attribute::Param(name.into())).then(|| OWN_VALUE.into());
     let mut paths = Vec::new();
-    let asked_for = condition.path.clone().map(PathPattern::Regex);
+    let asked_for = condition.iter().find_map(|test| match &test.matcher {
+        Matcher::Path(regex) => Some(PathPattern::Regex(regex.clone())),
+        _ => None,
+    });
     for pattern in [&route.path].into_iter().chain(&asked_for) {
         if let PathPattern::Regex(_) = pattern {
             for text in [&own as &dyn Fn(&str) -> _, &|_| None] {
@@ -251,7 +263,7 @@ fn proofs(drill: &Drill, route: &Route) -> Vec<(Source, Vec<String>)> {
         let tokens = (0..=POLITE_CLIENTS).filter_map(|n| credentials.token(policy, n));
         (jwt.from.clone(), tokens.collect())
     });
-    let wants_token = keys(policy, route).any(|key| matches!(key, KeyPart::Jwt(_)));
+    let wants_token = keys(policy, route).any(|key| matches!(key, Attribute::Jwt(_)));
     let in_order = if wants_token { [tokens, api_keys] } else { [api_keys, tokens] };
     let mut proofs: Vec<_> = in_order.into_iter().flatten().collect();
     proofs.dedup_by(|one, other| one.0 == other.0);

@@ -44,7 +44,7 @@ pub(crate) fn of(
 fn client(target: &Target) -> Vec<String> {
     let request = &target.request;
     let (client, peer, header) =
-        (request.client, request.peer.address, &request.policy.trust.header);
+        (request.client, request.peer.address, &target.policy.trust.header);
     let mut lines = vec![match request.via_trusted_proxy {
         true if client != peer => {
             format!("{client}, named in {header} by the trusted proxy {peer}")
@@ -91,11 +91,11 @@ fn losers(all: Vec<(&Route, String)>) -> impl Iterator<Item = String> {
 }
 
 fn limits<'p>(target: &Target<'p, '_>, body: &[u8]) -> Vec<String> {
-    let policy = target.request.policy;
+    let policy = target.policy;
     let charging = target
         .routes()
         .filter(|route| !target.is_preflight && !matches!(route.action, Action::Usage));
-    let charged = target.claims(body).unwrap_or_default();
+    let charged = target.all_claims(body).unwrap_or_default();
     let mut entries: Vec<Vec<String>> = Vec::new();
     for (route, usage) in charging.flat_map(|route| route.limits.iter().map(move |it| (route, it)))
     {
@@ -116,7 +116,7 @@ fn limits<'p>(target: &Target<'p, '_>, body: &[u8]) -> Vec<String> {
 }
 
 fn claim(target: &Target, usage: &LimitUse, claim: &Claim, body: &[u8]) -> Vec<String> {
-    let (policy, plan) = (&target.request.policy.limits[claim.id], target.request.plan());
+    let (policy, plan) = (&target.policy.limits[claim.id], target.request.plan());
     let is_listed = usage.rules.plans.iter().any(|(listed, _)| listed == plan);
     let on_plan = if is_listed { format!(", on the plan {plan}") } else { String::new() };
     let stand_in = match target.missing_parts(claim.id, body) {

@@ -3,24 +3,19 @@
 use http::header::HOST;
 
 use crate::config::{Config, Upstream};
-use crate::policy::{Action, Escape, Policy, Rejection, Target, Template, start_of_secret};
+use crate::policy::{
+    Action, Escape, Policy, Rejection, Target, Template, Verdict, start_of_secret,
+};
 
 pub(super) fn of(config: &Config, target: &Target, body: &[u8]) -> Vec<String> {
     passage(config, target, body).unwrap_or_else(|it| vec![refusal(&config.policy, it)])
 }
 
-/// The checks are in the order in which `proxy` makes them.
 fn passage(config: &Config, target: &Target, body: &[u8]) -> Result<Vec<String>, Rejection> {
-    target.check_address()?;
-    if target.is_preflight {
+    let (Verdict::Admitted(path), claims) = target.decide_offline(body, |_| true)? else {
         return Ok(vec!["204 No Content: the gateway answers this preflight itself".into()]);
-    }
-    if target.route.max_body.is_some_and(|most| body.len() as u64 > most) {
-        return Ok(vec!["413 Payload Too Large: the body is over `max_body`".into()]);
-    }
-    let path = target.upstream_target()?;
-    let is_limited =
-        target.claims(body)?.iter().any(|it| !it.limit.charging.dry_run && it.cost > 0);
+    };
+    let is_limited = claims.iter().any(|it| !it.limit.charging.dry_run && it.cost > 0);
     let proviso = if is_limited { ", if its limits have room" } else { "" };
     Ok(match &target.route.action {
         Action::Forward(upstream) => {
@@ -28,7 +23,7 @@ fn passage(config: &Config, target: &Target, body: &[u8]) -> Result<Vec<String>,
         }
         Action::Respond { status, .. } => vec![format!("{status}, from the route itself{proviso}")],
         Action::Redirect { status, to } => {
-            let to = without_values(&to.render(target, Escape::Url));
+            let to = without_values(&to.render(target.scope(), Escape::Url));
             vec![format!("{status} to {to}{proviso}")]
         }
         Action::Usage => {
@@ -50,6 +45,7 @@ pub(super) fn refusal(policy: &Policy, rejection: Rejection) -> String {
         Rejection::Forbidden => {
             "403 Forbidden: `allow_ips` or `deny_ips` keeps this address out".into()
         }
+        Rejection::BodyTooLarge => "413 Payload Too Large: the body is over `max_body`, or over the 64 KiB that a key is read from".into(),
         Rejection::NoRoute => "404 Not Found: no route matches".into(),
     }
 }
@@ -72,7 +68,7 @@ fn forwarding(upstream: &Upstream, target: &Target, path: &str, proviso: &str) -
         lines.push(format!("  host: {}", own.map_or(request.authority, |it| &it.authority)));
     }
     for (name, template) in &edits.added {
-        let value = template.render(target, Escape::Line);
+        let value = template.render(target.scope(), Escape::Line);
         if !value.is_empty() {
             let shown = if name == HOST { value } else { unless_secret(template, value) };
             lines.push(format!("  {name}: {shown}"));

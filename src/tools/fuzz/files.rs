@@ -60,7 +60,7 @@ fn send(policy: &Policy, path: &str) {
     let (Some((head, _)), peer) = (request(path.as_bytes()), peer([192, 0, 2, 1])) else { return };
     let Ok(target) = policy.resolve(&head, &peer) else { return };
     assert!(target.upstream_target().ok().is_none_or(|sent| sent.starts_with('/')));
-    for claims in (0..3).filter_map(|_| target.claims(b"").ok()) {
+    for claims in (0..3).filter_map(|_| target.all_claims(b"").ok()) {
         let mut reservation = Reservation::new(claims, NOW);
         match reservation.poll(NOW, 0, Waker::noop()) {
             Step::Admitted => drop(reservation.settle(NOW, 200, |_| None)),

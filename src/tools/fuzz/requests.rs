@@ -61,18 +61,18 @@ pub(super) fn path(input: &[u8]) {
     static POLICY: LazyLock<Policy> = LazyLock::new(|| policy(ROUTES));
     let (Some((head, _)), peer) = (request(input), peer(STRANGER)) else { return };
     let Ok(target) = POLICY.resolve(&head, &peer) else { return };
-    assert_eq!(target.claims(b"").err(), None);
     let Ok(sent) = target.upstream_target() else { return };
+    assert!(matches!(target.all_claims(b""), Ok(_) | Err(Rejection::Forbidden)));
     assert!(sent.starts_with('/') && sent.parse::<Uri>().is_ok(), "{sent}");
     let segments = segments(&sent);
     assert!(segments.iter().all(|segment| segment != "." && segment != ".."), "{sent}");
     if let Action::Redirect { to, .. } = &target.route.action {
-        let location = to.render(&target, Escape::Url);
+        let location = to.render(target.scope(), Escape::Url);
         assert!(!location.starts_with("//") && !location.starts_with("/\\"), "{location}");
     }
     if target.route.rewrite.is_none() {
         if segments.first().is_some_and(|first| first == "admin") {
-            assert_eq!(target.check_address(), Err(Rejection::Forbidden), "{sent}");
+            assert_eq!(target.all_claims(b"").err(), Some(Rejection::Forbidden), "{sent}");
         }
         let mut next = head.clone();
         next.uri = sent.parse().unwrap();
@@ -100,14 +100,14 @@ pub(super) fn forwarding(input: &[u8]) {
         let Ok(direct) = seen(&head, &stranger) else { return };
         assert_eq!(direct, (stranger.address, Scheme::Http));
         let (client, _) = seen(&head, &proxy).unwrap();
-        assert_eq!((client.to_canonical(), policy.client_of(&head, &proxy)), (client, client));
+        assert_eq!((client.to_canonical(), policy.read(&head, &proxy).client), (client, client));
 
         // A proxy adds its own peer to whatever that peer sent, which must then count for nothing.
         let (mut relayed, name) = (head.clone(), &policy.trust.header);
         let lines = head.headers.get_all(name).iter().map(HeaderValue::as_bytes);
         let joined = lines.chain([entry.as_bytes()]).collect::<Vec<_>>().join(&b", "[..]);
         relayed.headers.insert(name, joined.try_into().unwrap());
-        assert_eq!(policy.client_of(&relayed, &proxy), IpAddr::from(STRANGER));
+        assert_eq!(policy.read(&relayed, &proxy).client, IpAddr::from(STRANGER));
     }
 }
 
@@ -123,7 +123,7 @@ pub(super) fn host(input: &[u8]) {
     let (Some((head, _)), peer) = (request(input), peer(STRANGER)) else { return };
     let Ok(target) = POLICY.resolve(&head, &peer) else { return };
     // The upstream reads the authority for itself, and must find the same host in it.
-    let (host, authority) = (target.request.host(), target.request.authority);
+    let (host, authority) = (target.request.host.as_ref(), target.request.authority);
     if let Ok(parsed) = authority.parse::<http::uri::Authority>() {
         assert_eq!(parsed.host().to_ascii_lowercase().trim_end_matches('.'), host);
     }
@@ -153,7 +153,7 @@ pub(super) fn keys(input: &[u8]) {
     let (Some((head, body)), peer) = (request(input), peer(STRANGER)) else { return };
     let keys = |head: &Parts, body: &[u8]| -> Result<Vec<Key>, Rejection> {
         let target = POLICY.resolve(head, &peer)?;
-        let claims = target.claims(body)?;
+        let claims = target.all_claims(body)?;
         claims.iter().for_each(|claim| drop(target.key_label(claim, body)));
         Ok(claims.iter().map(|claim| claim.key).collect())
     };

@@ -4,7 +4,7 @@ use http::HeaderName;
 use http::header::{HOST, REFERER, USER_AGENT};
 
 use crate::limit::Kind;
-use crate::policy::{Filter, KeyPart, LimitPolicy, Policy, Source};
+use crate::policy::{Attribute, Filter, LimitPolicy, Policy, Source};
 use crate::tools::replay::log::Format;
 
 /// How much a line tells.
@@ -21,16 +21,18 @@ impl Detail {
             || (name == HOST && self.has_host)
     }
 
-    fn has_part(self, part: &KeyPart) -> bool {
+    fn has_part(self, part: &Attribute) -> bool {
         match part {
-            KeyPart::Ip | KeyPart::Global | KeyPart::Route => true,
-            KeyPart::Method | KeyPart::Path | KeyPart::Param(_) => true,
-            KeyPart::Host => self.has_host,
-            KeyPart::Consumer => self.format == Format::Json,
-            KeyPart::Sent(Source::Query(_)) => self.format != Format::Json,
-            KeyPart::Sent(Source::Header(name)) => self.has_header(name),
-            KeyPart::Sent(Source::Cookie(_)) => false,
-            KeyPart::Jwt(_) | KeyPart::Json(_) | KeyPart::Form(_) => false,
+            Attribute::Ip | Attribute::Global | Attribute::Route => true,
+            Attribute::Method | Attribute::Path | Attribute::Param(_) => true,
+            Attribute::Scheme | Attribute::Port => true,
+            Attribute::Host => self.has_host,
+            Attribute::Consumer | Attribute::Plan => self.format == Format::Json,
+            Attribute::Sent(Source::Query(_)) | Attribute::Uri => self.format != Format::Json,
+            Attribute::Sent(Source::Header(name)) => self.has_header(name),
+            Attribute::Sent(Source::Cookie(_)) | Attribute::RequestId => false,
+            Attribute::TlsVersion | Attribute::TlsServerName => false,
+            Attribute::Jwt(_) | Attribute::Json(_) | Attribute::Form(_) => false,
         }
     }
 
@@ -41,8 +43,8 @@ impl Detail {
         }
         if let Some(part) = policy.key.parts.iter().find(|part| !self.has_part(part)) {
             let help = match part {
-                KeyPart::Consumer => "only Sluicegate's JSON log has",
-                KeyPart::Host => "the log does not have; give it with --host",
+                Attribute::Consumer => "only Sluicegate's JSON log has",
+                Attribute::Host => "the log does not have; give it with --host",
                 _ => "the log does not have",
             };
             return Some(format!("it counts by `{part}`, which {help}"));
@@ -58,7 +60,9 @@ impl Detail {
     /// Why no such line can meet a `when`, if none can.
     pub(super) fn never_meets(self, filter: &Filter) -> Option<String> {
         let unseen = filter.when.iter().map(|when| {
-            when.headers.iter().map(|(name, _)| name).find(|name| !self.has_header(name))
+            when.iter()
+                .filter_map(|test| test.attribute.header())
+                .find(|name| !self.has_header(name))
         });
         let names: Vec<_> = unseen.collect::<Option<_>>()?;
         Some(format!("it needs the header `{}`, which the log does not have", names.first()?))
@@ -66,11 +70,10 @@ impl Detail {
 
     /// What has to be supposed of such a line to apply these conditions and plans to it.
     pub(super) fn suppositions(self, filter: &Filter, has_plans: bool) -> Vec<String> {
-        let conditions = || filter.when.iter().chain(&filter.unless);
-        let names = conditions().flat_map(|condition| &condition.headers).map(|(name, _)| name);
+        let names = filter.tests().filter_map(|test| test.attribute.header());
         let unseen = names.filter(|name| !self.has_header(name));
         let mut all: Vec<_> = unseen.map(|name| format!("no request had `{name}`")).collect();
-        let by_plan = has_plans || conditions().any(|condition| !condition.plans.is_empty());
+        let by_plan = has_plans || filter.reads(&Attribute::Plan);
         if by_plan && self.format != Format::Json {
             all.push("every client had the plan `anonymous`".into());
         }
@@ -82,11 +85,10 @@ impl Detail {
 pub(super) fn reads_headers(policy: &Policy) -> bool {
     let of_limits = policy.limits.iter().map(|limit| &limit.filter);
     let filters = of_limits.chain(policy.routes.iter().map(|route| &route.filter));
-    let mut conditions = filters.flat_map(|filter| filter.when.iter().chain(&filter.unless));
     let mut parts = policy.limits.iter().flat_map(|limit| &limit.key.parts);
     !policy.trust.proxies.is_empty()
-        || conditions.any(|condition| !condition.headers.is_empty())
+        || filters.flat_map(Filter::tests).any(|test| test.attribute.header().is_some())
         || parts.any(|part| {
-            matches!(part, KeyPart::Sent(Source::Header(name)) if name == USER_AGENT || name == REFERER)
+            matches!(part, Attribute::Sent(Source::Header(name)) if name == USER_AGENT || name == REFERER)
         })
 }

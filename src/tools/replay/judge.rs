@@ -103,12 +103,9 @@ impl<'p> Judge<'p> {
         let can_judge = &self.details[position].1;
 
         let target = self.stage.resolve(entry)?;
-        target.check_address()?;
-        target.upstream_target()?;
         let request = &target.request;
-        self.totals.from_proxies +=
-            u64::from(request.policy.trust.proxies.contains(request.client));
-        let claims = target.claims_among(&[], |id| can_judge[id])?;
+        self.totals.from_proxies += u64::from(target.policy.trust.proxies.contains(request.client));
+        let (_, claims) = target.decide_offline(&[], |id| can_judge[id])?;
         for usage in target.route.limits.iter().filter(|usage| !can_judge[usage.id]) {
             self.ledgers[usage.id].unjudged += 1;
         }

@@ -51,7 +51,9 @@ impl Totals {
 
     pub(super) fn note_rejection(&mut self, rejection: Rejection) {
         *match rejection {
-            Rejection::Malformed(_) | Rejection::Unsupported(_) => &mut self.rejected.malformed,
+            Rejection::Malformed(_) | Rejection::Unsupported(_) | Rejection::BodyTooLarge => {
+                &mut self.rejected.malformed
+            }
             Rejection::MissingKey(_) => &mut self.rejected.missing_key,
             Rejection::Forbidden => &mut self.rejected.forbidden,
             Rejection::NoRoute => &mut self.rejected.no_route,

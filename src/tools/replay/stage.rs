@@ -9,7 +9,7 @@ use http::{HeaderName, HeaderValue, Method, Uri, Version};
 use percent_encoding::{CONTROLS, percent_encode};
 
 use crate::config::Config;
-use crate::policy::{ConnectionInfo, Policy, Rejection, Request, Scheme, Target};
+use crate::policy::{ConnectionInfo, Identity, Policy, Rejection, Scheme, Target};
 use crate::tools::replay::log::{Entry, Field};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -68,13 +68,18 @@ impl<'p> Stage<'p> {
         let text = |field| str::from_utf8(entry.get(field)).ok().filter(|text| !text.is_empty());
         let consumer = text(Field::Consumer);
         let listed = consumer.and_then(|name| self.plans.get(name).copied());
-        Request::attribute(&mut self.head, consumer, listed.or(text(Field::Plan)));
+        let identity = Identity::named(consumer, listed.or(text(Field::Plan)));
 
         self.peer.address = entry.client;
         self.peer.scheme = entry.scheme.unwrap_or(self.assumed.scheme);
         self.peer.local_port = self.config.port_for(self.peer.scheme, host);
         let policy: &'p Policy = &self.config.policy;
-        policy.resolve(&self.head, &self.peer)
+        let request = policy.read(&self.head, &self.peer);
+        // A log has a consumer's name, and not its key.
+        if consumer.or(text(Field::Plan)).is_some() {
+            request.set_identity(identity);
+        }
+        policy.route(request)
     }
 
     fn set(&mut self, name: HeaderName, value: &[u8]) {

@@ -196,7 +196,7 @@ impl Judged {
             bans: ledger.bans,
             mean_wait_ms: millis(ledger.total_wait as f64 / ledger.hits.delayed.max(1) as f64),
             longest_wait_ms: millis(ledger.longest_wait as f64),
-            noun: if policy.key.is_shared() { "key" } else { "client" },
+            noun: if policy.key.is_aggregate() { "key" } else { "client" },
             clients: suggestions.iter().map(|suggestion| suggestion.clients).sum(),
             clients_hit,
             approximate: ledger.has_forgotten_keys || suggestions.iter().any(|it| it.sampled),

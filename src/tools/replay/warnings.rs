@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Options;
 use super::judge::Findings;
 use crate::config::words::{plural, share};
-use crate::policy::{Filter, KeyPart, LimitUse, Policy, Source};
+use crate::policy::{Attribute, Filter, LimitUse, Policy, Source};
 use crate::tools::replay::log::Format;
 
 pub(super) fn of(policy: &Policy, findings: &Findings, options: &Options) -> Vec<String> {
@@ -40,7 +40,7 @@ pub(super) fn of(policy: &Policy, findings: &Findings, options: &Options) -> Vec
         warnings.push(format!("{refused} had already got 429, and are replayed like the rest."));
     }
 
-    let is_query = |part: &KeyPart| matches!(part, KeyPart::Sent(Source::Query(_)));
+    let is_query = |part: &Attribute| matches!(part, Attribute::Sent(Source::Query(_)));
     for ledger in ledgers.iter().filter(|ledger| ledger.unjudged == 0 && !totals.has_queries) {
         if ledger.policy.key.parts.iter().any(is_query) {
             let name = &ledger.policy.limit.name;
@@ -51,9 +51,7 @@ pub(super) fn of(policy: &Policy, findings: &Findings, options: &Options) -> Vec
     }
     let of_limits = policy.limits.iter().map(|limit| &limit.filter);
     let mut filters = of_limits.chain(policy.routes.iter().map(|route| &route.filter));
-    let asks_how = |filter: &Filter| {
-        filter.when.iter().chain(&filter.unless).any(|c| c.scheme.is_some() || !c.ports.is_empty())
-    };
+    let asks_how = |it: &Filter| it.reads(&Attribute::Scheme) || it.reads(&Attribute::Port);
     if details.iter().any(|detail| detail.format != Format::Json) && filters.any(asks_how) {
         let scheme = options.assumed.scheme.name();
         warnings.push(format!("The log names no scheme, so {scheme} was taken. See --scheme."));

@@ -63,6 +63,66 @@ async fn login() {
     assert_eq!(gateway.get("/").await.status, 429, "the address is banned everywhere");
 }
 
+/// The example, behind a proxy so that a test can speak for many addresses.
+fn login_example(api: &Api, before: &str) -> String {
+    let example =
+        include_str!("../../../examples/login.toml").replace("127.0.0.1:8080", "127.0.0.1:0");
+    format!("{TRUSTING}{before}\n{}", example.replace("http://127.0.0.1:3000", &api.url))
+}
+
+async fn the_owner_gets_in_while_others_guess(mut gateway: Gateway, next: Option<Gateway>) {
+    let login = |gateway: &Gateway, path, from: &str| {
+        gateway.post(path, r#"{"username":"pat"}"#).from(from)
+    };
+    assert_eq!(login(&gateway, "/login", "192.0.2.1").await.status, 200);
+    // An odd path that the application answers with its front page is no success.
+    assert_eq!(login(&gateway, "/login.html", "198.51.100.9").await.status, 200);
+    assert_eq!(login(&gateway, "/login", "198.51.100.9").header("X-Status", 307).await.status, 307);
+    gateway.stop().await;
+    let gateway = match next {
+        Some(other) => other,
+        None => Gateway::start_in(&gateway.folder).await,
+    };
+
+    let guess = |from: &str| login(&gateway, "/login", from).header("X-Status", 401);
+    let guesses = (4..10).map(|host| guess(&format!("198.51.100.{host}")));
+    assert_eq!(statuses(guesses).await, [401, 401, 401, 401, 401, 429]);
+    assert_eq!(login(&gateway, "/login", "192.0.2.1").await.status, 200);
+    assert_eq!(guess("192.0.2.1").statuses(6).await, [401, 401, 401, 401, 401, 429]);
+}
+
+#[tokio::test]
+async fn login_spares_an_owner_over_a_restart() {
+    let api = Api::start().await;
+    the_owner_gets_in_while_others_guess(Gateway::start(&login_example(&api, "")).await, None)
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn login_spares_an_owner_at_every_gateway_of_a_fleet() {
+    let (api, redis) = (Api::start().await, crate::fleet::servers::Redis::start("").await);
+    let config =
+        login_example(&api, &format!("redis = {{ url = '{}', timeout = '10s' }}", redis.url()));
+    let (one, other) = (Gateway::start(&config).await, Gateway::start(&config).await);
+    the_owner_gets_in_while_others_guess(one, Some(other)).await;
+}
+
+#[tokio::test]
+async fn login_sends_three_codes_to_a_number_however_it_is_written() {
+    let api = Api::start().await;
+    let gateway = Gateway::start(&login_example(&api, "")).await;
+    let numbers = [
+        "+1 202-555-0143",
+        "12025550143",
+        "+1 (202) 555.0143",
+        "＋１ 202 555 0143",
+        "+1 202-555-0144",
+    ];
+    let calls = numbers.map(|it| gateway.post("/otp/send", &format!(r#"{{"phone":"{it}"}}"#)));
+    assert_eq!(statuses(calls).await, [200, 200, 200, 429, 200]);
+}
+
 #[tokio::test]
 async fn chat() {
     let api = Api::start().await;

@@ -8,6 +8,7 @@ mod keys;
 mod logins;
 mod methods;
 mod numbers;
+mod order;
 mod plans;
 mod queues;
 mod state;

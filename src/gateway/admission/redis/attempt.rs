@@ -124,7 +124,7 @@ impl<'p> RedisPermit<'p> {
             }
         }
         // Keys in different slots cannot be spent in one script, so they are held first.
-        let is_split = self.link.fleet.is_cluster() && ops.len() > 1;
+        let is_split = self.only_holds || (self.link.fleet.is_cluster() && ops.len() > 1);
         let timeout = self.link.fleet.settings.timeout.as_nanos() as Nanos;
         for (question, op) in questions.iter_mut().zip(&mut ops).filter(|(_, op)| op.cost > 0) {
             let claim = &self.claims[question.claim];

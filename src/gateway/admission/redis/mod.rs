@@ -47,6 +47,8 @@ pub(super) struct RedisPermit<'p> {
     unanswered: Vec<(usize, Rc<Unanswered>)>,
     /// This gateway's own record of the slots that it has in Redis.
     slots: Option<ConcurrencyGuard>,
+    /// Further limits follow, so nothing is spent until the commit.
+    pub(super) only_holds: bool,
     is_decided: bool,
     pub(super) waited: Nanos,
 }
@@ -67,6 +69,7 @@ impl<'p> RedisPermit<'p> {
             failed,
             unanswered,
             slots,
+            only_holds: false,
             is_decided,
             waited: 0,
         }
@@ -184,8 +187,22 @@ impl<'p> RedisPermit<'p> {
             } else if !self.failed.contains(&index) {
                 claim.mirror_slot(self.slots.get_or_insert_default(), clock::now());
             }
-            hold.keep_alive();
+            if !self.only_holds {
+                hold.keep_alive();
+            }
             self.holds.push((index, hold));
+        }
+    }
+
+    /// The rest of the request may take longer to come than a hold lasts.
+    pub(super) fn keep_holds_alive(&mut self) {
+        self.holds.iter_mut().filter(|_| self.only_holds).for_each(|(_, hold)| hold.keep_alive());
+    }
+
+    pub(super) fn abandon(&mut self) {
+        if !std::mem::replace(&mut self.is_decided, true) {
+            self.put_back();
+            self.charges_for_refusal().for_each(|(_, op)| self.link.post(op));
         }
     }
 
@@ -249,9 +266,6 @@ impl<'p> RedisPermit<'p> {
 
 impl Drop for RedisPermit<'_> {
     fn drop(&mut self) {
-        if !self.is_decided {
-            self.put_back();
-            self.charges_for_refusal().for_each(|(_, op)| self.link.post(op));
-        }
+        self.abandon();
     }
 }

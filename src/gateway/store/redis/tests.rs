@@ -137,7 +137,7 @@ fn claims<'p>(policy: &'p Policy, path: &str, address: &str, key: &str) -> Claim
     let request = http::Request::get(path).header("host", "a").header("x-api-key", key);
     let (head, ()) = request.body(()).unwrap().into_parts();
     let peer = ConnectionInfo::new(address.parse().unwrap(), Scheme::Http, 80);
-    policy.resolve(&head, &peer).unwrap().claims(&[]).unwrap()
+    policy.resolve(&head, &peer).unwrap().all_claims(&[]).unwrap()
 }
 
 fn random_limit(rng: &mut Rng, algorithm: usize) -> String {

@@ -37,7 +37,7 @@ pub(crate) fn fuzz(input: &[u8]) {
             let target = policy.resolve(&head, &peer).unwrap();
             // One at a time, or the first to refuse would hide the others.
             for id in 0..policy.limits.len() {
-                let claims = target.claims_among(&[], |other| other == id).unwrap();
+                let (_, claims) = target.decide_offline(&[], |other| other == id).unwrap();
                 let mut reservation = Reservation::new(claims, now);
                 if let Step::Denied(denial) = reservation.poll(now, 0, Waker::noop()) {
                     assert!(denial.retry_after > 0);

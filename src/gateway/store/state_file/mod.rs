@@ -21,7 +21,7 @@ use tracing::{error, info};
 
 use super::bans::{Ban, Bans};
 use crate::limit::{Memory, Nanos, SECOND, Saved};
-use crate::policy::Policy;
+use crate::policy::{LimitPolicy, Policy};
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use fuzz::fuzz;
@@ -97,7 +97,8 @@ impl StateFile {
 }
 
 fn encode(policy: &Policy, bans: &Bans, now: Nanos) -> postcard::Result<Vec<u8>> {
-    let saved = policy.limits.iter().map(|l| Ok((l.identity.clone(), l.limit.memory.save(now)?)));
+    let tables = policy.limits.iter().flat_map(LimitPolicy::tables);
+    let saved = tables.map(|(identity, limit, _)| Ok((identity.into(), limit.memory.save(now)?)));
     let limits = saved.collect::<postcard::Result<_>>()?;
     let contents = Contents { limits, banned_networks: bans.networks.on_record(now) };
     let mut bytes = postcard::to_extend(&contents, FIRST_LINE.to_vec())?;
@@ -128,16 +129,14 @@ fn adopt(
     now: Nanos,
 ) -> Result<usize, &'static str> {
     let mut restored = Vec::new();
-    for limit in &mut policy.limits {
-        if let Some((_, saved)) =
-            contents.limits.iter().find(|(identity, _)| *identity == limit.identity)
-        {
-            let memory = Memory::restore(saved, limit.limit.kind, &limit.rules.own, now);
+    for (identity, limit, rule) in policy.limits.iter_mut().flat_map(LimitPolicy::tables_mut) {
+        if let Some((_, saved)) = contents.limits.iter().find(|(saved, _)| saved == identity) {
+            let memory = Memory::restore(saved, limit.kind, rule, now);
             restored.push((limit, memory.map_err(|_| DAMAGED)?));
         }
     }
     let count = restored.len();
-    restored.into_iter().for_each(|(limit, memory)| limit.limit.memory = Arc::new(memory));
+    restored.into_iter().for_each(|(limit, memory)| limit.memory = Arc::new(memory));
     bans.networks.merge(contents.banned_networks, now);
     bans.enforce(now);
     Ok(count)

@@ -19,7 +19,7 @@ fn send(policy: &Policy, address: &str, key: &str, now: Nanos) -> Result<Vec<u64
     let (head, ()) = request.body(()).unwrap().into_parts();
     let peer = ConnectionInfo::new(address.parse().unwrap(), Scheme::Http, 80);
     let mut reservation =
-        Reservation::new(policy.resolve(&head, &peer).unwrap().claims(&[]).unwrap(), now);
+        Reservation::new(policy.resolve(&head, &peer).unwrap().all_claims(&[]).unwrap(), now);
     match reservation.poll(now, 0, Waker::noop()) {
         Step::Denied(denial) => Err(denial.retry_after),
         _ => Ok(reservation

@@ -2,29 +2,29 @@
 
 use http::header::{REFERER, USER_AGENT};
 
-use super::Facts;
+use super::entry::{Entry, protocol};
 use super::text::{self, LONGEST_PATH, LONGEST_TEXT, Second, cut};
+use crate::policy::{Attribute, Scope};
 
 thread_local! {
     static SECOND: Second<20> = const { Second::new() };
 }
 
-/// Returns where the size goes, and where the outcome begins.
-pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> (usize, usize) {
-    let head = facts.head;
-    facts.write_client(out);
+pub(super) fn write(out: &mut Vec<u8>, scope: Scope, entry: &Entry, limit: Option<&str>) {
+    let head = scope.request.head;
+    out.extend_from_slice(&Attribute::Ip.value(scope).unwrap_or_default());
     out.extend_from_slice(b" - - [");
-    out.extend_from_slice(&SECOND.with(|second| second.text(facts.arrived, "%d/%b/%Y:%H:%M:%S")));
+    out.extend_from_slice(&SECOND.with(|second| second.text(entry.arrived, "%d/%b/%Y:%H:%M:%S")));
     out.extend_from_slice(b" +0000] \"");
     escaped(out, cut(head.method.as_str().as_bytes(), LONGEST_TEXT));
     out.push(b' ');
     escaped(out, cut(head.uri.path().as_bytes(), LONGEST_PATH));
     out.push(b' ');
-    out.extend_from_slice(facts.protocol().as_bytes());
+    out.extend_from_slice(protocol(head.version).as_bytes());
     out.extend_from_slice(b"\" ");
-    text::number(out, status.into());
+    text::number(out, entry.status.into());
     out.push(b' ');
-    let gap = out.len();
+    text::number(out, entry.bytes);
 
     out.extend_from_slice(b" \"");
     let referer = head.headers.get(REFERER).map_or(&b"-"[..], |line| line.as_bytes());
@@ -35,16 +35,14 @@ pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> (usize, us
         head.headers.get(USER_AGENT).map_or(b"-", |line| cut(line.as_bytes(), LONGEST_TEXT)),
     );
     out.extend_from_slice(b"\" \"");
-    escaped(out, facts.route().unwrap_or("-").as_bytes());
+    escaped(out, scope.route.map_or("-", |(name, _)| name).as_bytes());
     out.extend_from_slice(b"\" ");
-    let outcome = out.len();
-    for word in [facts.outcome.name(), facts.limit_name().unwrap_or("-")] {
+    for word in [entry.outcome.name(), limit.unwrap_or("-")] {
         out.extend_from_slice(word.as_bytes());
         out.push(b' ');
     }
-    text::milliseconds(out, facts.waited.unwrap_or(0));
+    text::milliseconds(out, entry.waited.unwrap_or(0));
     out.push(b'\n');
-    (gap, outcome)
 }
 
 /// As nginx does it.

@@ -3,9 +3,11 @@
 use http::HeaderName;
 use http::header::USER_AGENT;
 
-use super::Facts;
+use super::entry::{Entry, protocol};
 use super::text::{self, LONGEST_PATH, LONGEST_TEXT, Second, cut};
+use crate::gateway::clock;
 use crate::limit::MILLISECOND;
+use crate::policy::{Attribute, Scope};
 
 static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
@@ -13,40 +15,37 @@ thread_local! {
     static SECOND: Second<19> = const { Second::new() };
 }
 
-/// Returns where the size goes, and where the outcome begins.
-pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> (usize, usize) {
-    let (head, request) = (facts.head, facts.target.map(|target| &target.request));
-    out.extend_from_slice(b"{\"time\":\"");
-    out.extend_from_slice(&SECOND.with(|second| second.text(facts.arrived, "%Y-%m-%dT%H:%M:%S")));
-    text::thousandths(out, facts.arrived / MILLISECOND);
-    out.extend_from_slice(b"Z\",\"client\":\"");
-    facts.write_client(out);
-    field(out, b"\",\"method\":", cut(head.method.as_str().as_bytes(), LONGEST_TEXT));
-    out.extend_from_slice(b",\"scheme\":\"");
-    let (scheme, host) = match request {
-        Some(request) => (request.scheme, request.host().into()),
-        None => facts.policy.scheme_and_host_of(head, facts.peer),
+pub(super) fn write(out: &mut Vec<u8>, scope: Scope, entry: &Entry, limit: Option<&str>) {
+    let head = scope.request.head;
+    let attribute = |out: &mut Vec<u8>, before: &[u8], attribute: Attribute| {
+        out.extend_from_slice(before);
+        string(out, cut(&attribute.value(scope).unwrap_or_default(), LONGEST_TEXT));
     };
-    out.extend_from_slice(scheme.name().as_bytes());
-    field(out, b"\",\"host\":", cut(host.as_bytes(), LONGEST_TEXT));
+    out.extend_from_slice(b"{\"time\":\"");
+    out.extend_from_slice(&SECOND.with(|second| second.text(entry.arrived, "%Y-%m-%dT%H:%M:%S")));
+    text::thousandths(out, entry.arrived / MILLISECOND);
+    attribute(out, b"Z\",\"client\":", Attribute::Ip);
+    attribute(out, b",\"method\":", Attribute::Method);
+    attribute(out, b",\"scheme\":", Attribute::Scheme);
+    attribute(out, b",\"host\":", Attribute::Host);
+    // As it was sent, so that a replay reads it as the gateway did.
     field(out, b",\"path\":", cut(head.uri.path().as_bytes(), LONGEST_PATH));
-    out.extend_from_slice(b",\"protocol\":\"");
-    out.extend_from_slice(facts.protocol().as_bytes());
-    out.extend_from_slice(b"\",\"status\":");
-    text::number(out, status.into());
+    field(out, b",\"protocol\":", protocol(head.version).as_bytes());
+    out.extend_from_slice(b",\"status\":");
+    text::number(out, entry.status.into());
     out.extend_from_slice(b",\"bytes\":");
-    let gap = out.len();
+    text::number(out, entry.bytes);
+    out.extend_from_slice(b",\"duration_ms\":");
+    text::milliseconds(out, clock::now().saturating_sub(entry.arrived));
 
-    field_or_null(out, b",\"route\":", facts.route());
-    out.extend_from_slice(b",\"decision\":\"");
-    let outcome = out.len();
-    out.extend_from_slice(facts.outcome.name().as_bytes());
-    field_or_null(out, b"\",\"limit\":", facts.limit_name());
+    field_or_null(out, b",\"route\":", scope.route.map(|(name, _)| name));
+    field(out, b",\"decision\":", entry.outcome.name().as_bytes());
+    field_or_null(out, b",\"limit\":", limit);
     out.extend_from_slice(b",\"wait_ms\":");
-    text::milliseconds(out, facts.waited.unwrap_or(0));
-    if let Some((consumer, plan)) = request.and_then(|request| request.known_consumer()) {
-        field(out, b",\"consumer\":", cut(consumer.as_bytes(), LONGEST_TEXT));
-        field(out, b",\"plan\":", cut(plan.as_bytes(), LONGEST_TEXT));
+    text::milliseconds(out, entry.waited.unwrap_or(0));
+    if scope.route.is_some() && scope.request.has_known_consumer() {
+        attribute(out, b",\"consumer\":", Attribute::Consumer);
+        attribute(out, b",\"plan\":", Attribute::Plan);
     }
     if let Some(agent) = head.headers.get(USER_AGENT) {
         field(out, b",\"user_agent\":", cut(agent.as_bytes(), LONGEST_TEXT));
@@ -55,7 +54,6 @@ pub(super) fn write(out: &mut Vec<u8>, facts: &Facts, status: u16) -> (usize, us
         field(out, b",\"trace_id\":", id);
     }
     out.extend_from_slice(b"}\n");
-    (gap, outcome)
 }
 
 #[inline]

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::io::Write;
-use std::net::IpAddr;
 
 use jiff::Timestamp;
 
@@ -52,15 +51,6 @@ pub(super) fn milliseconds(out: &mut Vec<u8>, length: Nanos) {
     }
     number(out, length / 1_000_000);
     thousandths(out, length / 1000);
-}
-
-pub(super) fn address(out: &mut Vec<u8>, address: IpAddr) {
-    let IpAddr::V4(address) = address else { return drop(write!(out, "{address}")) };
-    for octet in address.octets() {
-        number(out, octet.into());
-        out.push(b'.');
-    }
-    out.pop();
 }
 
 /// The text of one second, which is worked out once.

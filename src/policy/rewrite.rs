@@ -1,7 +1,9 @@
-//! The way back from an upstream's paths to the client's.
+//! The path that an upstream gets, and the way back from its paths to the client's.
 
-use super::path::Reading;
-use super::{PathPattern, Rewrite, Target};
+use std::borrow::Cow;
+
+use super::path::{self, Reading};
+use super::{Escape, PathPattern, Rejection, Rewrite, Target};
 
 /// What `replace_prefix` did to one request.
 pub(crate) struct PrefixSwap<'a> {
@@ -12,6 +14,35 @@ pub(crate) struct PrefixSwap<'a> {
 }
 
 impl Target<'_, '_> {
+    /// The path and query that the upstream gets.
+    pub(crate) fn upstream_target(&self) -> Result<Cow<'_, str>, Rejection> {
+        let (uri, path) = (&self.request.head.uri, &self.request.path);
+        let mut target = match (&self.route.rewrite, &path.raw, uri.path_and_query()) {
+            (None, Cow::Borrowed(_), Some(sent)) if sent.as_str().starts_with('/') => {
+                return Ok(sent.as_str().into());
+            }
+            (None, raw, _) => raw.to_string(),
+            (Some(Rewrite::ReplacePrefix(prefix)), ..) => self.with_prefix(prefix),
+            (Some(Rewrite::Whole(template)), ..) => template.render(self.scope(), Escape::Url),
+        };
+        let new_path = target.split_once('?').map_or(&*target, |(path, _)| path);
+        if path::has_dot_segment(new_path) {
+            return Err(path::HIDDEN_DOTS);
+        }
+        if let Some(query) = uri.query() {
+            target.push(if target.contains('?') { '&' } else { '?' });
+            target.push_str(query);
+        }
+        Ok(target.into())
+    }
+
+    fn with_prefix(&self, prefix: &str) -> String {
+        let plain = self.request.path.as_read(Reading::Plain);
+        let rest = self.request.path.raw_part(self.route.path.matched_length(plain)..plain.len());
+        let prefix = if rest.starts_with('/') { prefix.trim_end_matches('/') } else { prefix };
+        format!("{prefix}{rest}")
+    }
+
     pub(crate) fn prefix_swap(&self) -> Option<PrefixSwap<'_>> {
         let Some(Rewrite::ReplacePrefix(private)) = &self.route.rewrite else { return None };
         let (path, pattern) = (&self.request.path, &self.route.path);

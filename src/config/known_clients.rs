@@ -1,0 +1,41 @@
+//! A limit's `remember_success`.
+
+use std::sync::Arc;
+
+use aws_lc_rs::rand::{SystemRandom, generate};
+
+use super::reader::Table;
+use crate::limit::{
+    Charging, Kind, Limit, Memory, Period, Queue, Quota, Rate, Rule, whole_seconds,
+};
+use crate::policy::{Attribute, KeyRule, KnownClients};
+
+pub(super) fn read(
+    table: &Table,
+    limit: &Limit,
+    identity: &str,
+    key: &KeyRule,
+    max_keys: usize,
+) -> Option<Box<KnownClients>> {
+    let value = table.get("remember_success")?;
+    let seconds = u32::try_from(whole_seconds(value.nanos()?)).unwrap_or(u32::MAX);
+    if limit.charging.statuses.is_empty() {
+        let help = "add the statuses of a failure, as in `count_statuses = [401, 403]`";
+        return value.reject("nothing tells a success from a failure", help);
+    }
+    if key.parts.contains(&Attribute::Ip) {
+        return value.reject("each address has a count of its own already", "leave it out");
+    }
+    let (kind, seed) = (Kind::TokenBucket, generate(&SystemRandom::new()).ok()?.expose());
+    let marks = Limit {
+        name: limit.name.clone(),
+        kind,
+        charging: Charging::default(),
+        ban: None,
+        memory: Arc::new(Memory::new(kind, max_keys, seed)),
+        sharing: limit.sharing.clone(),
+    };
+    let quota = Quota::new(Rate { count: 1, period: Period::Seconds(seconds) }, 1);
+    let rule = Rule { quota, queue: Queue::default(), max_keys };
+    Some(Box::new(KnownClients { marks, identity: format!("{identity} known clients"), rule }))
+}

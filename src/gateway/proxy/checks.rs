@@ -1,0 +1,94 @@
+//! The steps of a decision for a request that is really being served.
+
+use super::context::Inputs;
+use super::fairness;
+use super::reason::Reason;
+use crate::gateway::admission::{Permit, Stage};
+use crate::http::RequestBody;
+use crate::limit::Claims;
+use crate::policy::{BodyNeed, Checks, Target};
+
+pub(super) struct LiveChecks<'c, 'a> {
+    pub(super) inputs: &'a Inputs,
+    pub(super) target: &'c Target<'a, 'a>,
+    pub(super) permit: &'c mut Permit<'a>,
+    pub(super) body: &'c mut RequestBody,
+}
+
+impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
+    type Refusal = Reason;
+
+    fn cap_body(&mut self, most: u64) -> Result<(), Reason> {
+        Ok(self.body.limit_to(most)?)
+    }
+
+    /// A slow client should not hold a scarce slot while it sends what could be in hand already.
+    fn body_wanted(&self) -> BodyNeed {
+        let upstream = self.inputs.state.snapshot.upstream_of(self.target.route);
+        let has_slots = upstream.is_some_and(|upstream| upstream.limiter.is_some());
+        if has_slots && self.body.is_small() { BodyNeed::Start } else { BodyNeed::None }
+    }
+
+    async fn read_body(&mut self, need: BodyNeed) -> Result<(), Reason> {
+        match need {
+            BodyNeed::None => {}
+            BodyNeed::Start => _ = Box::pin(self.body.read_start()).await?,
+            BodyNeed::Whole => _ = Box::pin(self.body.read_whole()).await?,
+        }
+        Ok(())
+    }
+
+    fn body(&self) -> &[u8] {
+        self.body.kept()
+    }
+
+    /// Credentials that contradict each other are left to the limit that needs them.
+    async fn identify(&mut self) -> Result<(), Reason> {
+        if self.target.needs_identity() {
+            self.target.request.identity().ok();
+        }
+        Ok(())
+    }
+
+    fn asks(&self, _: usize) -> bool {
+        true
+    }
+
+    async fn acquire(&mut self, mut claims: Claims<'a>, is_last: bool) -> Result<(), Reason> {
+        let (Inputs { downstream, state, .. }, target) = (self.inputs, self.target);
+        if claims.iter().any(|claim| target.mark_for(claim).is_some()) {
+            Box::pin(self.spare_known_client(&mut claims)).await;
+        }
+        let (snapshot, departure) = (&state.snapshot, || downstream.departure());
+        let (options, upstream) =
+            (snapshot.wait_options(target.route), snapshot.upstream_of(target.route));
+        match upstream.and_then(|upstream| Some((upstream, upstream.limiter.as_ref()?))) {
+            _ if !is_last => Box::pin(self.permit.hold(claims, options, departure)).await?,
+            None => self.permit.admit(claims, options, departure).await?,
+            Some((upstream, limiter)) => {
+                let turn =
+                    (limiter, fairness::applicant(target, upstream, limiter, &snapshot.server));
+                let slot = Box::pin(self.permit.admit_through(claims, turn, options, departure));
+                self.permit.upstream = Some(downstream.hold(slot.await?));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> LiveChecks<'_, 'a> {
+    /// Moves each claim whose key this client has lately succeeded with to its own count.
+    async fn spare_known_client(&mut self, claims: &mut Claims<'a>) {
+        for claim in claims {
+            let Some(mark) = self.target.mark_for(claim) else { continue };
+            let mut stage =
+                Stage::new(Claims::from_iter([mark.clone()]), self.inputs.state.redis());
+            // While Redis is away, nobody is known.
+            stage.survey().await.ok();
+            if stage.own_claims().any(|it| it.standing().is_some_and(|it| it.remaining == 0)) {
+                self.target.count_as_known(claim);
+            }
+            self.permit.marks.push(mark);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What is known of one request, from its head to the end of its response.
+
+use std::rc::Rc;
+
+use http::request::Parts;
+use self_cell::self_cell;
+
+use super::charges::Charges;
+use super::reason::Reason;
+use super::{Downstream, WorkerState, forwarding, rate_headers};
+use crate::gateway::admission::Permit;
+use crate::gateway::clock;
+use crate::gateway::store::bans::Bans;
+use crate::gateway::telemetry::RequestRecord;
+use crate::gateway::upstream::UpstreamBody;
+use crate::http::response::{Fields, Response};
+use crate::limit::{BanScope, Claim, Nanos};
+use crate::policy::{Escape, Request, Target};
+
+/// What the context borrows from.
+pub(super) struct Inputs {
+    pub(super) head: Parts,
+    pub(super) downstream: Rc<Downstream>,
+    pub(super) state: Rc<WorkerState>,
+}
+
+self_cell!(
+    /// A context with its inputs, which the response's body can then own.
+    pub(super) struct Exchange {
+        owner: Inputs,
+        #[not_covariant, async_builder]
+        dependent: Context,
+    }
+);
+
+/// Dropping it ends the request, whether it was answered or its client left.
+pub(super) struct Context<'a> {
+    pub(super) inputs: &'a Inputs,
+    pub(super) target: Result<Target<'a, 'a>, Reason>,
+    pub(super) permit: Permit<'a>,
+    pub(super) record: RequestRecord<'a>,
+    charges: Charges,
+    pub(super) was_paced: bool,
+    is_logged: bool,
+}
+
+impl Inputs {
+    fn request(&self) -> Request<'_> {
+        self.state.snapshot.policy.read(&self.head, &self.downstream.peer)
+    }
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(inputs: &'a Inputs) -> Self {
+        let Inputs { head, downstream, state } = inputs;
+        let policy = &state.snapshot.policy;
+        if downstream.requests.get() == 1 {
+            forwarding::warn_of_unlisted_proxy(head, &downstream.peer, &policy.trust);
+        }
+        let fault = |rejection| head.extensions.get().copied().unwrap_or(Reason::from(rejection));
+        Self {
+            record: RequestRecord::new(&state.snapshot.meters),
+            target: policy.route(inputs.request()).map_err(fault),
+            permit: Permit::new(state.redis()),
+            charges: Charges::default(),
+            was_paced: false,
+            is_logged: false,
+            inputs,
+        }
+    }
+
+    /// Reading the clock costs enough to reuse the limits' reading.
+    pub(super) fn now(&self) -> Nanos {
+        self.permit.now().filter(|_| !self.was_paced).unwrap_or_else(clock::now)
+    }
+
+    /// An operator's ban holds whatever else is wrong with the request.
+    pub(super) fn check_bans(&self) -> Result<(), Reason> {
+        let client = match &self.target {
+            Ok(target) => target.request.client,
+            Err(_) => self.inputs.request().client,
+        };
+        if self.inputs.state.snapshot.bans.covers(client) { Err(Reason::Banned) } else { Ok(()) }
+    }
+
+    /// Frees what the request holds, and tells the counters. `body` is what its keys were read from.
+    pub(super) fn note_refusal(&mut self, reason: Reason, body: &[u8]) {
+        let (outcome, limit) = reason.outcome();
+        self.record.note_outcome(outcome, limit);
+        self.record.note_forwarded(None);
+        if self.permit.is_admitted() {
+            return;
+        }
+        self.permit.release();
+        if let Some(target) = self.target.as_ref().ok().filter(|_| reason.is_from_limits()) {
+            let (permit, now) = (&self.permit, self.now());
+            for claim in permit.own_claims().filter(|claim| claim.bans_until > 0) {
+                self.note_offender(claim, target, body);
+            }
+            self.record.note_limits(target, permit.own_claims(), false, permit.waited(), body, now);
+        }
+    }
+
+    #[cold]
+    fn note_offender(&self, claim: &Claim, target: &Target, body: &[u8]) {
+        let (Some(ban), Some(ban_key)) = (claim.limit.ban, claim.ban_key) else { return };
+        let who = match ban.scope {
+            BanScope::Key => target.key_label(claim, body),
+            BanScope::Address => {
+                target.policy.limits[claim.id].key.network_label(target.request.client)
+            }
+        };
+        let id = Bans::offender_id(claim.limit, ban_key);
+        let offenders = self.inputs.state.snapshot.bans.offenders(claim.limit);
+        offenders.record(id, claim.bans_until, Some(who), Some(claim.key), self.now());
+    }
+
+    /// Charges what depends on the response's head, and adds the gateway's own fields to it.
+    pub(super) async fn complete(&mut self, response: &mut Response<UpstreamBody>) {
+        self.record.note_response(response.status);
+        let Ok(target) = &self.target else { return };
+        if self.permit.awaits_response() {
+            Box::pin(self.charges.on_head(response, target, &mut self.permit, &mut self.record))
+                .await;
+        }
+        // A tunnel is no longer a request to its upstream, and may stay open for hours.
+        self.permit.upstream.take_if(|_| !matches!(response.body, UpstreamBody::Streaming(_)));
+        let snapshot = &self.inputs.state.snapshot;
+        rate_headers::add(&mut response.fields, self.permit.claims(), snapshot, self.now());
+        edit_response(target, &mut response.fields);
+    }
+
+    pub(super) fn on_trailers(&mut self, trailers: &http::HeaderMap) {
+        if let Ok(target) = &self.target {
+            self.charges.on_trailers(trailers, target, &self.permit, &self.record);
+        }
+    }
+
+    /// Counts and logs the request, once.
+    pub(super) fn log(&mut self) {
+        if !std::mem::replace(&mut self.is_logged, true) {
+            let (inputs, target) = (self.inputs, self.target.as_ref().ok());
+            self.charges.on_end(&self.record);
+            self.record.finish(&inputs.state.snapshot.policy, target, || inputs.request());
+        }
+    }
+}
+
+/// The permit is dropped right after, which frees the request's slots.
+impl Drop for Context<'_> {
+    fn drop(&mut self) {
+        self.log();
+    }
+}
+
+fn edit_response(target: &Target, fields: &mut Fields) {
+    let route = target.route;
+    if let Some(cors) = &route.cors {
+        cors.apply(&target.request.head.headers, target.is_preflight, fields);
+    }
+    for name in &route.response_headers.dropped {
+        fields.remove(&[name.as_str()]);
+    }
+    for (name, template) in &route.response_headers.added {
+        let value =
+            Some(template.render(target.scope(), Escape::Line)).filter(|text| !text.is_empty());
+        if let Some(value) = value.and_then(|text| text.try_into().ok()) {
+            fields.append(name.as_str(), &value);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What happens to every request, in order.
+
+use std::rc::Rc;
+
+use http::StatusCode;
+use http::request::Parts;
+
+use super::checks::LiveChecks;
+use super::context::{Context, Exchange, Inputs};
+use super::forward::forward;
+use super::reason::Reason;
+use super::refusal::Refusal;
+use super::{EarlyHints, RequestGuard, ResponseBody, WorkerState, answers, pacing};
+use crate::gateway::telemetry::Outcome;
+use crate::gateway::upstream::UpstreamBody;
+use crate::http::response::Response;
+use crate::http::{Incoming, RequestBody};
+use crate::policy::{Action, Verdict};
+
+type Answer = Response<UpstreamBody>;
+
+/// Every failure is a response too. Its body owns the context, whose end settles the request.
+pub(crate) async fn serve(
+    head: Parts,
+    body: Option<Incoming>,
+    guard: RequestGuard,
+    hints: Option<&EarlyHints>,
+    state: Rc<WorkerState>,
+) -> Response<ResponseBody> {
+    let timeout = state.snapshot.server.body_timeout;
+    let mut body = RequestBody::new(&head, body, timeout, || guard.for_body());
+    let (inputs, mut answer) =
+        (Inputs { head, downstream: guard.downstream().clone(), state }, None);
+    let exchange = Exchange::new(inputs, async |inputs| {
+        let mut cx = Context::new(inputs);
+        let mut response = match handle(&mut cx, &mut body, hints).await {
+            Ok(response) => response,
+            Err(refusal) => refuse(refusal, &mut cx, &body, &guard).await,
+        };
+        cx.complete(&mut response).await;
+        answer = Some(response);
+        cx
+    });
+    let exchange = exchange.await;
+    let answer = answer.unwrap_or_else(|| answers::empty(StatusCode::INTERNAL_SERVER_ERROR));
+    ResponseBody::wrap(answer, &body, exchange, guard)
+}
+
+async fn handle(
+    cx: &mut Context<'_>,
+    body: &mut RequestBody,
+    hints: Option<&EarlyHints>,
+) -> Result<Answer, Refusal> {
+    cx.check_bans()?;
+    let (inputs, target) = (cx.inputs, cx.target.as_ref().map_err(|reason| *reason)?);
+    let verdict =
+        target.decide(&mut LiveChecks { inputs, target, permit: &mut cx.permit, body }).await?;
+    let Verdict::Admitted(path) = verdict else {
+        cx.record.note_outcome(Outcome::Allowed, None);
+        return Ok(answers::empty(StatusCode::NO_CONTENT));
+    };
+    cx.record.note_limits(
+        target,
+        cx.permit.own_claims(),
+        true,
+        cx.permit.waited(),
+        body.kept(),
+        cx.now(),
+    );
+    let response = match &target.route.action {
+        Action::Forward(upstream) => {
+            cx.record.note_forwarding(*upstream, cx.now());
+            // Boxed, or every refusal would pay for copying the larger state of a forwarding.
+            let slot = cx.permit.upstream.as_ref();
+            Box::pin(forward(target, path, body, (inputs, *upstream), slot, hints)).await?
+        }
+        Action::Respond { status, content } => {
+            Refusal::if_closed(answers::content(*status, content, target, 0))?
+        }
+        Action::Redirect { status, to } => answers::redirect(*status, to, target),
+        Action::Usage => Box::pin(answers::usage(target, &inputs.state)).await?,
+    };
+    cx.record.note_outcome(Outcome::Allowed, None);
+    cx.record.note_forwarded(Some(response.status));
+    Ok(response)
+}
+
+/// The one way out for a request that is not served.
+async fn refuse(
+    mut refusal: Refusal,
+    cx: &mut Context<'_>,
+    body: &RequestBody,
+    guard: &RequestGuard,
+) -> Answer {
+    cx.note_refusal(refusal.reason, body.kept());
+    let Inputs { head, downstream, state } = cx.inputs;
+    if pacing::is_due(refusal.reason, downstream, &state.snapshot, cx.now()) {
+        Box::pin(pacing::hold(&mut refusal.reason, guard)).await;
+        cx.was_paced = true;
+    }
+    refusal.into_response(head, &state.snapshot.policy, cx.target.as_ref().ok())
+}
+
+/// Refuses bytes that make no request.
+pub(crate) async fn serve_unreadable(
+    status: StatusCode,
+    detail: &'static str,
+    guard: RequestGuard,
+    state: Rc<WorkerState>,
+) -> Response<ResponseBody> {
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    (head.method, head.uri) = ("-".parse().unwrap_or_default(), http::Uri::from_static("*"));
+    head.extensions.insert(Reason::Unreadable(status, detail));
+    Box::pin(serve(head, None, guard, None, state)).await
+}

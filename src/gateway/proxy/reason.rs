@@ -1,0 +1,185 @@
+//! Every reason for which the gateway says no.
+
+use std::io::ErrorKind;
+
+use http::StatusCode;
+
+use crate::gateway::admission::Declined;
+use crate::gateway::telemetry::Outcome;
+use crate::gateway::upstream::Failure;
+use crate::http::BodyError;
+use crate::limit::Denial;
+use crate::policy::{Policy, Rejection};
+
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    Unreadable(StatusCode, &'static str),
+    Malformed(&'static str),
+    ClientLeft,
+    MissingKey(usize),
+    Banned,
+    Forbidden,
+    NoRoute,
+    BodyStalled,
+    BodyTooLarge,
+    OverLimit(Denial),
+    UpstreamPaused { retry_after: u64 },
+    TooManyWaiting,
+    Overloaded { retry_after: u64 },
+    StoreUnavailable,
+    NoHealthyServer,
+    UpstreamBroken,
+    UpstreamSlow,
+}
+
+impl Reason {
+    pub(super) fn status(self, policy: &Policy) -> StatusCode {
+        match self {
+            Self::Unreadable(status, _) => status,
+            Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
+            Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
+            Self::Banned | Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::NoRoute => StatusCode::NOT_FOUND,
+            Self::BodyStalled => StatusCode::REQUEST_TIMEOUT,
+            Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::OverLimit(denial) => policy.limits[denial.id].status,
+            Self::UpstreamPaused { .. } => StatusCode::TOO_MANY_REQUESTS,
+            // A 429 would tell a well-behaved client to slow down for our own trouble.
+            Self::TooManyWaiting
+            | Self::Overloaded { .. }
+            | Self::StoreUnavailable
+            | Self::NoHealthyServer => StatusCode::SERVICE_UNAVAILABLE,
+            Self::UpstreamBroken => StatusCode::BAD_GATEWAY,
+            Self::UpstreamSlow => StatusCode::GATEWAY_TIMEOUT,
+        }
+    }
+
+    pub(super) fn grpc_status(self) -> u16 {
+        match self {
+            Self::Unreadable(..) | Self::Malformed(_) | Self::ClientLeft => 3,
+            Self::BodyStalled | Self::UpstreamSlow => 4,
+            Self::Banned | Self::Forbidden => 7,
+            Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
+            Self::NoRoute => 12,
+            Self::TooManyWaiting
+            | Self::Overloaded { .. }
+            | Self::StoreUnavailable
+            | Self::NoHealthyServer
+            | Self::UpstreamBroken => 14,
+            Self::MissingKey(_) => 16,
+        }
+    }
+
+    /// Whether the gateway turned the request away, and not for a fault on its own side.
+    pub(super) fn is_paced(self) -> bool {
+        match self {
+            Self::Unreadable(..)
+            | Self::Malformed(_)
+            | Self::MissingKey(_)
+            | Self::Banned
+            | Self::Forbidden
+            | Self::NoRoute
+            | Self::BodyTooLarge
+            | Self::OverLimit(_)
+            | Self::UpstreamPaused { .. }
+            | Self::TooManyWaiting
+            | Self::Overloaded { .. } => true,
+            Self::ClientLeft
+            | Self::BodyStalled
+            | Self::StoreUnavailable
+            | Self::NoHealthyServer
+            | Self::UpstreamBroken
+            | Self::UpstreamSlow => false,
+        }
+    }
+
+    pub(super) fn retry_after(self) -> Option<u64> {
+        match self {
+            Self::OverLimit(Denial { retry_after, .. })
+            | Self::UpstreamPaused { retry_after }
+            | Self::Overloaded { retry_after } => Some(retry_after),
+            Self::TooManyWaiting | Self::StoreUnavailable | Self::NoHealthyServer => Some(1),
+            _ => None,
+        }
+    }
+
+    /// Whether the request's limits or its upstream's queue decided it.
+    pub(super) fn is_from_limits(self) -> bool {
+        self.retry_after().is_some() && !matches!(self, Self::NoHealthyServer)
+    }
+
+    /// With the limit that the client is told of.
+    pub(super) fn outcome(self) -> (Outcome, Option<usize>) {
+        match self {
+            Self::OverLimit(Denial { id, .. }) => (Outcome::Limited, Some(id)),
+            Self::UpstreamPaused { .. } => (Outcome::Limited, None),
+            Self::MissingKey(id) => (Outcome::Unauthorized, Some(id)),
+            Self::Banned => (Outcome::Banned, None),
+            Self::Forbidden => (Outcome::Forbidden, None),
+            Self::NoRoute => (Outcome::NoRoute, None),
+            Self::Unreadable(..) | Self::Malformed(_) | Self::BodyStalled | Self::BodyTooLarge => {
+                (Outcome::Invalid, None)
+            }
+            Self::TooManyWaiting | Self::Overloaded { .. } => (Outcome::Overloaded, None),
+            Self::StoreUnavailable => (Outcome::StoreUnavailable, None),
+            Self::NoHealthyServer | Self::UpstreamBroken | Self::UpstreamSlow => {
+                (Outcome::UpstreamError, None)
+            }
+            Self::ClientLeft => (Outcome::Abandoned, None),
+        }
+    }
+}
+
+impl From<Rejection> for Reason {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Malformed(detail) => Self::Malformed(detail),
+            Rejection::Unsupported(detail) => {
+                Self::Unreadable(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail)
+            }
+            Rejection::BodyTooLarge => Self::BodyTooLarge,
+            Rejection::NoRoute => Self::NoRoute,
+            Rejection::Forbidden => Self::Forbidden,
+            Rejection::MissingKey(id) => Self::MissingKey(id),
+        }
+    }
+}
+
+impl From<Declined> for Reason {
+    fn from(declined: Declined) -> Self {
+        match declined {
+            Declined::OverLimit(denial) => Self::OverLimit(denial),
+            Declined::Paused { retry_after } => Self::UpstreamPaused { retry_after },
+            Declined::TooManyWaiting => Self::TooManyWaiting,
+            Declined::Overloaded { retry_after } => Self::Overloaded { retry_after },
+            Declined::StoreUnavailable => Self::StoreUnavailable,
+            Declined::ClientLeft => Self::ClientLeft,
+        }
+    }
+}
+
+impl From<BodyError> for Reason {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::TooLarge => Self::BodyTooLarge,
+            BodyError::Stalled => Self::BodyStalled,
+            BodyError::Broken => Self::Malformed("the request is malformed or cut short"),
+        }
+    }
+}
+
+impl From<Failure> for Reason {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::NoHealthyServer => Self::NoHealthyServer,
+            Failure::Unreachable(error) if error.kind() == ErrorKind::TimedOut => {
+                Self::UpstreamSlow
+            }
+            Failure::Slow => Self::UpstreamSlow,
+            Failure::Unreachable(_) | Failure::Declined | Failure::Stale | Failure::Broken(_) => {
+                Self::UpstreamBroken
+            }
+            Failure::RequestBody(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The order of a request's checks. Serving, `explain`, `replay` and `drill` all go through it.
+
+use std::borrow::Cow;
+
+use futures_util::FutureExt;
+use smallvec::SmallVec;
+
+use super::{BodyNeed, Rejection, Target};
+use crate::http::MAX_KEPT;
+use crate::limit::Claims;
+
+/// The steps of a decision that may wait: for the client, a queue, Redis or another service.
+pub(crate) trait Checks<'p> {
+    type Refusal: From<Rejection>;
+
+    fn cap_body(&mut self, most: u64) -> Result<(), Self::Refusal>;
+    /// How much of the body is to be read first, whatever the limits need.
+    fn body_wanted(&self) -> BodyNeed;
+    async fn read_body(&mut self, need: BodyNeed) -> Result<(), Self::Refusal>;
+    /// What has been read of it.
+    fn body(&self) -> &[u8];
+    /// Finds out who the request is.
+    async fn identify(&mut self) -> Result<(), Self::Refusal>;
+    /// Whether the limit with this id is asked at all.
+    fn asks(&self, limit: usize) -> bool;
+    /// Holds room in these limits. After the last call, the request is charged in all or in none.
+    async fn acquire(&mut self, claims: Claims<'p>, is_last: bool) -> Result<(), Self::Refusal>;
+}
+
+pub(crate) enum Verdict<'t> {
+    /// A browser's question about a later request. It costs nothing.
+    Preflight,
+    /// With the path and query that an upstream would get.
+    Admitted(Cow<'t, str>),
+}
+
+impl<'p> Target<'p, '_> {
+    pub(crate) async fn decide<C: Checks<'p>>(
+        &self,
+        checks: &mut C,
+    ) -> Result<Verdict<'_>, C::Refusal> {
+        self.check_address()?;
+        if self.is_preflight {
+            return Ok(Verdict::Preflight);
+        }
+        checks.cap_body(self.route.max_body.unwrap_or(u64::MAX))?;
+        let path = self.upstream_target()?;
+
+        let mut held = SmallVec::<[_; 2]>::new();
+        if self.has_late_limits() || checks.body_wanted() > BodyNeed::None || self.may_name_method()
+        {
+            // Before anything that costs: tokens, lookups, bodies.
+            let claims = self.claims(&[], |id| checks.asks(id) && self.is_early(id))?;
+            held.extend(claims.iter().map(|claim| (claim.id, claim.key, claim.cost)));
+            checks.acquire(claims, false).await?;
+            checks.identify().await?;
+            checks.read_body(self.body_need().max(checks.body_wanted())).await?;
+        }
+        let mut claims = self.claims(checks.body(), |id| checks.asks(id))?;
+        claims.retain(|it| !held.contains(&(it.id, it.key, it.cost)));
+        checks.acquire(claims, true).await?;
+        Ok(Verdict::Admitted(path))
+    }
+
+    /// A slow client must not hold room in a limit that it shares with the others.
+    fn is_early(&self, limit: usize) -> bool {
+        !self.policy.is_late[limit] && !self.policy.limits[limit].key.is_aggregate()
+    }
+
+    /// Decides on a request whose body is at hand, short of asking its limits for room.
+    pub(crate) fn decide_offline(
+        &self,
+        body: &[u8],
+        asks: impl Fn(usize) -> bool,
+    ) -> Result<(Verdict<'_>, Claims<'p>), Rejection> {
+        let mut offline = Offline { body, read: &[], asks, claims: Claims::new() };
+        // None of its steps waits.
+        let verdict = self.decide(&mut offline).now_or_never().ok_or(Rejection::NoRoute)??;
+        Ok((verdict, offline.claims))
+    }
+
+    /// What such a request would be charged.
+    pub(crate) fn all_claims(&self, body: &[u8]) -> Result<Claims<'p>, Rejection> {
+        Ok(self.decide_offline(body, |_| true)?.1)
+    }
+}
+
+struct Offline<'b, 'p, A> {
+    body: &'b [u8],
+    read: &'b [u8],
+    asks: A,
+    claims: Claims<'p>,
+}
+
+impl<'p, A: Fn(usize) -> bool> Checks<'p> for Offline<'_, 'p, A> {
+    type Refusal = Rejection;
+
+    fn cap_body(&mut self, most: u64) -> Result<(), Rejection> {
+        if self.body.len() as u64 > most { Err(Rejection::BodyTooLarge) } else { Ok(()) }
+    }
+
+    fn body_wanted(&self) -> BodyNeed {
+        BodyNeed::None
+    }
+
+    async fn read_body(&mut self, need: BodyNeed) -> Result<(), Rejection> {
+        self.read = match need {
+            BodyNeed::None => &[],
+            BodyNeed::Start => self.body.get(..MAX_KEPT).unwrap_or(self.body),
+            BodyNeed::Whole => self.cap_body(MAX_KEPT as u64).map(|()| self.body)?,
+        };
+        Ok(())
+    }
+
+    fn body(&self) -> &[u8] {
+        self.read
+    }
+
+    async fn identify(&mut self) -> Result<(), Rejection> {
+        Ok(())
+    }
+
+    fn asks(&self, limit: usize) -> bool {
+        (self.asks)(limit)
+    }
+
+    async fn acquire(&mut self, claims: Claims<'p>, _: bool) -> Result<(), Rejection> {
+        self.claims.extend(claims);
+        Ok(())
+    }
+}
