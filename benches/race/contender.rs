@@ -14,6 +14,8 @@ pub(crate) struct Contender {
     pub(crate) name: String,
     kind: Kind,
     program: PathBuf,
+    /// The others are measured against it.
+    is_peer: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -32,18 +34,32 @@ impl Contender {
         all.push(Self::peer("HAProxy", Kind::Haproxy, process::find("haproxy")?)?);
         for (name, has_defaults) in [("Sluicegate", false), ("Sluicegate, defaults", true)] {
             let kind = Kind::Sluicegate { has_defaults };
-            all.push(Self { name: name.into(), kind, program: absolute(sluicegate)? });
+            all.push(Self {
+                name: name.into(),
+                kind,
+                program: absolute(sluicegate)?,
+                is_peer: false,
+            });
         }
         Ok(all)
     }
 
+    /// Two builds of Sluicegate, with the baseline in the place of the peers.
+    pub(crate) fn builds(sluicegate: &Path, baseline: &Path) -> Result<Vec<Self>> {
+        let kind = Kind::Sluicegate { has_defaults: false };
+        let build = |name: &str, path, is_peer| -> Result<_> {
+            Ok(Self { name: name.into(), kind, program: absolute(path)?, is_peer })
+        };
+        Ok(vec![build("Baseline", baseline, true)?, build("Sluicegate", sluicegate, false)?])
+    }
+
     fn peer(name: &str, kind: Kind, program: PathBuf) -> Result<Self> {
         let version = peers::version(&program)?;
-        Ok(Self { name: format!("{name} {version}"), kind, program })
+        Ok(Self { name: format!("{name} {version}"), kind, program, is_peer: true })
     }
 
     pub(crate) fn is_peer(&self) -> bool {
-        !matches!(self.kind, Kind::Sluicegate { .. })
+        self.is_peer
     }
 
     pub(crate) fn paces(&self) -> bool {

@@ -67,8 +67,8 @@ struct Options {
     /// Count instructions with callgrind in place of CPU time, where one worker serves
     #[arg(long, requires = "itself")]
     instructions: bool,
-    /// Another build of Sluicegate, for the row `builds` to compare this one with
-    #[arg(long, value_name = "PATH", requires = "itself")]
+    /// Another build of Sluicegate, to race in place of the peers, or in the row `builds` of --self
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["redis", "extra_nginx", "chart"])]
     baseline: Option<PathBuf>,
     /// The keys in the full table
     #[arg(long, default_value_t = 1_000_000, requires = "itself")]

@@ -58,7 +58,10 @@ impl Row {
 pub(crate) fn race(options: &Options) -> Result<()> {
     let workloads = options.choose(Workload::all(), Workload::to_string)?;
     process::check_programs(&["nginx", "haproxy", "h2load", "curl", "timeout"])?;
-    let contenders = Contender::all(&options.sluicegate, &options.extra_nginx)?;
+    let contenders = match &options.baseline {
+        Some(baseline) => Contender::builds(&options.sluicegate, baseline)?,
+        None => Contender::all(&options.sluicegate, &options.extra_nginx)?,
+    };
     let (track, effort) = (Track::new()?, options.effort(EFFORT));
 
     let mut rows = Vec::new();
