@@ -14,7 +14,17 @@ pub(crate) fn remove_fields(fields: &mut HeaderMap, is_unwanted: impl Fn(&Header
 
 /// The fields that always describe one connection only.
 pub(crate) fn is_hop_by_hop(name: &HeaderName) -> bool {
-    names_hop_by_hop(name.as_ref())
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
 }
 
 /// The items of a comma-separated value.
@@ -28,16 +38,12 @@ pub(crate) fn content_length(value: &[u8]) -> Option<u64> {
     digits.parse::<i64>().ok()?.try_into().ok()
 }
 
-pub(crate) fn names_hop_by_hop(name: &[u8]) -> bool {
-    matches!(
-        name,
-        b"connection"
-            | b"keep-alive"
-            | b"proxy-connection"
-            | b"proxy-authenticate"
-            | b"proxy-authorization"
-            | b"te"
-            | b"transfer-encoding"
-            | b"upgrade"
-    )
+/// One line of an HTTP/1 head. Inlined, a constant name is a few stores in place of a call.
+#[inline(always)]
+pub(crate) fn write_field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    out.reserve(name.len() + value.len() + 4);
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
 }

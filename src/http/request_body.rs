@@ -1,87 +1,27 @@
 //! A client's request body on its way to an upstream: capped, timed, and at first replayable.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderName;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Version, header};
-use http_body::{Body, Frame};
-use http_body_util::BodyExt;
+use http_body::Frame;
 use tokio::time::Instant;
 
-use super::Deadline;
-use super::{is_hop_by_hop, remove_fields};
+use super::body_reader::{BodyReader, MAX_KEPT, TrailerFilter};
+use super::{BodyError, Incoming, Sender, is_hop_by_hop, remove_fields};
 
-/// This much of a body is kept, for a key in it or for a retry.
-pub(crate) const MAX_KEPT: usize = 64 * 1024;
-/// Several flow-control windows, so that a client cannot send it all before it sees the answer.
-const MAX_IGNORED: usize = 1024 * 1024;
+/// How long the unwanted rest of an HTTP/2 body is read.
 const LONGEST_IGNORED: Duration = Duration::from_secs(5);
-
-/// Less than this is a trickle, which does not end a stall.
-pub(crate) const REAL_PROGRESS: u64 = 4096;
-
-/// A body as it comes off the client's connection.
-pub(crate) type Incoming = Pin<Box<dyn Body<Data = Bytes, Error = BodyError>>>;
-
-type TrailerFilter = Box<dyn Fn(&HeaderName) -> bool>;
-
-/// The client's connection. It does not count as idle while this lives.
-pub(crate) trait Sender {
-    /// Since when the body has only trickled, while it is waited for.
-    fn note_stall(&self, since: Option<Instant>);
-    /// When to look again at such a stall, or to give up if that time has come.
-    fn stall_deadline(&self, since: Instant, latest: Instant) -> Instant;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum BodyError {
-    #[error("the request's body is too large")]
-    TooLarge,
-    #[error("the request's body stopped coming")]
-    Stalled,
-    #[error("the request's body is malformed or cut short")]
-    Broken,
-}
 
 /// The default has no body.
 #[derive(Default)]
 pub(crate) struct RequestBody {
-    body: Option<Box<Source>>,
+    body: Option<Box<BodyReader>>,
     /// The body was handed over while a long rest was still to come.
     left_long_rest: bool,
-}
-
-struct Source {
-    incoming: Incoming,
-    is_http2: bool,
-    length: Option<u64>,
-    most: u64,
-    received: u64,
-    has_ended: bool,
-    /// The client sends nothing until the body is first polled.
-    awaits_continue: bool,
-    /// All that was received, while that is little.
-    kept: Vec<u8>,
-    trailers: Option<HeaderMap>,
-    replays_data: bool,
-    replays_trailers: bool,
-    /// All is kept for now, whatever the body's size.
-    keeps_all: bool,
-    passes_trailer: Option<TrailerFilter>,
-    timeout: Duration,
-    /// Replaces a shorter `timeout`, for a body that is a stream of messages.
-    allowed_silence: Duration,
-    waiting_since: Option<Instant>,
-    deadline: Deadline,
-    /// When the present trickle began, and how much had been received by then.
-    trickle: Option<(Instant, u64)>,
-    /// A client may then be as silent as it likes, as in a gRPC stream.
-    is_answered: bool,
-    sender: Box<dyn Sender>,
 }
 
 impl RequestBody {
@@ -89,30 +29,9 @@ impl RequestBody {
         head: &Parts,
         incoming: Option<Incoming>,
         timeout: Duration,
-        busy: impl FnOnce() -> B,
+        sender: impl FnOnce() -> B,
     ) -> Self {
-        let body = incoming.map(|incoming| Source {
-            is_http2: head.version == Version::HTTP_2,
-            length: incoming.size_hint().exact(),
-            most: u64::MAX,
-            received: 0,
-            has_ended: false,
-            awaits_continue: head.headers.contains_key(header::EXPECT),
-            kept: Vec::new(),
-            trailers: None,
-            replays_data: false,
-            replays_trailers: false,
-            keeps_all: false,
-            passes_trailer: None,
-            timeout,
-            allowed_silence: Duration::ZERO,
-            waiting_since: None,
-            deadline: Deadline::default(),
-            trickle: None,
-            is_answered: false,
-            sender: Box::new(busy()),
-            incoming,
-        });
+        let body = incoming.map(|it| BodyReader::new(head, it, timeout, Box::new(sender())));
         Self { body: body.map(Box::new), left_long_rest: false }
     }
 
@@ -125,10 +44,10 @@ impl RequestBody {
         self.body.as_ref().map_or(Some(0), |body| body.length)
     }
 
-    pub(crate) fn limit_to(&mut self, most: u64) -> Result<(), BodyError> {
+    pub(crate) fn limit_to(&mut self, max_size: u64) -> Result<(), BodyError> {
         let Some(body) = &mut self.body else { return Ok(()) };
-        body.most = body.most.min(most);
-        if body.length.is_some_and(|length| length > most) {
+        body.max_size = body.max_size.min(max_size);
+        if body.length.is_some_and(|length| length > max_size) {
             Err(BodyError::TooLarge)
         } else {
             Ok(())
@@ -145,7 +64,7 @@ impl RequestBody {
         self.limit_to(MAX_KEPT as u64)?;
         while poll_fn(|context| self.poll_frame(context)).await.transpose()?.is_some() {}
         self.rewind();
-        Ok(self.body.as_ref().map_or(&[], |body| &body.kept))
+        Ok(self.kept())
     }
 
     /// Reads as much of any body as is kept of a small one.
@@ -157,9 +76,10 @@ impl RequestBody {
         {}
         body.keeps_all = false;
         self.rewind();
-        Ok(self.body.as_ref().map_or(&[], |body| &body.kept))
+        Ok(self.kept())
     }
 
+    /// The bytes that [`Self::read_whole`] or [`Self::read_start`] has read.
     pub(crate) fn kept(&self) -> &[u8] {
         self.body.as_ref().map_or(&[], |body| &body.kept)
     }
@@ -239,96 +159,10 @@ impl Drop for RequestBody {
         if body.is_http2 {
             tokio::task::spawn_local(tokio::time::timeout(LONGEST_IGNORED, body.ignore()));
         } else if !body.has_long_rest() {
-            body.most = u64::MAX;
+            body.max_size = u64::MAX;
             tokio::task::spawn_local(async move {
                 while let Some(Ok(_)) = poll_fn(|context| body.poll_frame(context)).await {}
             });
         }
-    }
-}
-
-impl Source {
-    /// Dropping an HTTP/2 body resets its stream, and some clients, such as curl 7, then discard
-    /// the response that came just before. This gives them time to stop by themselves.
-    async fn ignore(mut self: Box<Self>) {
-        let mut total = 0;
-        while total < MAX_IGNORED
-            && let Some(Ok(frame)) = self.incoming.frame().await
-        {
-            total += frame.data_ref().map_or(0, Bytes::len);
-        }
-    }
-
-    fn has_long_rest(&self) -> bool {
-        let rest = self.length.map(|length| length.saturating_sub(self.received));
-        let is_short = rest.is_some_and(|rest| rest <= MAX_KEPT as u64) && !self.awaits_continue;
-        !self.has_ended && !is_short
-    }
-
-    fn poll_frame(
-        &mut self,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        if std::mem::take(&mut self.replays_data) {
-            return Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(&self.kept)))));
-        }
-        if self.has_ended {
-            let replays = std::mem::take(&mut self.replays_trailers);
-            return Poll::Ready(
-                self.trailers.clone().filter(|_| replays).map(Frame::trailers).map(Ok),
-            );
-        }
-        self.awaits_continue = false;
-        let frame = ready!(self.poll_incoming(context)).transpose();
-        if frame.as_ref().is_some_and(Result::is_err) {
-            // Nothing more is worth reading.
-            self.length = None;
-        }
-        Poll::Ready(frame)
-    }
-
-    fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let since = *self.waiting_since.get_or_insert_with(Instant::now);
-        let mut deadline = since + self.timeout.max(self.allowed_silence);
-        if !self.is_answered {
-            self.trickle.take_if(|(_, received)| self.received >= *received + REAL_PROGRESS);
-            let (began, _) = *self.trickle.get_or_insert((since, self.received));
-            self.sender.note_stall(Some(began));
-            deadline = self.sender.stall_deadline(began, deadline);
-        }
-        self.deadline.poll(context, deadline)
-    }
-
-    fn poll_incoming(
-        &mut self,
-        context: &mut Context<'_>,
-    ) -> Poll<Result<Option<Frame<Bytes>>, BodyError>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.incoming).poll_frame(context) else {
-            return self.poll_stall(context).map(|()| Err(BodyError::Stalled));
-        };
-        if self.waiting_since.take().is_some() {
-            self.sender.note_stall(None);
-        }
-        let frame = frame.transpose()?;
-        if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
-            self.received += data.len() as u64;
-            if self.received > self.most {
-                return Poll::Ready(Err(BodyError::TooLarge));
-            }
-            if self.keeps_all || self.length.unwrap_or(0).max(self.received) <= MAX_KEPT as u64 {
-                self.kept.extend_from_slice(data);
-            }
-            // Saves a round through the connection just to hear that it is over.
-            self.has_ended = !self.is_http2 && self.length == Some(self.received);
-            return Poll::Ready(Ok(frame));
-        }
-        if self.length.is_some_and(|length| length != self.received) {
-            return Poll::Ready(Err(BodyError::Broken));
-        }
-        if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
-            self.trailers = Some(trailers.clone());
-        }
-        (self.has_ended, self.replays_trailers) = (true, false);
-        Poll::Ready(Ok(frame))
     }
 }

@@ -11,7 +11,6 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::request_guard::Load;
 use crate::gateway::shield::{Action, ConnectionPermit};
 use crate::gateway::telemetry::Outcome;
 use crate::gateway::upstream::{self, Bindings, UpstreamPermit};
@@ -36,6 +35,21 @@ pub(crate) struct Downstream {
     /// The connection's task, to wake when work in another task has ended.
     pub(super) task: Waker,
     pub(crate) requests: Cell<u64>,
+}
+
+/// What its requests are doing. Their guards keep it up to date.
+#[derive(Default)]
+pub(super) struct Load {
+    pub(super) requests: Cell<u32>,
+    /// The requests, and the bodies still being read.
+    pub(super) busy: Cell<u32>,
+    pub(super) stalls: Cell<u32>,
+    /// When the latest stall began.
+    pub(super) stalled_since: Cell<Option<Instant>>,
+    pub(super) blocked_since: Cell<Option<Instant>>,
+    pub(super) idle_since: Cell<Option<Instant>>,
+    /// The streams reset before their answer, in the second that ends at this time.
+    pub(super) resets: Cell<Option<(Instant, u32)>>,
 }
 
 impl Downstream {
@@ -108,7 +122,7 @@ impl Downstream {
 
     /// Ends when an HTTP/1 client has closed its side. Its connection only notices that with
     /// nothing unread, so this watches a second descriptor of the socket and reads nothing.
-    pub(super) async fn departure(&self) {
+    pub(crate) async fn departure(&self) {
         let duplicate =
             || TcpStream::from_std(self.socket.borrow().as_fd().try_clone_to_owned()?.into());
         if let Some(Ok(watched)) = (!self.is_http2).then(duplicate) {

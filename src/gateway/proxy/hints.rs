@@ -15,7 +15,7 @@ pub(crate) struct EarlyHints {
 impl EarlyHints {
     /// Flow control does not hold heads back, so all of a request's hints share one head's cap.
     pub(super) fn push(&self, hint: Fields) {
-        self.bytes.update(|bytes| bytes + hint.lines().len());
+        self.bytes.update(|bytes| bytes + hint.size());
         if self.bytes.get() <= LARGEST_HEAD {
             self.waiting.borrow_mut().push(hint);
         }

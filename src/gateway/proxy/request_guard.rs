@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Downstream;
+use super::downstream::{Downstream, Load};
 use crate::gateway::clock;
 use crate::http::Sender;
 
@@ -14,20 +14,6 @@ use crate::http::Sender;
 const STALLED_AFTER: Duration = Duration::from_millis(400);
 /// More than a browser has open when it leaves a page.
 const MAX_RESETS_A_SECOND: u32 = 300;
-
-#[derive(Default)]
-pub(super) struct Load {
-    requests: Cell<u32>,
-    /// The requests, and the bodies still being read.
-    busy: Cell<u32>,
-    stalls: Cell<u32>,
-    /// When the latest stall began.
-    stalled_since: Cell<Option<Instant>>,
-    blocked_since: Cell<Option<Instant>>,
-    idle_since: Cell<Option<Instant>>,
-    /// The streams reset before their answer, in the second that ends at this time.
-    resets: Cell<Option<(Instant, u32)>>,
-}
 
 impl Downstream {
     pub(crate) fn is_busy(&self) -> bool {
@@ -42,21 +28,21 @@ impl Downstream {
     /// Since when the socket has taken no more, if it takes none.
     pub(crate) fn note_blocked(&self, since: Option<Instant>) {
         if self.load.blocked_since.replace(since) != since {
-            self.tell_shield();
+            self.update_evictable();
         }
     }
 
-    fn tell_shield(&self) {
+    fn update_evictable(&self) {
         let Load { requests, busy, stalls, stalled_since, blocked_since, idle_since, .. } =
             &self.load;
         let are_all_stalled = stalls.get() >= requests.get().max(1);
         let stalled = blocked_since.get().or(stalled_since.get().filter(|_| are_all_stalled));
-        let spare_from = match stalled {
+        let evictable_from = match stalled {
             Some(since) => Some(since + STALLED_AFTER),
             None if busy.get() == 0 => Some(idle_since.get().unwrap_or_else(Instant::now)),
             None => None,
         };
-        self.seat.presence.set_spare_from(spare_from.map(clock::time_of));
+        self.seat.presence.set_evictable_from(evictable_from.map(clock::time_of));
     }
 
     /// A reset frees its stream at once, so no cap on open streams slows such a client.
@@ -87,7 +73,7 @@ impl Stall {
         if was_on || since.is_some() {
             load.stalls.update(|stalls| stalls + u32::from(since.is_some()) - u32::from(was_on));
             load.stalled_since.update(|latest| latest.max(since));
-            self.downstream.tell_shield();
+            self.downstream.update_evictable();
         }
     }
 }
@@ -119,7 +105,7 @@ impl RequestGuard {
 
     fn new(downstream: &Rc<Downstream>, is_request: bool) -> Self {
         downstream.load.busy.update(|busy| busy + 1);
-        downstream.tell_shield();
+        downstream.update_evictable();
         Self { stall: Stall::new(downstream), is_request, is_answered: Cell::new(false) }
     }
 
@@ -156,6 +142,6 @@ impl Drop for RequestGuard {
                 downstream.task.wake_by_ref();
             }
         }
-        downstream.tell_shield();
+        downstream.update_evictable();
     }
 }

@@ -13,7 +13,7 @@ use crate::gateway::tls::{Acceptor, Acceptors, Certificates};
 use crate::gateway::upstream::Upstream;
 
 /// A configuration with its certificates loaded.
-pub(super) struct Draft {
+pub(super) struct LoadedConfig {
     pub(super) config: Config,
     upstreams: Vec<Upstream>,
     acceptors: Vec<Option<Acceptor>>,
@@ -45,7 +45,7 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
     let acceptors = Acceptors::new().inspect_err(|error| {
         report.mistake(None, format!("TLS cannot be set up: {error}"), "check /dev/urandom");
     });
-    let config = Draft::load(origin, &acceptors.ok()?, report)?.config;
+    let config = LoadedConfig::load(origin, &acceptors.ok()?, report)?.config;
     // Only a warning, since a service manager may make the folder as it starts the gateway.
     let log = match &config.log.access {
         Some(Destination::File(path)) => Some(path),
@@ -63,7 +63,7 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
     Some(config)
 }
 
-impl Draft {
+impl LoadedConfig {
     pub(super) fn load(origin: &Origin, shared: &Acceptors, report: &Report) -> Option<Self> {
         let config = origin.load(report)?;
         let upstream = |settings: &config::Upstream| Upstream::new(settings.clone(), report);

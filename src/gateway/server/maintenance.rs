@@ -24,12 +24,12 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 pub(super) struct Schedule {
     saving: Option<JoinHandle<()>>,
     saved_at: Option<Instant>,
-    summed_up_at: Instant,
+    logged_counts_at: Instant,
 }
 
 impl Schedule {
     pub(super) fn new() -> Self {
-        Self { saving: None, saved_at: None, summed_up_at: Instant::now() }
+        Self { saving: None, saved_at: None, logged_counts_at: Instant::now() }
     }
 
     pub(super) fn tick(
@@ -39,8 +39,8 @@ impl Schedule {
         workers: &Workers,
     ) {
         clock::follow_system();
-        if self.summed_up_at.elapsed() >= SUM_UP_EVERY {
-            self.summed_up_at = Instant::now();
+        if self.logged_counts_at.elapsed() >= SUM_UP_EVERY {
+            self.logged_counts_at = Instant::now();
             sum_up(snapshot, workers);
         }
         if let Some(file) = state_file.cloned()
@@ -86,7 +86,7 @@ pub(super) fn sum_up(snapshot: &Snapshot, workers: &Workers) {
     }
     for action in Action::ALL {
         let total = workers.shield.count(action);
-        match (total - workers.summed_up[action as usize].replace(total), action) {
+        match (total - workers.logged_counts[action as usize].replace(total), action) {
             (0, _) => {}
             (count, Action::MaxConnections | Action::Evicted) => warn!("{count} {}", told(action)),
             (count, _) => info!("{count} {}", told(action)),

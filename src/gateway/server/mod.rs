@@ -10,10 +10,11 @@ mod jwks;
 mod listeners;
 mod maintenance;
 mod preface;
+mod screening;
 mod socket;
-
 mod tunnel;
 mod watch;
+mod worker;
 mod workers;
 
 use std::net::SocketAddr;
@@ -23,7 +24,7 @@ use crate::config::Origin;
 pub(crate) use control::run;
 pub(crate) use generation::check;
 #[cfg(any(test, fuzzing))]
-pub(crate) use {connection::fuzz_request, preface::fuzz as fuzz_preface};
+pub(crate) use preface::fuzz as fuzz_preface;
 
 pub(crate) struct Options {
     pub(crate) origin: Origin,

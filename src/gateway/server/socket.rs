@@ -6,9 +6,12 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
+use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+
+const SMALL_WRITE: usize = 2048;
 
 /// What has happened on the socket since its connection last looked.
 #[derive(Default)]
@@ -52,11 +55,7 @@ impl AsyncRead for Socket {
             ready!(Pin::new(&mut *self.stream.borrow_mut()).poll_read(context, buffer))?;
         } else {
             let count = self.early.len().min(buffer.remaining());
-            buffer.put_slice(&self.early[..count]);
-            self.early.advance(count);
-            if self.early.is_empty() {
-                self.early = Bytes::new();
-            }
+            buffer.put_slice(&self.early.split_to(count));
         }
         let traffic = &self.traffic;
         if buffer.filled().len() > before { &traffic.has_read } else { &traffic.is_half_closed }
@@ -79,13 +78,18 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match parts {
-            // A plain send takes a shorter way through the kernel.
-            [only] => self.poll_write(context, only),
-            _ => self.note_write(
-                Pin::new(&mut *self.stream.borrow_mut()).poll_write_vectored(context, parts),
-            ),
+        // A plain send takes a shorter way through the kernel, which is worth a small copy.
+        if let [only] = parts {
+            return self.poll_write(context, only);
         }
+        if parts.iter().map(|part| part.len()).sum::<usize>() <= SMALL_WRITE {
+            let mut joined = SmallVec::<[u8; SMALL_WRITE]>::new();
+            parts.iter().for_each(|part| joined.extend_from_slice(part));
+            return self.poll_write(context, &joined);
+        }
+        self.note_write(
+            Pin::new(&mut *self.stream.borrow_mut()).poll_write_vectored(context, parts),
+        )
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -43,8 +43,8 @@ pub(super) async fn carry(
             last_moved = Instant::now();
         }
         // Silence is normal for a tunnel, but not a side that has closed or does not read.
-        let is_ailing = is_half_closed || traffic.is_blocked.get();
-        let patience = if is_ailing { settings.body_timeout } else { settings.tunnel_timeout };
+        let is_stuck = is_half_closed || traffic.is_blocked.get();
+        let patience = if is_stuck { settings.body_timeout } else { settings.tunnel_timeout };
         deadline.poll(context, last_moved + patience.min(settings.tunnel_timeout))
     })
     .await;

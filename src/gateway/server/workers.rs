@@ -6,69 +6,50 @@ use std::net::{IpAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use slab::Slab;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::connection;
-use super::listeners::ListenerConfig;
-use super::listeners::screening::{screen, turn_away};
+use super::screening::{ListenerConfig, refuse, screen};
+use super::worker::{Accepted, Counted, Worker};
 use crate::config;
 use crate::gateway::proxy::{Snapshot, WorkerState};
-use crate::gateway::shield::{Action, ConnectionPermit, Shield};
+use crate::gateway::shield::{Action, Shield};
 
 /// For listeners, files, lookups and the runtimes.
 const RESERVED_DESCRIPTORS: u64 = 64;
 
-enum Order {
-    Serve(Arrival),
+enum Command {
+    Serve(Accepted),
     Adopt(Arc<Snapshot>, oneshot::Sender<()>),
     Drain,
     Stop,
 }
 
-pub(super) struct Arrival {
-    pub(super) stream: TcpStream,
-    pub(super) address: IpAddr,
-    pub(super) listener_config: Arc<ListenerConfig>,
-    pub(super) seat: ConnectionPermit,
-    pub(super) count: Counted,
-}
-
-/// One connection in a worker's load.
-pub(super) struct Counted(Arc<AtomicUsize>);
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
-
 /// The main thread's view of the workers.
 pub(super) struct Workers {
     /// The channels need no bound of their own, as `max_connections` bounds what is in them.
-    desks: Vec<(mpsc::UnboundedSender<Order>, Arc<AtomicUsize>)>,
+    handles: Vec<(mpsc::UnboundedSender<Command>, Arc<AtomicUsize>)>,
     threads: RefCell<Vec<JoinHandle<()>>>,
     descriptors: u64,
     snapshot: RefCell<Arc<Snapshot>>,
     pub(super) shield: Arc<Shield>,
     /// The shield's counts when the log last told of them.
-    pub(super) summed_up: [Cell<u64>; Action::ALL.len()],
+    pub(super) logged_counts: [Cell<u64>; Action::ALL.len()],
 }
 
 impl Workers {
     pub(super) fn start(snapshot: &Arc<Snapshot>) -> io::Result<Self> {
         let descriptors = rlimit::increase_nofile_limit(u64::MAX)?;
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let (mut desks, mut threads) = (Vec::new(), Vec::new());
+        let (mut handles, mut threads) = (Vec::new(), Vec::new());
         for number in 0..snapshot.server.workers.unwrap_or(cores) {
-            let (orders, inbox) = mpsc::unbounded_channel();
+            let (commands, inbox) = mpsc::unbounded_channel();
             let (started, outcome) = std::sync::mpsc::channel();
             let snapshot = snapshot.clone();
             threads.push(thread::Builder::new().name(format!("worker-{number}")).spawn(
@@ -86,17 +67,17 @@ impl Workers {
                 },
             )?);
             outcome.recv().map_or(Ok(()), Err)?;
-            desks.push((orders, Arc::default()));
+            handles.push((commands, Arc::default()));
         }
         let workers = Self {
-            desks,
+            handles,
             threads: threads.into(),
             descriptors,
             snapshot: snapshot.clone().into(),
             shield: Arc::default(),
-            summed_up: Default::default(),
+            logged_counts: Default::default(),
         };
-        info!("{} workers, {descriptors} file descriptors", workers.desks.len());
+        info!("{} workers, {descriptors} file descriptors", workers.handles.len());
         Ok(workers)
     }
 
@@ -113,7 +94,7 @@ impl Workers {
     }
 
     pub(super) fn connections(&self) -> usize {
-        self.desks.iter().map(|(_, load)| load.load(Relaxed)).sum()
+        self.handles.iter().map(|(_, load)| load.load(Relaxed)).sum()
     }
 
     /// Hands a new connection to the worker with the fewest, if it may stay.
@@ -122,93 +103,85 @@ impl Workers {
         stream: TcpStream,
         address: IpAddr,
         listener_config: &Arc<ListenerConfig>,
-        most: usize,
+        max_connections: usize,
     ) {
         let source = screen(&self.shield, &self.snapshot.borrow(), address, listener_config);
-        let seat_for = |source: Option<_>| {
-            self.shield.seat(source, most, listener_config.proxy_protocol && source.is_none())
+        let admit = |source: Option<_>| {
+            self.shield.admit(
+                source,
+                max_connections,
+                listener_config.proxy_protocol && source.is_none(),
+            )
         };
-        let seat = match source.and_then(seat_for) {
-            Ok(seat) => seat,
-            Err(rebuff) => return turn_away(&stream, rebuff, &self.shield, listener_config),
+        let permit = match source.and_then(admit) {
+            Ok(permit) => permit,
+            Err(refusal) => return refuse(&stream, refusal, &self.shield, listener_config),
         };
-        if let Some((orders, load)) = self.desks.iter().min_by_key(|(_, load)| load.load(Relaxed)) {
+        if let Some((commands, load)) =
+            self.handles.iter().min_by_key(|(_, load)| load.load(Relaxed))
+        {
             load.fetch_add(1, Relaxed);
             let (listener_config, count) = (listener_config.clone(), Counted(load.clone()));
-            orders
-                .send(Order::Serve(Arrival { stream, address, listener_config, seat, count }))
+            commands
+                .send(Command::Serve(Accepted { stream, address, listener_config, permit, count }))
                 .ok();
         }
     }
 
-    /// Returns once every new request gets this gateway, with connections to its Redis.
+    /// Returns once every new request gets this snapshot, with connections to its Redis.
     pub(super) async fn adopt(&self, snapshot: &Arc<Snapshot>) {
         self.snapshot.replace(snapshot.clone());
-        let adoptions = self.desks.iter().map(|(orders, _)| {
+        let adoptions = self.handles.iter().map(|(commands, _)| {
             let (done, adopted) = oneshot::channel();
-            orders.send(Order::Adopt(snapshot.clone(), done)).ok();
+            commands.send(Command::Adopt(snapshot.clone(), done)).ok();
             adopted
         });
         futures_util::future::join_all(adoptions).await;
     }
 
     pub(super) fn drain(&self) {
-        self.desks.iter().for_each(|(orders, _)| _ = orders.send(Order::Drain));
+        self.handles.iter().for_each(|(commands, _)| _ = commands.send(Command::Drain));
     }
 
-    /// Drops whatever is still under way, which settles its tickets.
+    /// Drops whatever is still under way, which settles its permits.
     pub(super) fn stop(&self) {
-        self.desks.iter().for_each(|(orders, _)| _ = orders.send(Order::Stop));
+        self.handles.iter().for_each(|(commands, _)| _ = commands.send(Command::Stop));
         self.threads.take().into_iter().for_each(|thread| _ = thread.join());
     }
 }
 
-/// What a worker's connections share.
-pub(super) struct Worker {
-    state: RefCell<Rc<WorkerState>>,
-    pub(super) draining_since: Cell<Option<Instant>>,
-    /// Every connection's task, to wake for a drain.
-    pub(super) tasks: RefCell<Slab<Waker>>,
-}
-
-impl Worker {
-    pub(super) fn state(&self) -> Rc<WorkerState> {
-        self.state.borrow().clone()
-    }
-}
-
-async fn work(snapshot: Arc<Snapshot>, mut inbox: mpsc::UnboundedReceiver<Order>) {
+async fn work(snapshot: Arc<Snapshot>, mut inbox: mpsc::UnboundedReceiver<Command>) {
     let state = RefCell::new(Rc::new(WorkerState::new(snapshot, None)));
     let worker =
         Rc::new(Worker { state, draining_since: Cell::new(None), tasks: RefCell::default() });
     let mut sweeps = tokio::time::interval(Duration::from_secs(1));
     loop {
-        let order = tokio::select! {
-            order = inbox.recv() => order.unwrap_or(Order::Stop),
+        let command = tokio::select! {
+            command = inbox.recv() => command.unwrap_or(Command::Stop),
             _ = sweeps.tick() => {
                 worker.state().clients.iter().for_each(|client| client.close_idle());
                 continue;
             }
         };
-        match order {
-            Order::Serve(arrival) => {
-                drop(tokio::task::spawn_local(connection::serve(arrival, worker.clone())))
+        match command {
+            Command::Serve(accepted) => {
+                drop(tokio::task::spawn_local(connection::serve(accepted, worker.clone())))
             }
-            Order::Adopt(snapshot, done) => {
+            Command::Adopt(snapshot, done) => {
                 let (state, worker) =
                     (WorkerState::new(snapshot, Some(&worker.state())), worker.clone());
-                // The old site serves meanwhile.
+                // The old state serves meanwhile.
                 tokio::task::spawn_local(async move {
                     state.connect_to_redis().await;
                     worker.state.replace(Rc::new(state));
                     drop(done);
                 });
             }
-            Order::Drain => {
+            Command::Drain => {
                 worker.draining_since.set(Some(Instant::now()));
                 worker.tasks.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
             }
-            Order::Stop => return,
+            Command::Stop => return,
         }
     }
 }

@@ -21,7 +21,7 @@ pub(super) struct Connections {
     members: Slab<Member>,
     open: HashMap<Key, usize>,
     leaving: usize,
-    /// Weights, since when each has been spare, and slots, with the first to go at the end.
+    /// Weights, since when each has been evictable, and slots, with the first to go at the end.
     ranking: Vec<(Reverse<usize>, Nanos, usize)>,
     ranking_kept_until: Nanos,
 }
@@ -87,10 +87,10 @@ impl Connections {
         if now >= self.ranking_kept_until {
             self.rank(now);
         }
-        let (slot, weight, spare_for) = loop {
+        let (slot, weight, evictable_for) = loop {
             let (Reverse(ranked_weight), since, slot) = *self.ranking.last()?;
             // Since the ranking it may have been at work, or left its slot to another.
-            let is_same = |m: &&Member| !m.is_leaving && m.presence.spare_from() == since;
+            let is_same = |m: &&Member| !m.is_leaving && m.presence.evictable_from() == since;
             match self.members.get(slot).filter(is_same).map(|member| self.weight(member.source)) {
                 // Or else its address has paid enough.
                 Some(weight) if 2 * weight >= ranked_weight => {
@@ -105,7 +105,7 @@ impl Connections {
             own if weight >= own => GRACE_AMONG_EQUALS,
             _ => GRACE_FROM_HEAVIER,
         };
-        if spare_for < grace {
+        if evictable_for < grace {
             return None;
         }
         self.ranking.pop();
@@ -118,18 +118,18 @@ impl Connections {
 
     fn rank(&mut self, now: Nanos) {
         let staying = self.members.iter().filter(|(_, member)| !member.is_leaving);
-        let mut spare: Vec<_> = staying
-            .map(|(slot, member)| (member.presence.spare_from(), member.source, slot))
+        let mut evictable: Vec<_> = staying
+            .map(|(slot, member)| (member.presence.evictable_from(), member.source, slot))
             .filter(|(since, ..)| *since <= now)
             .map(|(since, source, slot)| (Reverse(self.weight(source)), since, slot))
             .collect();
-        let kept = 16 + spare.len() / 8;
-        if spare.len() > kept {
-            spare.select_nth_unstable(kept);
-            spare.truncate(kept);
+        let kept = 16 + evictable.len() / 8;
+        if evictable.len() > kept {
+            evictable.select_nth_unstable(kept);
+            evictable.truncate(kept);
         }
-        spare.sort_unstable_by_key(|entry| Reverse(*entry));
-        self.ranking = spare;
+        evictable.sort_unstable_by_key(|entry| Reverse(*entry));
+        self.ranking = evictable;
         self.ranking_kept_until = now + self.members.len() as Nanos * RANKING_KEPT_PER_CONNECTION;
     }
 }
@@ -145,7 +145,7 @@ mod tests {
     }
 
     /// One connection for each source, opened a millisecond apart.
-    fn census_of(sources: &[Option<Key>]) -> (Connections, Vec<Arc<Presence>>) {
+    fn connections_of(sources: &[Option<Key>]) -> (Connections, Vec<Arc<Presence>>) {
         let mut connections = Connections::default();
         let times = (0..).map(|n| n * MILLISECOND);
         let all = sources.iter().zip(times).map(|(source, at)| connections.enter(*source, at).1);
@@ -166,8 +166,8 @@ mod tests {
 
     #[test]
     fn the_heaviest_address_gives_way_first_and_a_working_connection_never() {
-        let (mut connections, all) = census_of(&[1, 2, 2, 2, 2, 3].map(address));
-        all[1].set_spare_from(None);
+        let (mut connections, all) = connections_of(&[1, 2, 2, 2, 2, 3].map(address));
+        all[1].set_evictable_from(None);
         let order = (0..6).map(|n| victim(&mut connections, &all, address(9), LATER + n * SECOND));
         assert_eq!(order.collect::<Vec<_>>(), [2, 3, 4, 0, 5, -1]);
         assert_eq!((connections.staying(), connections.leaving()), (1, 5));
@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_fresh_connections_gives_way_to_others_but_not_to_itself() {
-        let (mut connections, all) = census_of(&[1, 2, 2, 2].map(address));
+        let (mut connections, all) = connections_of(&[1, 2, 2, 2].map(address));
         assert_eq!(victim(&mut connections, &all, address(2), 5 * MILLISECOND), -1);
         assert_eq!(victim(&mut connections, &all, address(9), 5 * MILLISECOND), 1);
         assert_eq!(victim(&mut connections, &all, address(2), LATER), 2);
@@ -188,7 +188,7 @@ mod tests {
 
     #[test]
     fn a_fresh_connection_in_a_ranked_slot_does_not_shelter_the_idle_ones_behind_it() {
-        let (mut connections, all) = census_of(&[1, 2, 3].map(address));
+        let (mut connections, all) = connections_of(&[1, 2, 3].map(address));
         assert_eq!(victim(&mut connections, &all, address(8), LATER), 0);
         connections.leave(1);
         assert_eq!(connections.enter(address(8), LATER).0, 1);
@@ -197,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_trusted_proxy_gives_way_only_to_another() {
-        let (mut connections, all) = census_of(&[None, None, address(1)]);
+        let (mut connections, all) = connections_of(&[None, None, address(1)]);
         assert_eq!(victim(&mut connections, &all, address(2), LATER), 2);
         assert_eq!(victim(&mut connections, &all, address(2), 2 * LATER), -1);
         assert_eq!(victim(&mut connections, &all, None, 3 * LATER), 0);

@@ -24,7 +24,7 @@ pub(crate) use reputation::PACE;
 const MAX_ADDRESSES: usize = 200_000;
 const MAX_PACED: usize = 10_000;
 /// Beyond `max_connections`, while their PROXY protocol headers are awaited.
-const MAX_UNNAMED: usize = 128;
+const MAX_AWAITING_PROXY_HEADER: usize = 128;
 
 /// One for the process. It has no settings of its own, so a reload leaves it as it is.
 pub(crate) struct Shield {
@@ -76,23 +76,23 @@ impl Action {
 
 /// Why a new connection may not stay.
 #[derive(Clone, Copy)]
-pub(crate) struct Rebuff {
+pub(crate) struct ConnectionRefusal {
     pub(crate) cause: Action,
     pub(crate) retry_after: u64,
 }
 
-impl From<Action> for Rebuff {
+impl From<Action> for ConnectionRefusal {
     fn from(cause: Action) -> Self {
         Self { cause, retry_after: 1 }
     }
 }
 
-/// One open connection in the census.
+/// One open connection, as the shield counts it.
 pub(crate) struct ConnectionPermit {
     shield: Arc<Shield>,
     slot: usize,
     /// `max_connections` when it came.
-    most: usize,
+    max_connections: usize,
     /// The client's network. A trusted proxy has none, and the shield leaves it alone.
     source: Option<Key>,
     pub(crate) presence: Arc<Presence>,
@@ -134,17 +134,17 @@ impl Shield {
         source: Key,
         is_tls: bool,
         settings: &config::Server,
-    ) -> Result<(), Rebuff> {
+    ) -> Result<(), ConnectionRefusal> {
         let (settings, now) = (&settings.shield, clock::now());
         if settings
             .connections_per_ip
-            .is_some_and(|most| self.connections.lock().open(source) >= most)
+            .is_some_and(|max| self.connections.lock().open(source) >= max)
         {
             return Err(Action::ConnectionsPerIp.into());
         }
         if is_tls
             && settings.pace_handshakes
-            && self.reputation.with(source, now, |reputation| reputation.may_shake_hands(now))
+            && self.reputation.with(source, now, |reputation| reputation.may_handshake(now))
                 == Some(false)
         {
             return Err(Action::HandshakePaced.into());
@@ -152,28 +152,27 @@ impl Shield {
         let Some(quota) = settings.connection_rate else { return Ok(()) };
         let outcome =
             self.reputation.write(source, now, |reputation| reputation.connect(quota, now));
-        outcome.map_err(|wait| Rebuff {
+        outcome.map_err(|wait| ConnectionRefusal {
             cause: Action::ConnectionRate,
             retry_after: whole_seconds(wait),
         })
     }
 
-    /// Counts a new connection in. With `most` open already, another has to give way. That is put
-    /// off if the client `is_to_be_named`, since who gives way depends on who has come.
-    pub(crate) fn seat(
+    /// Counts a new connection in. At `max_connections`, another has to give way. That is put off
+    /// if it `awaits_proxy_header`, since who gives way depends on who has come.
+    pub(crate) fn admit(
         self: &Arc<Self>,
         source: Option<Key>,
-        most: usize,
-        is_to_be_named: bool,
-    ) -> Result<ConnectionPermit, Rebuff> {
+        max_connections: usize,
+        awaits_proxy_header: bool,
+    ) -> Result<ConnectionPermit, ConnectionRefusal> {
         let mut connections = self.connections.lock();
-        if connections.staying()
-            >= most.saturating_add(if is_to_be_named { MAX_UNNAMED } else { 0 })
-        {
+        let excess = if awaits_proxy_header { MAX_AWAITING_PROXY_HEADER } else { 0 };
+        if connections.staying() >= max_connections.saturating_add(excess) {
             self.evict_for(source, &mut connections)?;
         }
         let (slot, presence) = connections.enter(source, clock::now());
-        Ok(ConnectionPermit { shield: self.clone(), slot, most, source, presence })
+        Ok(ConnectionPermit { shield: self.clone(), slot, max_connections, source, presence })
     }
 
     /// Has a connection give way for one that cannot be accepted yet, and says whether any did.
@@ -185,7 +184,7 @@ impl Shield {
         &self,
         newcomer: Option<Key>,
         connections: &mut Connections,
-    ) -> Result<(), Rebuff> {
+    ) -> Result<(), ConnectionRefusal> {
         connections.make_room(newcomer, clock::now()).ok_or(Action::MaxConnections)?.evict();
         self.note(Action::Evicted);
         Ok(())
@@ -207,9 +206,9 @@ impl ConnectionPermit {
     }
 
     /// For a connection whose PROXY protocol header has been read.
-    pub(crate) fn assign(&mut self, source: Option<Key>) -> Result<(), Rebuff> {
+    pub(crate) fn assign(&mut self, source: Option<Key>) -> Result<(), ConnectionRefusal> {
         let mut connections = self.shield.connections.lock();
-        if connections.staying() > self.most {
+        if connections.staying() > self.max_connections {
             self.shield.evict_for(source, &mut connections)?;
         }
         self.source = source;

@@ -10,22 +10,22 @@ use crate::limit::{NEVER, Nanos};
 
 pub(crate) struct Presence {
     /// From when it counts as idle or stalled; never while it has work in hand.
-    spare_from: AtomicU64,
+    evictable_from: AtomicU64,
     is_evicted: AtomicBool,
     task: Mutex<Option<Waker>>,
 }
 
 impl Presence {
     pub(super) fn new(now: Nanos) -> Self {
-        Self { spare_from: now.into(), is_evicted: false.into(), task: Mutex::new(None) }
+        Self { evictable_from: now.into(), is_evicted: false.into(), task: Mutex::new(None) }
     }
 
-    pub(crate) fn set_spare_from(&self, time: Option<Nanos>) {
-        self.spare_from.store(time.unwrap_or(NEVER), Relaxed);
+    pub(crate) fn set_evictable_from(&self, time: Option<Nanos>) {
+        self.evictable_from.store(time.unwrap_or(NEVER), Relaxed);
     }
 
-    pub(super) fn spare_from(&self) -> Nanos {
-        self.spare_from.load(Relaxed)
+    pub(super) fn evictable_from(&self) -> Nanos {
+        self.evictable_from.load(Relaxed)
     }
 
     /// To be called before the first look at [`Self::is_evicted`].

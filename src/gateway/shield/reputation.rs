@@ -57,7 +57,7 @@ impl Reputation {
         }
     }
 
-    pub(super) fn may_shake_hands(&mut self, now: Nanos) -> bool {
+    pub(super) fn may_handshake(&mut self, now: Nanos) -> bool {
         now >= self.handshakes_paced_until || self.handshakes.add(now) <= FLOOD
     }
 
@@ -108,13 +108,13 @@ mod tests {
     fn a_flood_of_abandoned_handshakes_gets_a_hundred_a_second_until_it_stops() {
         let (mut reputation, mut granted) = (Reputation::default(), [0; 10]);
         for now in (0..40_000).map(|n| n * MILLISECOND / 4) {
-            if reputation.may_shake_hands(now) {
+            if reputation.may_handshake(now) {
                 granted[(now / SECOND) as usize] += 1;
                 reputation.note_abandoned(now);
             }
         }
         assert_eq!(granted, [100; 10]);
-        assert!((0..1000).all(|_| reputation.may_shake_hands(12 * SECOND)));
+        assert!((0..1000).all(|_| reputation.may_handshake(12 * SECOND)));
     }
 
     #[test]

@@ -92,7 +92,7 @@ fn is_named(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
     })
 }
 
-/// Adds the cure to a handshake's error, where it is about the certificate.
+/// Adds help to a handshake's error, where it is about the certificate.
 pub(super) fn with_cure(error: io::Error) -> io::Error {
     let Some(Error::InvalidCertificate(why)) = error.get_ref().and_then(|it| it.downcast_ref())
     else {

@@ -4,9 +4,8 @@ use std::cell::RefCell;
 use std::net::IpAddr;
 use std::rc::{Rc, Weak};
 
-use http::{StatusCode, header};
+use http::StatusCode;
 
-use super::Outbound;
 use super::pool::Pool;
 use crate::http::response::Response;
 use crate::http::tokens;
@@ -74,18 +73,13 @@ impl Owner<'_> {
     }
 }
 
-pub(super) fn signs_in(request: &Outbound) -> bool {
-    let mut fields = request.fields.iter();
-    fields.any(|(name, value)| **name == header::AUTHORIZATION && names_scheme(value))
-}
-
 pub(super) fn is_challenge(response: &Response<()>) -> bool {
     response.status == StatusCode::UNAUTHORIZED
         && response.fields.get_all("www-authenticate").any(names_scheme)
 }
 
 /// It errs towards yes, which costs only a connection.
-fn names_scheme(value: &[u8]) -> bool {
+pub(super) fn names_scheme(value: &[u8]) -> bool {
     tokens(value).any(|item| {
         let start = |scheme: &[u8]| item.get(..scheme.len()).unwrap_or_default();
         SCHEMES.iter().any(|scheme| start(scheme).eq_ignore_ascii_case(scheme))

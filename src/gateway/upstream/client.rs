@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::balance::{Member, RetryBudget, Rotation};
 use super::server::Socket;
-use super::{Failure, Outbound, Upstream, UpstreamBody, affinity, exchange};
+use super::{Failure, Outbound, Upstream, UpstreamBody, attempt};
 use crate::http::RequestBody;
 use crate::http::response::Response;
 
@@ -66,7 +66,7 @@ impl Client {
         self.budget.note_request();
         let mut rotation = self.rotation();
         let mut chosen = rotation.first_for(request).ok_or(Failure::NoHealthyServer)?;
-        let signs_in = affinity::signs_in(request);
+        let signs_in = request.signs_in();
         let (mut tries, mut met_stale) = (Tries::default(), false);
         loop {
             let Member { pool: shared, group, .. } = &rotation.members[chosen];
@@ -82,8 +82,7 @@ impl Client {
                 .owner
                 .and_then(|it| if signs_in { Some(it.bind(shared)) } else { it.pool(shared) });
             let pool = private.as_ref().unwrap_or(shared);
-            let failure = match exchange::attempt(upstream, pool, request, upload, met_stale).await
-            {
+            let failure = match attempt::send(upstream, pool, request, upload, met_stale).await {
                 Ok(response) => {
                     pool.server.note_success();
                     upstream.pause().inspect(|pause| pause.heed(&response));

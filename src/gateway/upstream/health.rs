@@ -8,17 +8,28 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::{info, warn};
 
 use super::pool::Pool;
-use super::resolve::Group;
+use super::resolve::{self, Group};
 use super::server::{Server, Socket};
-use super::{Outbound, Upstream, exchange};
+use super::{Outbound, Upstream, attempt};
 use crate::config::HealthCheck;
 use crate::http::RequestBody;
 
 /// One lost check may be bad luck.
 const FAILURES_TO_GO_DOWN: u32 = 2;
 
+impl Upstream {
+    /// Keeps the servers' addresses and health up to date, until the tasks are dropped.
+    pub(crate) fn watch(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        for group in &self.groups {
+            let interval = self.settings.resolve_interval;
+            tasks.spawn_local(resolve::keep_resolved(group.clone(), interval));
+            tasks.spawn_local(keep_all_checked(self.clone(), group.clone()));
+        }
+    }
+}
+
 /// Checks each address of the group for as long as it has it.
-pub(super) async fn keep_all_checked(upstream: Arc<Upstream>, group: Arc<Group>) {
+async fn keep_all_checked(upstream: Arc<Upstream>, group: Arc<Group>) {
     let (mut updates, mut tasks) = (group.servers.subscribe(), JoinSet::new());
     let mut checked: Vec<(Arc<Server>, AbortHandle)> = Vec::new();
     loop {
@@ -77,7 +88,7 @@ async fn probe(
     let pool = Rc::new(Pool::new(server.clone()));
     let request = Outbound { fixed_host: check.host.clone(), ..Outbound::get(check.path.as_str()) };
     let mut upload = RequestBody::default();
-    let outcome = exchange::attempt(upstream, &pool, &request, &mut upload, true).await;
+    let outcome = attempt::send(upstream, &pool, &request, &mut upload, true).await;
     match outcome.map_err(|failure| failure.to_string())?.status {
         status if status.is_success() || status.is_redirection() => Ok(()),
         status if check.host.is_none() && matches!(status.as_u16(), 400 | 421) => {

@@ -3,11 +3,13 @@
 //! What is known about a server belongs to the process. Connections belong to one worker each.
 
 mod affinity;
+mod attempt;
 mod balance;
 mod body;
 mod client;
 mod connect;
 mod exchange;
+mod failure;
 mod health;
 mod http1;
 mod http2;
@@ -24,22 +26,26 @@ use std::sync::Arc;
 
 use crate::config::{self, Endpoint, Report};
 use crate::gateway::tls::Connector;
+use crate::http::response::Fields;
 use resolve::Group;
 
 pub(crate) use affinity::{Bindings, Owner};
 pub(crate) use body::UpstreamBody;
 pub(crate) use client::Client;
 pub(crate) use connect::probe_when_silent;
-pub(crate) use exchange::Failure;
+pub(crate) use failure::Failure;
+pub(crate) use http1::Tunnel;
 #[cfg(any(test, fuzzing))]
 pub(crate) use http1::fuzz::fuzz as fuzz_response;
-pub(crate) use http1::{Decoder, Step, Tunnel};
 pub(crate) use limiter::{UpstreamLimiter, UpstreamPermit};
 pub(crate) use outbound::Outbound;
 pub(crate) use pause::Pause;
 pub(crate) use server::{ServerHealth, ServerState};
 
 const MAX_INTERIM_RESPONSES: u8 = 16;
+
+/// Takes the fields of each `103 Early Hints`, if the client can be sent them.
+type OnHint<'a> = Option<&'a dyn Fn(Fields)>;
 
 pub(crate) struct Upstream {
     pub(crate) settings: config::Upstream,
@@ -105,14 +111,5 @@ impl Upstream {
             all.extend(servers.iter().map(|server| server.health(servers.len() > 1)));
         }
         all
-    }
-
-    /// Keeps the servers' addresses and health up to date, until the tasks are dropped.
-    pub(crate) fn watch(self: &Arc<Self>, tasks: &mut tokio::task::JoinSet<()>) {
-        for group in &self.groups {
-            let interval = self.settings.resolve_interval;
-            tasks.spawn_local(resolve::keep_resolved(group.clone(), interval));
-            tasks.spawn_local(health::keep_all_checked(self.clone(), group.clone()));
-        }
     }
 }

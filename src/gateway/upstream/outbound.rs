@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderName, HeaderValue, Method, header};
 
-use super::{Owner, UpstreamPermit};
+use super::{OnHint, Owner, UpstreamPermit, affinity};
 use crate::config::Endpoint;
 use crate::http::response::Fields;
 use crate::http::tokens;
@@ -32,9 +32,6 @@ pub(crate) struct Outbound<'a> {
     pub(crate) on_hint: OnHint<'a>,
 }
 
-/// Takes the fields of each `103 Early Hints`, if the client can be sent them.
-pub(super) type OnHint<'a> = Option<&'a dyn Fn(Fields)>;
-
 impl<'a> Outbound<'a> {
     /// A GET with no fields.
     pub(crate) fn new(target: Cow<'a, str>) -> Self {
@@ -55,7 +52,7 @@ impl<'a> Outbound<'a> {
 
     /// A request of the gateway's own.
     pub(crate) fn get(target: &'a str) -> Self {
-        static USER_AGENT: HeaderName = http::header::USER_AGENT;
+        static USER_AGENT: HeaderName = header::USER_AGENT;
         Self { fields: vec![(&USER_AGENT, b"sluicegate".into())], ..Self::new(target.into()) }
     }
 
@@ -66,6 +63,15 @@ impl<'a> Outbound<'a> {
             None if preserve && !self.client_host.is_empty() => self.client_host,
             None => &endpoint.authority,
         }
+    }
+
+    /// Whether it signs in the connection that carries it.
+    pub(super) fn signs_in(&self) -> bool {
+        self.values(header::AUTHORIZATION).any(affinity::names_scheme)
+    }
+
+    pub(super) fn values(&self, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+        self.fields.iter().filter(move |(own, _)| **own == name).map(|(_, value)| &**value)
     }
 
     /// Whether a 101 with these headers takes up this request's offer. A server that merely echoes

@@ -36,10 +36,6 @@ fn is_stream_type(media_type: &[u8]) -> bool {
 }
 
 impl Outbound<'_> {
-    fn values(&self, name: header::HeaderName) -> impl Iterator<Item = &[u8]> {
-        self.fields.iter().filter(move |(own, _)| **own == name).map(|(_, value)| &**value)
-    }
-
     pub(super) fn is_grpc(&self) -> bool {
         self.values(header::CONTENT_TYPE).any(|value| starts_with(value, GRPC))
     }

@@ -16,7 +16,7 @@ use crate::limit::{Nanos, SECOND};
 type Target = fn(&[u8]);
 
 /// Each has a folder in `fuzz/seeds` and a dictionary in `fuzz/words`.
-const TARGETS: [(&str, Target); 12] = [
+const TARGETS: [(&str, Target); 11] = [
     ("config", files::config),
     ("forwarding", requests::forwarding),
     ("host", requests::host),
@@ -25,7 +25,6 @@ const TARGETS: [(&str, Target); 12] = [
     ("nginx", files::nginx),
     ("path", requests::path),
     ("preface", server::fuzz_preface),
-    ("request", server::fuzz_request),
     ("response", upstream::fuzz_response),
     ("state", store::fuzz_state),
     ("units", files::units),

@@ -45,6 +45,7 @@ async fn framing_in_doubt_gets_400_and_ends_the_connection() {
         "1.1\r\nContent-Length: -0\r\n\r\n",
         "1.1\r\nContent-Length: 0x0\r\n\r\n",
         "1.1\r\nContent-Length: 99999999999999999999\r\n\r\n",
+        "1.1\r\nContent-Length: 9223372036854775808\r\n\r\n",
         "1.1\r\nTransfer-Encoding: identity\r\n\r\n",
         "1.1\r\nTransfer-Encoding: chunked, gzip\r\n\r\n0\r\n\r\n",
         "1.1\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
@@ -126,19 +127,38 @@ async fn pipelined_requests_are_answered_in_order() {
 }
 
 #[tokio::test]
-async fn bytes_that_make_no_request_get_json_that_says_why() {
+async fn bytes_that_make_no_request_get_a_bare_answer_and_a_close() {
     let api = Api::start().await;
     let gateway = front(&api.url, "").await;
     let many = format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(257));
-    for (bytes, status, detail) in [
-        (&b"\x16\x03\x01\x02\x00"[..], 400, "not HTTP/1"),
-        (b"GET / HTTP/1.1\r\nHost : a\r\n\r\n", 400, "header is malformed"),
-        (many.as_bytes(), 431, "256 fields"),
+    for (bytes, status) in [
+        (&b"\x16\x03\x01\x02\x00"[..], 400),
+        (b"GET / HTTP/1.1\r\nHost : a\r\n\r\n", 400),
+        (many.as_bytes(), 431),
     ] {
-        let mut client = Wire::connect(gateway.address).await;
-        client.send(bytes).await;
-        let answer = client.answer().await;
-        assert_eq!((answer.status, answer.header("connection")), (status, "close"));
-        assert!(answer.json()["detail"].as_str().unwrap().contains(detail), "{answer:?}");
+        for earlier in ["", NEXT] {
+            let mut client = Wire::connect(gateway.address).await;
+            client.send([earlier.as_bytes(), bytes].concat()).await;
+            if !earlier.is_empty() {
+                assert_eq!(client.answer().await.status, 200);
+            }
+            let answer = client.answer().await;
+            assert_eq!((answer.status, answer.header("connection")), (status, "close"));
+            assert_eq!(answer.body + &client.rest().await, "");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_head_may_be_as_large_as_the_caps_and_no_larger() {
+    let gateway = Gateway::start("[[routes]]\npath = '/'\nrespond.status = 204").await;
+    let head = |fields: String| format!("GET / HTTP/1.1\r\nHost: a\r\n{fields}\r\n");
+    for (excess, status) in [(0, 204), (1, 431)] {
+        let long = format!("A: {}\r\n", "a".repeat(64 * 1024 - 32 + excess));
+        for text in [head(long), head("A: b\r\n".repeat(255 + excess))] {
+            let mut client = Wire::connect(gateway.address).await;
+            client.send(text).await;
+            assert_eq!(client.head().await.status, status);
+        }
     }
 }

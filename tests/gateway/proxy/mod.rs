@@ -12,6 +12,7 @@ mod cuts;
 mod grpc;
 mod headers;
 mod http2_upstreams;
+mod keep_alive;
 mod malformed;
 mod nginx;
 mod proxy_protocol;

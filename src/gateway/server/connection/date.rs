@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, UNIX_EPOCH};
 
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue, header};
 
 use crate::gateway::clock;
 use crate::limit::SECOND;
@@ -12,7 +12,13 @@ thread_local! {
     static LATEST: RefCell<(u64, HeaderValue)> = const { RefCell::new((0, HeaderValue::from_static(""))) };
 }
 
-pub(super) fn with_date<R>(read: impl FnOnce(&HeaderValue) -> R) -> R {
+pub(super) fn add_if_missing(headers: &mut HeaderMap) {
+    if let Ok(entry) = headers.try_entry(header::DATE) {
+        entry.or_try_insert_with(now).ok();
+    }
+}
+
+fn now() -> HeaderValue {
     let second = clock::now() / SECOND;
     LATEST.with_borrow_mut(|latest| {
         if latest.0 != second
@@ -21,6 +27,6 @@ pub(super) fn with_date<R>(read: impl FnOnce(&HeaderValue) -> R) -> R {
         {
             *latest = (second, date);
         }
-        read(&latest.1)
+        latest.1.clone()
     })
 }

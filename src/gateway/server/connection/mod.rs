@@ -19,11 +19,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
-use super::listeners::ListenerConfig;
-use super::listeners::screening::{screen, turn_away};
 use super::preface;
+use super::screening::{ListenerConfig, refuse, screen};
 use super::socket::Socket;
-use super::workers::{Arrival, Worker};
+use super::worker::{Accepted, Worker};
 use crate::gateway::proxy::Downstream;
 use crate::gateway::shield::ConnectionPermit;
 use crate::gateway::telemetry::Outcome;
@@ -31,9 +30,6 @@ use crate::gateway::tls::{ALPN_HTTP2, Acceptor};
 use crate::http::Stream;
 use crate::policy::{ConnectionInfo, Scheme};
 use timeouts::Timeouts;
-
-#[cfg(any(test, fuzzing))]
-pub(crate) use http1::fuzz::fuzz as fuzz_request;
 
 /// A handshake counts as abandoned after this, though it may still finish.
 const HANDSHAKE_LEFT_OPEN: Duration = Duration::from_secs(4);
@@ -43,11 +39,11 @@ enum Transport {
     Tls(Box<TlsStream<Socket>>),
 }
 
-pub(super) async fn serve(arrival: Arrival, worker: Rc<Worker>) {
+pub(super) async fn serve(accepted: Accepted, worker: Rc<Worker>) {
     let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    let presence = arrival.seat.presence.clone();
+    let presence = accepted.permit.presence.clone();
     presence.wake_on_eviction(task.clone());
-    let mut serving = pin!(serve_to_the_end(arrival, worker, task));
+    let mut serving = pin!(serve_to_the_end(accepted, worker, task));
     poll_fn(|context| match presence.is_evicted() {
         true => Poll::Ready(()),
         false => serving.as_mut().poll(context),
@@ -55,16 +51,16 @@ pub(super) async fn serve(arrival: Arrival, worker: Rc<Worker>) {
     .await;
 }
 
-async fn serve_to_the_end(arrival: Arrival, worker: Rc<Worker>, task: Waker) {
-    let Arrival { stream, address, listener_config, seat, count: _count } = arrival;
+async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>, task: Waker) {
+    let Accepted { stream, address, listener_config, permit, count: _count } = accepted;
     let mut timeouts = Timeouts::new(worker.clone(), task.clone());
 
-    let mut greeting = Box::pin(greet(stream, address, seat, &listener_config, &worker));
+    let mut greeting = Box::pin(greet(stream, address, permit, &listener_config, &worker));
     let greeted = poll_fn(|context| match greeting.as_mut().poll(context) {
         Poll::Ready(greeted) => Poll::Ready(greeted.ok()),
         Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
     });
-    let Some((transport, peer, seat, is_http2)) = greeted.await else { return };
+    let Some((transport, peer, permit, is_http2)) = greeted.await else { return };
     drop(greeting);
 
     let socket = match &transport {
@@ -72,7 +68,7 @@ async fn serve_to_the_end(arrival: Arrival, worker: Rc<Worker>, task: Waker) {
         Transport::Tls(stream) => stream.get_ref().0,
     };
     timeouts.traffic = socket.traffic.clone();
-    let downstream = Rc::new(Downstream::new(peer, socket.stream.clone(), seat, is_http2, task));
+    let downstream = Rc::new(Downstream::new(peer, socket.stream.clone(), permit, is_http2, task));
     let io: Box<dyn Stream> = match transport {
         Transport::Plain(socket) => Box::new(socket),
         Transport::Tls(stream) => stream,
@@ -106,7 +102,7 @@ impl Drop for Unfinished<'_> {
 async fn greet(
     stream: std::net::TcpStream,
     mut address: IpAddr,
-    mut seat: ConnectionPermit,
+    mut permit: ConnectionPermit,
     listener_config: &ListenerConfig,
     worker: &Worker,
 ) -> io::Result<(Transport, ConnectionInfo, ConnectionPermit, bool)> {
@@ -117,9 +113,9 @@ async fn greet(
         && worker.state().snapshot.policy.trust.proxies.contains(address.to_canonical())
     {
         address = preface::read_proxy_header(&mut stream, &mut early).await?.unwrap_or(address);
-        let source = screen(seat.shield(), &worker.state().snapshot, address, listener_config);
-        if let Err(rebuff) = source.and_then(|source| seat.assign(source)) {
-            turn_away(&stream.into_std()?, rebuff, seat.shield(), listener_config);
+        let source = screen(permit.shield(), &worker.state().snapshot, address, listener_config);
+        if let Err(refusal) = source.and_then(|source| permit.assign(source)) {
+            refuse(&stream.into_std()?, refusal, permit.shield(), listener_config);
             return Err(io::ErrorKind::PermissionDenied.into());
         }
     }
@@ -129,26 +125,27 @@ async fn greet(
         return Ok((
             transport,
             ConnectionInfo::new(address, Scheme::Http, listener_config.port),
-            seat,
+            permit,
             is_http2,
         ));
     };
-    let stream = Box::new(shake_hands(acceptor, Socket::new(stream, early.freeze()), &seat).await?);
+    let stream =
+        Box::new(handshake_tls(acceptor, Socket::new(stream, early.freeze()), &permit).await?);
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
     Ok((
         Transport::Tls(stream),
         ConnectionInfo::new(address, Scheme::Https, listener_config.port),
-        seat,
+        permit,
         is_http2,
     ))
 }
 
-async fn shake_hands(
+async fn handshake_tls(
     acceptor: &Acceptor,
     socket: Socket,
-    seat: &ConnectionPermit,
+    permit: &ConnectionPermit,
 ) -> io::Result<TlsStream<Socket>> {
-    let (handshake, mut accepting) = (Handshake(seat), pin!(acceptor.accept(socket)));
+    let (handshake, mut accepting) = (Handshake(permit), pin!(acceptor.accept(socket)));
     let Ok(stream) = timeout(HANDSHAKE_LEFT_OPEN, &mut accepting).await else {
         drop(handshake);
         return accepting.await;

@@ -8,13 +8,13 @@ use tokio::time::Instant;
 
 use crate::gateway::proxy::Downstream;
 use crate::gateway::server::socket::Traffic;
-use crate::gateway::server::workers::Worker;
+use crate::gateway::server::worker::Worker;
 use crate::gateway::telemetry::Outcome;
 use crate::http::Deadline;
 
-/// A connection that is closing with nothing under way gets this long for its last words. One that
+/// A connection that is closing with nothing under way gets this long to finish writing. One that
 /// has only just opened gets it to send the request that it came for.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const CLOSING_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) enum Verdict {
     /// Take no more requests, and finish those under way.
@@ -25,7 +25,6 @@ pub(super) enum Verdict {
 pub(super) struct Timeouts {
     pub(super) worker: Rc<Worker>,
     pub(super) traffic: Rc<Traffic>,
-
     /// The connection's place among the worker's tasks.
     slot: usize,
     deadline: Deadline,
@@ -44,7 +43,6 @@ impl Timeouts {
         Self {
             worker,
             traffic: Rc::default(),
-
             slot,
             deadline: Deadline::default(),
             opened: Instant::now(),
@@ -59,7 +57,7 @@ impl Timeouts {
     /// Ready when the time for all up to the end of the first request's head is over.
     pub(super) fn poll_greeting(&mut self, context: &mut Context<'_>) -> Poll<()> {
         let usual = self.opened + self.worker.state().snapshot.server.header_timeout;
-        let draining = self.worker.draining_since.get().map(|since| since + LAST_WORDS);
+        let draining = self.worker.draining_since.get().map(|since| since + CLOSING_GRACE);
         self.deadline.poll(context, draining.map_or(usual, |sooner| sooner.min(usual)))
     }
 
@@ -74,6 +72,16 @@ impl Timeouts {
             downstream.rests_until.set(None);
         }
         Poll::Ready(())
+    }
+
+    /// Ready once the last request ended so long ago.
+    pub(super) fn poll_idle_for(
+        &mut self,
+        context: &mut Context<'_>,
+        downstream: &Downstream,
+        time: Duration,
+    ) -> Poll<()> {
+        self.deadline.poll(context, downstream.idle_since().unwrap_or(self.opened) + time)
     }
 
     /// To be called after each poll of the connection that left it pending.
@@ -106,7 +114,7 @@ impl Timeouts {
         }
         let idle_since = downstream.idle_since();
         let cut_at = match (self.finishing, self.head_began) {
-            (Some(since), _) => since.max(idle_since.unwrap_or(since)) + LAST_WORDS,
+            (Some(since), _) => since.max(idle_since.unwrap_or(since)) + CLOSING_GRACE,
             (None, Some(began)) => began + settings.header_timeout,
             (None, None) => {
                 let first_head = self.opened + settings.header_timeout;

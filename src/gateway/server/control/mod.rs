@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use super::generation::{Draft, Generation};
+use super::generation::{Generation, LoadedConfig};
 use super::listeners::{self, Bound};
 use super::watch::Watch;
 use super::workers::Workers;
@@ -42,7 +42,7 @@ struct Control {
     reload_requests: mpsc::Receiver<ReloadRequest>,
     /// These two last as long as the generation.
     accepting: JoinSet<()>,
-    tending: JoinSet<()>,
+    background_tasks: JoinSet<()>,
 }
 
 /// Serves until a signal says to stop.
@@ -65,31 +65,32 @@ impl Control {
     async fn start(options: Options) -> Result<Self, StartError> {
         let acceptors = Arc::new(Acceptors::new().map_err(StartError::System)?);
         let report = Report::default();
-        let Some(mut draft) = Draft::load(&options.origin, &acceptors, &report) else {
+        let Some(mut loaded) = LoadedConfig::load(&options.origin, &acceptors, &report) else {
             return Err(StartError::Mistakes(report.into()));
         };
-        main_log::follow(&draft.config.log);
-        draft.check_redis(None, &report).await;
-        let sockets = listeners::bind(&draft.config.listeners, &[], options.address_flags, &report);
-        let admin_socket = Admin::bind(None, draft.config.admin.as_ref(), &report);
+        main_log::follow(&loaded.config.log);
+        loaded.check_redis(None, &report).await;
+        let sockets =
+            listeners::bind(&loaded.config.listeners, &[], options.address_flags, &report);
+        let admin_socket = Admin::bind(None, loaded.config.admin.as_ref(), &report);
         let bans = Arc::new(Bans::default());
         // A second gateway, started by mistake, fails to bind and must not touch the first's file.
         let state_file = (!report.has_mistakes())
-            .then(|| state::open(&mut draft.config, &options.origin, &bans, &report));
-        let access_log = open_access_log(&draft.config, &report);
+            .then(|| state::open(&mut loaded.config, &options.origin, &bans, &report));
+        let access_log = open_access_log(&loaded.config, &report);
         if report.has_mistakes() {
             return Err(StartError::Mistakes(report.into()));
         }
         log_warnings(&report);
-        for (route, rules) in config::describe(&draft.config).into_iter().take(MAX_ROUTES_LOGGED) {
+        for (route, rules) in config::describe(&loaded.config).into_iter().take(MAX_ROUTES_LOGGED) {
             info!("route {route}: {}", rules.join(" | "));
         }
-        if let Some(more @ 1..) = draft.config.policy.routes.len().checked_sub(MAX_ROUTES_LOGGED) {
+        if let Some(more @ 1..) = loaded.config.policy.routes.len().checked_sub(MAX_ROUTES_LOGGED) {
             info!("and {more} more routes, which `sluicegate check` lists");
         }
 
         access::switch_to(access_log);
-        let generation = draft.finish(None, bans);
+        let generation = loaded.finish(None, bans);
         let workers = Rc::new(Workers::start(&generation.snapshot)?);
         let (reloader, reload_requests) = mpsc::channel(1);
         let mut control = Self {
@@ -98,7 +99,7 @@ impl Control {
             admin: Admin::start(generation.view(), admin_socket, workers.shield.clone(), reloader)?,
             watch: Watch::new(report.files_read()),
             accepting: JoinSet::new(),
-            tending: JoinSet::new(),
+            background_tasks: JoinSet::new(),
             workers,
             reload_requests,
             options,
@@ -106,7 +107,7 @@ impl Control {
             generation,
             sockets,
         };
-        control.tend().await;
+        control.restart_tasks().await;
         // Only now are Redis's servers known, for the workers to connect to.
         if control.generation.snapshot.fleet.is_some() {
             control.workers.adopt(&control.generation.snapshot).await;
@@ -120,7 +121,7 @@ impl Control {
     }
 
     /// Starts the generation's background work in place of the last one's.
-    async fn tend(&mut self) {
+    async fn restart_tasks(&mut self) {
         let Generation { snapshot, certificates, jwks, admin, hides_clients, .. } =
             &self.generation;
         let mut tasks = JoinSet::new();
@@ -137,7 +138,7 @@ impl Control {
             server.watch(&mut tasks);
             jwks::follow(source, server, snapshot, &mut tasks).await;
         }
-        self.tending = tasks;
+        self.background_tasks = tasks;
     }
 
     fn accept(&mut self, earlier: &[Bound]) {
@@ -242,7 +243,7 @@ impl Control {
         }
         access::flush();
         if let Some(fleet) = &snapshot.fleet {
-            self.tending.shutdown().await;
+            self.background_tasks.shutdown().await;
             fleet.leave().await;
         }
         saved.map_err(|why| StartError::System(why.into()))?;

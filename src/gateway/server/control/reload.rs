@@ -6,7 +6,7 @@ use tracing::{error, info, warn};
 use super::{Control, log_warnings, open_access_log, state};
 use crate::config::{self, Report, StatePath};
 use crate::gateway::admin::{Admin, Reloaded};
-use crate::gateway::server::generation::Draft;
+use crate::gateway::server::generation::LoadedConfig;
 use crate::gateway::server::listeners;
 use crate::gateway::telemetry::{access, main_log};
 
@@ -32,15 +32,15 @@ impl Control {
         // Off this thread, which must go on accepting connections.
         let loading = spawn_blocking(move || {
             let report = Report::default();
-            let draft = Draft::load(&origin, &acceptors, &report);
-            let access_log = draft.as_ref().and_then(|new| open_access_log(&new.config, &report));
-            (draft, access_log, report)
+            let loaded = LoadedConfig::load(&origin, &acceptors, &report);
+            let access_log = loaded.as_ref().and_then(|new| open_access_log(&new.config, &report));
+            (loaded, access_log, report)
         });
-        let Ok((draft, access_log, report)) = loading.await else { return Reloaded::default() };
+        let Ok((loaded, access_log, report)) = loading.await else { return Reloaded::default() };
         self.watch.follow(report.files_read());
-        let Some(mut draft) = draft else { return Reloaded { report, ..Reloaded::default() } };
-        draft.check_redis(Some(&self.generation.snapshot), &report).await;
-        let (config, flags) = (&draft.config, self.options.address_flags);
+        let Some(mut loaded) = loaded else { return Reloaded { report, ..Reloaded::default() } };
+        loaded.check_redis(Some(&self.generation.snapshot), &report).await;
+        let (config, flags) = (&loaded.config, self.options.address_flags);
         let sockets = listeners::bind(&config.listeners, &self.sockets, flags, &report);
         let admin_socket = Admin::bind(Some(&self.admin), config.admin.as_ref(), &report);
         // The first limit that needs the default file must not wait for a restart.
@@ -51,12 +51,12 @@ impl Control {
             && !report.has_mistakes()
         {
             let (origin, bans) = (&self.options.origin, &self.generation.snapshot.bans);
-            self.state_file = state::open(&mut draft.config, origin, bans, &report);
+            self.state_file = state::open(&mut loaded.config, origin, bans, &report);
         }
         if report.has_mistakes() {
             return Reloaded { report, ..Reloaded::default() };
         }
-        let config = &draft.config;
+        let config = &loaded.config;
         main_log::follow(&config.log);
         log_warnings(&report);
         let needs_restart = self.restart_settings(&config.server);
@@ -65,8 +65,8 @@ impl Control {
         }
 
         let old = self.generation.snapshot.clone();
-        self.generation = draft.finish(Some(&old), old.bans.clone());
-        self.tend().await;
+        self.generation = loaded.finish(Some(&old), old.bans.clone());
+        self.restart_tasks().await;
         access::switch_to(access_log);
         self.workers.adopt(&self.generation.snapshot).await;
         self.admin.adopt(self.generation.view(), admin_socket);

@@ -1,19 +1,18 @@
-//! Reads a message's body, however it is framed.
+//! The framing of bodies: reads a response's, and writes a request's.
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Frame;
 use httparse::Status;
 
-use crate::http::is_hop_by_hop;
-use crate::http::{LARGEST_HEAD, MAX_HEADERS};
+use crate::http::{LARGEST_HEAD, MAX_HEADERS, is_hop_by_hop, write_field};
 
 const LONGEST_SIZE_LINE: usize = 4096;
 const BAD_CHUNK: &str = "its chunked body is malformed";
 
 /// What comes next. The default is a body that is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Decoder {
+pub(super) enum Decoder {
     Length(u64),
     UntilClose,
     ChunkSize,
@@ -28,18 +27,18 @@ impl Default for Decoder {
     }
 }
 
-pub(crate) enum Step {
+pub(super) enum Step {
     Frame(Frame<Bytes>),
     NeedsMore,
     End,
 }
 
 impl Decoder {
-    pub(crate) fn remaining(self) -> Option<u64> {
+    pub(super) fn remaining(self) -> Option<u64> {
         if let Self::Length(length) = self { Some(length) } else { None }
     }
 
-    pub(crate) fn note_close(&mut self) -> Result<(), &'static str> {
+    pub(super) fn note_close(&mut self) -> Result<(), &'static str> {
         if *self != Self::UntilClose {
             return Err("it closed in the middle of a response");
         }
@@ -47,7 +46,7 @@ impl Decoder {
         Ok(())
     }
 
-    pub(crate) fn step(&mut self, buffer: &mut BytesMut) -> Result<Step, &'static str> {
+    pub(super) fn step(&mut self, buffer: &mut BytesMut) -> Result<Step, &'static str> {
         loop {
             match self {
                 Self::Length(0) => return Ok(Step::End),
@@ -117,4 +116,27 @@ fn take_trailers(buffer: &mut BytesMut) -> Result<Option<HeaderMap>, &'static st
     }
     buffer.advance(length);
     Ok(Some(trailers))
+}
+
+/// Writes a frame of the body, or its end for `None`, and says whether the body is now over.
+pub(super) fn write_frame(out: &mut Vec<u8>, frame: Option<Frame<Bytes>>, chunked: bool) -> bool {
+    let data = frame.as_ref().and_then(Frame::data_ref);
+    match data {
+        Some(data) if chunked && !data.is_empty() => {
+            out.extend_from_slice(format!("{:x}\r\n", data.len()).as_bytes());
+            out.extend_from_slice(data);
+            out.extend_from_slice(b"\r\n");
+        }
+        Some(data) => out.extend_from_slice(data),
+        None if chunked => {
+            out.extend_from_slice(b"0\r\n");
+            for (name, value) in frame.as_ref().and_then(Frame::trailers_ref).into_iter().flatten()
+            {
+                write_field(out, name.as_str(), value.as_bytes());
+            }
+            out.extend_from_slice(b"\r\n");
+        }
+        None => {}
+    }
+    data.is_none()
 }

@@ -117,12 +117,8 @@ pub(super) fn ours(server: Recording, method: &Method) -> Option<(Reading, bool)
             body.extend(frame.data_ref().into_iter().flatten());
             trailers.extend(frame.into_trailers().unwrap_or_default());
         }
-        let reading = Reading {
-            status: head.status.into(),
-            headers: head.fields.into_map(0).unwrap(),
-            body,
-            trailers,
-        };
+        let reading =
+            Reading { status: head.status.into(), headers: head.fields.into_map(), body, trailers };
         Some((reading, connection.finish()))
     };
     exchange.now_or_never().expect("it waits though the server has closed")

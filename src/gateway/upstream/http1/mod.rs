@@ -18,20 +18,16 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::Method;
 use http_body::Frame;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::task::coop::unconstrained;
 
-use super::outbound::OnHint;
 use super::server::InFlight;
-use super::{Failure, MAX_INTERIM_RESPONSES, Outbound};
-use crate::http::Deadline;
-use crate::http::Stream;
+use super::{Failure, MAX_INTERIM_RESPONSES, OnHint};
 use crate::http::response::Response;
-use crate::http::{BodyError, RequestBody};
+use crate::http::{BodyError, Deadline, RequestBody, Stream};
 
-pub(crate) use body::{Decoder, Step};
+use body::{Decoder, Step};
 
 const HEAD_READ: usize = 8 * 1024;
 /// Less takes more system calls for a large response, and more leaves the cache.
@@ -113,15 +109,6 @@ impl Connection {
         })
     }
 
-    pub(super) fn begin(&mut self, request: &Outbound, host: &str, length: Option<u64>) {
-        let asked = response::Asked {
-            head_only: request.method == Method::HEAD,
-            upgrade: request.upgrade.is_some(),
-        };
-        self.turn = Turn { asked, sends_chunks: length.is_none(), ..Turn::default() };
-        request::write_head(&mut self.outgoing, request, host, length);
-    }
-
     /// Ready when there is nothing more to send, or the server takes no more.
     pub(super) fn poll_send(
         &mut self,
@@ -137,7 +124,7 @@ impl Connection {
                     continue;
                 };
                 let (frame, chunked) = (frame.transpose()?, self.turn.sends_chunks);
-                self.turn.has_taken_all = request::write_frame(&mut self.outgoing, frame, chunked);
+                self.turn.has_taken_all = body::write_frame(&mut self.outgoing, frame, chunked);
             }
             if let Err(error) = ready!(self.poll_write_out(context, has_moved)) {
                 self.turn.was_reset = error.kind() == ErrorKind::ConnectionReset;

@@ -1,12 +1,28 @@
-//! Writes a request. Its framing is always the gateway's own, never a copy of the client's.
+//! Writes a request's head. Its framing is always the gateway's own, never a copy of the client's.
 
-use bytes::Bytes;
-use http_body::Frame;
+use http::Method;
 
+use super::{Connection, Turn, response};
 use crate::gateway::upstream::Outbound;
-use crate::http::response::write_field;
+use crate::http::write_field;
 
-pub(super) fn write_head(out: &mut Vec<u8>, request: &Outbound, host: &str, length: Option<u64>) {
+impl Connection {
+    pub(in crate::gateway::upstream) fn begin(
+        &mut self,
+        request: &Outbound,
+        host: &str,
+        length: Option<u64>,
+    ) {
+        let asked = response::Asked {
+            head_only: request.method == Method::HEAD,
+            upgrade: request.upgrade.is_some(),
+        };
+        self.turn = Turn { asked, sends_chunks: length.is_none(), ..Turn::default() };
+        write_head(&mut self.outgoing, request, host, length);
+    }
+}
+
+fn write_head(out: &mut Vec<u8>, request: &Outbound, host: &str, length: Option<u64>) {
     for part in [request.method.as_str(), " ", &request.target, " HTTP/1.1\r\n"] {
         out.extend_from_slice(part.as_bytes());
     }
@@ -27,27 +43,4 @@ pub(super) fn write_head(out: &mut Vec<u8>, request: &Outbound, host: &str, leng
         write_field(out, "te", b"trailers");
     }
     out.extend_from_slice(b"\r\n");
-}
-
-/// Writes a frame of the body, or its end for `None`, and says whether the body is now over.
-pub(super) fn write_frame(out: &mut Vec<u8>, frame: Option<Frame<Bytes>>, chunked: bool) -> bool {
-    let data = frame.as_ref().and_then(Frame::data_ref);
-    match data {
-        Some(data) if chunked && !data.is_empty() => {
-            out.extend_from_slice(format!("{:x}\r\n", data.len()).as_bytes());
-            out.extend_from_slice(data);
-            out.extend_from_slice(b"\r\n");
-        }
-        Some(data) => out.extend_from_slice(data),
-        None if chunked => {
-            out.extend_from_slice(b"0\r\n");
-            for (name, value) in frame.as_ref().and_then(Frame::trailers_ref).into_iter().flatten()
-            {
-                write_field(out, name.as_str(), value.as_bytes());
-            }
-            out.extend_from_slice(b"\r\n");
-        }
-        None => {}
-    }
-    data.is_none()
 }

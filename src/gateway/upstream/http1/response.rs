@@ -4,13 +4,14 @@ use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use http::StatusCode;
+use http::{HeaderName, HeaderValue, StatusCode, header};
 use smallvec::SmallVec;
 
 use super::body::Decoder;
 use crate::http::response::{Fields, Response};
-use crate::http::{LARGEST_HEAD, MAX_HEADERS};
-use crate::http::{content_length, names_hop_by_hop, tokens};
+use crate::http::{LARGEST_HEAD, MAX_HEADERS, content_length, is_hop_by_hop, tokens};
+
+const BAD_FIELD: &str = "its response has a malformed field";
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Asked {
@@ -60,21 +61,25 @@ pub(super) fn parse(buffer: &mut BytesMut, asked: Asked) -> Result<Parsed, &'sta
     }
 
     let may_upgrade = switches || status == StatusCode::UPGRADE_REQUIRED;
-    let (mut head, mut framing) = (Response::new(status, ()), Framing::default());
+    let mut head =
+        Response { status, fields: Fields::with_capacity(parsed.headers.len()), body: () };
+    let mut framing = Framing::default();
     for field in parsed.headers.iter() {
-        head.fields.append_parsed(field, |name| {
-            if matches!(name, b"content-length" | b"transfer-encoding") {
-                if is_interim {
-                    return Ok(false);
-                }
-                // The server may not have meant it as framing, if it only passed the line on.
-                let end = field.name.as_ptr().addr() - buffer.as_ptr().addr() + name.len();
-                if buffer.get(end) != Some(&b':') {
-                    return Err("it puts a space after Content-Length or Transfer-Encoding");
-                }
+        let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| BAD_FIELD)?;
+        if name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING {
+            if is_interim {
+                continue;
             }
-            Ok(framing.note(name, field.value)? || (may_upgrade && name == b"upgrade"))
-        })?;
+            // The server may not have meant it as framing, if it only passed the line on.
+            let end = field.name.as_ptr().addr() - buffer.as_ptr().addr() + field.name.len();
+            if buffer.get(end) != Some(&b':') {
+                return Err("it puts a space after Content-Length or Transfer-Encoding");
+            }
+        }
+        if framing.note(&name, field.value)? || (may_upgrade && name == header::UPGRADE) {
+            // A slice would pin the whole head, for as long as HTTP/2's table keeps one value.
+            head.fields.push(name, HeaderValue::from_bytes(field.value).map_err(|_| BAD_FIELD)?);
+        }
     }
     if let Some(length) = framing.length.filter(|_| !switches && status != StatusCode::NO_CONTENT) {
         head.fields.state_length(length);
@@ -111,23 +116,23 @@ struct Framing<'a> {
 
 impl<'a> Framing<'a> {
     /// Takes note of a field, and says whether it is passed on.
-    fn note(&mut self, name: &[u8], value: &'a [u8]) -> Result<bool, &'static str> {
-        if name == b"content-length" {
+    fn note(&mut self, name: &HeaderName, value: &'a [u8]) -> Result<bool, &'static str> {
+        if name == header::CONTENT_LENGTH {
             let length = content_length(value);
             return match std::mem::replace(&mut self.length, length) {
                 earlier if length.is_some() && earlier.or(length) == length => Ok(false),
                 _ => Err("its Content-Length is malformed or contradicts itself"),
             };
-        } else if name == b"transfer-encoding" {
+        } else if name == header::TRANSFER_ENCODING {
             if std::mem::replace(&mut self.is_chunked, true)
                 || !value.eq_ignore_ascii_case(b"chunked")
             {
                 return Err("it uses a Transfer-Encoding other than chunked");
             }
-        } else if name == b"keep-alive" {
+        } else if name.as_str() == "keep-alive" {
             let seconds = tokens(value).find_map(|token| token.strip_prefix(b"timeout="));
             self.idle_timeout = seconds.and_then(content_length).map(Duration::from_secs);
-        } else if name == b"connection" {
+        } else if name == header::CONNECTION {
             for token in tokens(value) {
                 if token.eq_ignore_ascii_case(b"close") {
                     self.closes = true;
@@ -138,7 +143,7 @@ impl<'a> Framing<'a> {
                 }
             }
         }
-        Ok(!names_hop_by_hop(name))
+        Ok(!is_hop_by_hop(name))
     }
 
     /// How to read the body, and whether the connection can be trusted afterwards.

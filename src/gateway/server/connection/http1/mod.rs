@@ -1,211 +1,213 @@
-//! HTTP/1 with a client.
+//! HTTP/1 with a client, served by hyper.
 //!
-//! hyper's server keeps its buffers for as long as a connection lives, and costs as much as all
-//! the rest of a refusal. Here a connection between requests holds no buffer at all.
+//! hyper keeps its buffers for as long as it has a connection. So an idle connection is parked:
+//! it is taken from hyper, and given to it anew when the next request comes.
 
-#[cfg(any(test, fuzzing))]
-pub(super) mod fuzz;
-mod request;
-mod response;
-#[cfg(test)]
-mod tests;
-mod wire;
+mod body;
+mod service;
+mod session;
+mod transport;
 
-use std::cell::RefCell;
 use std::future::poll_fn;
-use std::io;
-use std::net::Shutdown;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use bytes::{Buf, Bytes};
-use http_body::{Body, Frame};
+use http::StatusCode;
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::linger::{self, linger};
 use super::timeouts::{Timeouts, Verdict};
-use crate::gateway::proxy::{self, Downstream, RequestGuard, WorkerState};
+use crate::gateway::proxy::{self, Downstream, RequestGuard};
 use crate::gateway::server::tunnel;
-use crate::http::response::Response;
-use crate::http::{Incoming, Stream};
-use request::{Flaw, Terms};
-use response::Encoder;
-use wire::{IncomingBody, Wire};
+use crate::http::{LARGEST_HEAD, MAX_HEADERS, Stream};
+use session::Session;
+use transport::HyperIo;
 
-/// Pieces up to this size are copied together, which costs less than a vectored write.
-const GATHERED: usize = 8 * 1024;
+/// A client whose requests follow each other faster than this is not parked between them.
+const PARK_AFTER: Duration = Duration::from_millis(100);
 
-/// What follows a response.
-enum Sequel {
-    NextRequest,
-    Close,
+/// Why hyper no longer has the connection.
+enum Stop {
+    Idle,
+    /// No more HTTP follows, and the last response has been sent.
+    Finished,
+    /// hyper could not parse a head.
+    Unreadable(StatusCode),
+    /// The client has left or timed out, or a response was cut short.
+    Cut,
 }
 
-/// Ends the request's body with the connection's task. Another task may be reading it, and would
-/// keep the socket open for as long as the client cared to trickle.
-struct LastRead<'a>(&'a RefCell<Wire>, &'a Downstream);
+struct Connection {
+    session: Rc<Session>,
+    timeouts: Timeouts,
+}
 
-impl Drop for LastRead<'_> {
-    fn drop(&mut self) {
-        if !self.0.borrow().has_read_body() {
-            socket2::SockRef::from(&*self.1.socket.borrow()).shutdown(Shutdown::Read).ok();
+pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, timeouts: Timeouts) {
+    let session = Session::new(io, downstream, timeouts.worker.clone());
+    let mut connection = Connection { session: Rc::new(session), timeouts };
+    // Each step is boxed, so that a parked connection keeps no room for it.
+    let stop = loop {
+        if let Some(stop) = poll_fn(|context| connection.poll_parked(context)).await {
+            break stop;
         }
+        match Box::pin(connection.serve_requests()).await {
+            Stop::Idle => {}
+            stop => break stop,
+        }
+    };
+    match stop {
+        Stop::Cut => {}
+        Stop::Unreadable(status) => Box::pin(connection.refuse_unreadable(status)).await,
+        Stop::Idle | Stop::Finished => Box::pin(connection.finish()).await,
     }
 }
 
-pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, mut timeouts: Timeouts) {
-    let (wire, worker) = (Rc::new(RefCell::new(Wire::new(io))), timeouts.worker.clone());
-    let _last_read = LastRead(&wire, &downstream);
-    let mut conversation = pin!(async {
-        while let Some(head) = poll_fn(|context| wire.borrow_mut().poll_head(context)).await? {
-            // Boxed, so that an idle connection does not keep room for it.
-            if let Sequel::Close =
-                Box::pin(exchange(head, &wire, &downstream, worker.state())).await?
-            {
-                break;
-            }
-            // Another task may be reading the rest of the body. It wakes this one at its end.
-            poll_fn(|_| if downstream.is_busy() { Poll::Pending } else { Poll::Ready(()) }).await;
-            if !wire.borrow().has_read_body() {
-                break;
-            }
-            if downstream.rests_until.get().is_some() {
-                // Or all that it has sent ahead would be answered before the rest began.
-                tokio::task::yield_now().await;
-            }
-        }
-        io::Result::Ok(())
-    });
+impl Connection {
+    /// Waits for the start of a request, which is `None`.
+    fn poll_parked(&mut self, context: &mut Context<'_>) -> Poll<Option<Stop>> {
+        let Session { transport, downstream, is_closing, .. } = &*self.session;
+        ready!(self.timeouts.poll_rest(context, downstream));
+        Poll::Ready(match transport.poll_read_ahead(context) {
+            Poll::Ready(Ok(1..)) => None,
+            Poll::Ready(Ok(0)) => Some(Stop::Finished),
+            Poll::Ready(Err(_)) => Some(Stop::Cut),
+            Poll::Pending if is_closing.get() => Some(Stop::Finished),
+            Poll::Pending => match ready!(self.timeouts.poll(context, downstream, true)) {
+                Verdict::Finish => Some(Stop::Finished),
+                Verdict::Cut => Some(Stop::Cut),
+            },
+        })
+    }
 
-    let outcome = poll_fn(|context| {
-        ready!(timeouts.poll_rest(context, &downstream));
-        loop {
-            if let Poll::Ready(outcome) = conversation.as_mut().poll(context) {
-                return Poll::Ready(outcome.ok());
+    async fn serve_requests(&mut self) -> Stop {
+        let session = self.session.clone();
+        let Session { transport, downstream, .. } = &*session;
+        let is_frequent = downstream.idle_since().is_some_and(|since| since.elapsed() < PARK_AFTER);
+        let earlier_requests = downstream.requests.get();
+        let mut hyper = Builder::new()
+            .max_headers(MAX_HEADERS)
+            .max_header_size(LARGEST_HEAD)
+            .max_buf_size(LARGEST_HEAD)
+            .header_read_timeout(None)
+            // hyper's own check for a departure takes a second read buffer for each request.
+            .half_close(true)
+            .serve_connection(
+                TokioIo::new(HyperIo(transport)),
+                service_fn(|request| service::serve(request, &session)),
+            );
+
+        let stop = poll_fn(|context| {
+            ready!(self.timeouts.poll_rest(context, downstream));
+            if let Poll::Ready(outcome) = Pin::new(&mut hyper).poll(context) {
+                return Poll::Ready(outcome.map_or_else(stop_for, |()| Stop::Finished));
             }
-            if std::mem::take(&mut wire.borrow_mut().steps_aside) {
+            if session.is_yielding.take() {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            if downstream.is_busy() && wire.borrow_mut().poll_departure(context).is_ready() {
-                return Poll::Ready(None);
+            // Until there has been a request, hyper holds a part of a head.
+            let may_park = downstream.requests.get() > earlier_requests;
+            self.poll_stop(context, may_park, is_frequent)
+        })
+        .await;
+        let unread = hyper.into_parts().read_buf;
+        // Some clients end a body with a line break that its length leaves out.
+        let is_blank = unread.iter().all(|byte| b"\r\n".contains(byte));
+        if !(is_blank && matches!(stop, Stop::Idle)) {
+            transport.put_back(&unread);
+        }
+        stop
+    }
+
+    /// All that hyper does not watch for. To be called after each poll that left it pending.
+    fn poll_stop(
+        &mut self,
+        context: &mut Context<'_>,
+        may_park: bool,
+        is_frequent: bool,
+    ) -> Poll<Stop> {
+        let Session { transport, downstream, is_closing, is_body_unread, is_cut, .. } =
+            &*self.session;
+        if is_cut.get() && transport.is_flushed() {
+            return Poll::Ready(Stop::Cut);
+        }
+        if downstream.is_busy() && !is_body_unread.get() && transport.has_client_left(context) {
+            return Poll::Ready(Stop::Cut);
+        }
+        let is_idle = may_park && transport.is_idle() && !downstream.is_busy();
+        if is_idle && is_body_unread.get() {
+            // Once parked, the rest of that body would be taken for a request.
+            return Poll::Ready(Stop::Finished);
+        }
+        loop {
+            if is_idle
+                && (!is_frequent
+                    || is_closing.get()
+                    || self.timeouts.poll_idle_for(context, downstream, PARK_AFTER).is_ready())
+            {
+                return Poll::Ready(Stop::Idle);
             }
-            match ready!(timeouts.poll(context, &downstream, true)) {
-                Verdict::Finish => wire.borrow_mut().is_closing = true,
-                Verdict::Cut => return Poll::Ready(None),
+            match ready!(self.timeouts.poll(context, downstream, true)) {
+                Verdict::Finish => is_closing.set(true),
+                Verdict::Cut => return Poll::Ready(Stop::Cut),
             }
         }
-    });
-    if outcome.await.is_some() {
-        Box::pin(end(&wire, &downstream, &timeouts)).await;
+    }
+
+    /// Counts, logs and paces the refusal. Only then does hyper's answer go out.
+    async fn refuse_unreadable(&mut self, status: StatusCode) {
+        let Session { transport, downstream, worker, is_body_unread, .. } = &*self.session;
+        let detail = match status {
+            StatusCode::BAD_REQUEST => "the request's head is malformed",
+            _ => "the head is over 64 KiB or has over 256 fields",
+        };
+        let guard = RequestGuard::begin(downstream);
+        tokio::select! {
+            biased;
+            _ = proxy::serve_unreadable(status, detail, guard, worker.state()) => {}
+            () = downstream.departure() => return,
+        }
+        poll_fn(|context| self.timeouts.poll_rest(context, downstream)).await;
+        let (mut stream, answer) = (transport.take_stream(), transport.take_bare_answer());
+        if let Ok(Ok(())) = timeout(linger::SILENCE, stream.write_all(&answer)).await {
+            is_body_unread.set(true);
+            self.close(stream).await;
+        }
+    }
+
+    /// Goes on as a tunnel, or closes.
+    async fn finish(&self) {
+        let Session { transport, downstream, worker, upgraded, .. } = &*self.session;
+        let stream = transport.take_stream();
+        let Some(mut upgraded) = upgraded.take() else { return self.close(stream).await };
+        downstream.seat.presence.set_evictable_from(None);
+        let settings = worker.state().snapshot.server.clone();
+        let (early, traffic) = (transport.take_unread(), &self.timeouts.traffic);
+        tunnel::carry(stream, early, &mut upgraded.tunnel, traffic, &settings).await;
+    }
+
+    /// Closes without losing the last response.
+    async fn close(&self, mut stream: Box<dyn Stream>) {
+        let Session { transport, downstream, is_body_unread, .. } = &*self.session;
+        timeout(linger::SILENCE, stream.shutdown()).await.ok();
+        if is_body_unread.get() || !transport.take_unread().is_empty() {
+            linger(downstream).await;
+        }
     }
 }
 
-async fn exchange(
-    head: Result<Bytes, Flaw>,
-    wire: &Rc<RefCell<Wire>>,
-    downstream: &Rc<Downstream>,
-    state: Rc<WorkerState>,
-) -> io::Result<Sequel> {
-    let busy = RequestGuard::begin(downstream);
-    let (head, terms) = match head.and_then(|bytes| request::parse(&bytes)) {
-        Ok(parsed) => parsed,
-        Err(flaw) => {
-            wire.borrow_mut().lose_track();
-            let response = proxy::serve_unreadable(flaw.status, flaw.detail, busy, state).await;
-            return send(response, Terms::default(), wire).await;
-        }
-    };
-    let has_body = wire.borrow_mut().begin_body(terms.body, terms.awaits_continue);
-    let body = has_body.then(|| Box::pin(IncomingBody(wire.clone())) as Incoming);
-    let mut response = proxy::serve(head, body, busy, None, state).await;
-    wire.borrow_mut().upgraded = response.body.take_tunnel().map(Box::new);
-    let keeps_alive = terms.keeps_alive && !response.body.closes;
-    // The other connections that are ready go first. Responses then leave in a row, and the system
-    // wakes their readers less often.
-    wire.borrow_mut().steps_aside = downstream.rests_until.get().is_none();
-    poll_fn(|_| if wire.borrow().steps_aside { Poll::Pending } else { Poll::Ready(()) }).await;
-    send(response, Terms { keeps_alive, ..terms }, wire).await
-}
-
-async fn send<B: Body<Data = Bytes> + Unpin>(
-    response: Response<B>,
-    terms: Terms,
-    wire: &RefCell<Wire>,
-) -> io::Result<Sequel> {
-    let Response { status, fields, body } = response;
-    let mut out = wire.borrow_mut().begin_response();
-    let may_stay = wire.borrow().may_stay();
-    let mut encoder =
-        Encoder::begin(&mut out, status, fields, body.size_hint().exact(), terms, may_stay);
-    // It is dropped before the last write, so that its slots are free when the client has read it.
-    let mut body = Some(body).filter(|_| encoder.has_body());
-
-    while let Some(source) = &mut body {
-        let frame = poll_fn(|context| match Pin::new(&mut *source).poll_frame(context) {
-            Poll::Pending if !out.is_empty() => Poll::Ready(None),
-            frame => frame.map(Some),
-        });
-        let Some(frame) = frame.await else {
-            write(wire, &mut out, &[], b"").await?;
-            continue;
-        };
-        let Ok(frame) = frame.transpose() else {
-            write(wire, &mut out, &[], b"").await?;
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        };
-        let data = match frame.map(Frame::into_data) {
-            Some(Ok(data)) => data,
-            end => {
-                let trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                encoder.end(&mut out, trailers)?;
-                body = None;
-                break;
-            }
-        };
-        let suffix = encoder.announce(&mut out, data.len())?;
-        if !encoder.has_body() {
-            body = None;
-        }
-        if out.len() + data.len() <= GATHERED {
-            out.extend_from_slice(&data);
-            out.extend_from_slice(suffix);
-        } else {
-            write(wire, &mut out, &data, suffix).await?;
-        }
-    }
-    drop(body);
-    write(wire, &mut out, &[], b"").await?;
-    Ok(if encoder.keeps_alive { Sequel::NextRequest } else { Sequel::Close })
-}
-
-/// Writes all three, and empties `out`.
-async fn write(
-    wire: &RefCell<Wire>,
-    out: &mut Vec<u8>,
-    data: &[u8],
-    suffix: &[u8],
-) -> io::Result<()> {
-    let mut pieces = (&out[..]).chain(data).chain(suffix);
-    poll_fn(|context| wire.borrow_mut().poll_write_all(context, &mut pieces)).await?;
-    out.clear();
-    Ok(())
-}
-
-/// Goes on as a tunnel, or closes without losing the last response.
-async fn end(wire: &RefCell<Wire>, downstream: &Downstream, timeouts: &Timeouts) {
-    let upgraded = wire.borrow_mut().upgraded.take();
-    if let Some(mut upgraded) = upgraded {
-        downstream.seat.presence.set_spare_from(None);
-        let settings = timeouts.worker.state().snapshot.server.clone();
-        let (io, early) = wire.borrow_mut().take_over();
-        return tunnel::carry(io, early, &mut upgraded.tunnel, &timeouts.traffic, &settings).await;
-    }
-    let closing = poll_fn(|context| wire.borrow_mut().poll_shutdown(context));
-    timeout(linger::SILENCE, closing).await.ok();
-    poll_fn(|_| if downstream.is_busy() { Poll::Pending } else { Poll::Ready(()) }).await;
-    if wire.borrow().may_be_sending() {
-        linger(downstream).await;
+fn stop_for(error: hyper::Error) -> Stop {
+    if error.is_parse_too_large() {
+        Stop::Unreadable(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
+    } else if error.is_parse() {
+        Stop::Unreadable(StatusCode::BAD_REQUEST)
+    } else {
+        Stop::Cut
     }
 }

@@ -51,8 +51,8 @@ pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, mut t
             has_news = false;
             while let Poll::Ready(accepted) = connection.poll_accept(context) {
                 let Some(Ok((request, sender))) = accepted else { return Poll::Ready(()) };
-                let (busy, state) = (RequestGuard::begin(&downstream), timeouts.worker.state());
-                streams.push(stream::serve(request, sender, busy, &downstream, state));
+                let (guard, state) = (RequestGuard::begin(&downstream), timeouts.worker.state());
+                streams.push(stream::serve(request, sender, guard, &downstream, state));
                 has_news = true;
             }
             if !has_news && let Poll::Ready(Err(_)) = io.poll_send(context) {

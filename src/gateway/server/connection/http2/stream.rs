@@ -18,16 +18,16 @@ use super::body::IncomingBody;
 use crate::gateway::proxy::{
     self, Downstream, EarlyHints, RequestGuard, ResponseBody, SMALL_BODY, Stall, WorkerState,
 };
-use crate::gateway::server::connection::date::with_date;
+use crate::gateway::server::connection::date;
 use crate::gateway::telemetry::Outcome;
 use crate::http::Deadline;
-use crate::http::response::Response;
+use crate::http::response::{Fields, Response};
 use crate::http::{Incoming, REAL_PROGRESS, content_length};
 
 pub(super) async fn serve(
     request: Request<RecvStream>,
     mut sender: SendResponse<Bytes>,
-    busy: RequestGuard,
+    guard: RequestGuard,
     downstream: &Rc<Downstream>,
     state: Rc<WorkerState>,
 ) {
@@ -45,10 +45,10 @@ pub(super) async fn serve(
     let wants_head_only = head.method == Method::HEAD;
     let response = {
         let hints = EarlyHints::default();
-        let mut serving = pin!(proxy::serve(head, body, busy, Some(&hints), state.clone()));
+        let mut serving = pin!(proxy::serve(head, body, guard, Some(&hints), state.clone()));
         let served = poll_fn(|context| {
             let served = serving.as_mut().poll(context);
-            for headers in hints.take().into_iter().filter_map(|hint| hint.into_map(0)) {
+            for headers in hints.take().into_iter().map(Fields::into_map) {
                 let mut hint = http::Response::new(());
                 (*hint.status_mut(), *hint.headers_mut()) = (StatusCode::EARLY_HINTS, headers);
                 sender.send_informational(hint).ok();
@@ -57,9 +57,9 @@ pub(super) async fn serve(
                 return Poll::Ready(Some(response));
             }
             if is_wanted.take_if(|is_wanted| is_wanted.get()).is_some() {
-                let mut invitation = http::Response::new(());
-                *invitation.status_mut() = StatusCode::CONTINUE;
-                sender.send_informational(invitation).ok();
+                let mut interim = http::Response::new(());
+                *interim.status_mut() = StatusCode::CONTINUE;
+                sender.send_informational(interim).ok();
             }
             sender.poll_reset(context).map(|_| None)
         });
@@ -68,22 +68,18 @@ pub(super) async fn serve(
     };
 
     let is_over = wants_head_only || response.body.is_end_stream();
-    let (Some(response), reply) = split(response) else {
-        return sender.send_reset(Reason::INTERNAL_ERROR);
-    };
+    let (response, body) = split(response);
     let Ok(mut out) = sender.send_response(response, is_over) else {
         return sender.send_reset(Reason::INTERNAL_ERROR);
     };
     if !is_over
-        && send_body(reply, &mut out, downstream, state.snapshot.server.body_timeout)
-            .await
-            .is_none()
+        && send_body(body, &mut out, downstream, state.snapshot.server.body_timeout).await.is_none()
     {
         out.send_reset(Reason::INTERNAL_ERROR);
     }
 }
 
-fn split(response: Response<ResponseBody>) -> (Option<http::Response<()>>, ResponseBody) {
+fn split(response: Response<ResponseBody>) -> (http::Response<()>, ResponseBody) {
     let Response { status, mut fields, body } = response;
     if status == StatusCode::UPGRADE_REQUIRED {
         // HTTP/2 forbids both.
@@ -92,25 +88,21 @@ fn split(response: Response<ResponseBody>) -> (Option<http::Response<()>>, Respo
     if let Some(length @ 1..) = body.size_hint().exact() {
         fields.state_length(length);
     }
-    let date = (!fields.has_date()).then(|| with_date(Clone::clone));
-    let head = fields.into_map(1).map(|mut headers| {
-        headers.extend(date.map(|date| (header::DATE, date)));
-        let mut head = http::Response::new(());
-        (*head.status_mut(), *head.headers_mut()) = (status, headers);
-        head
-    });
+    let mut head = http::Response::new(());
+    (*head.status_mut(), *head.headers_mut()) = (status, fields.into_map());
+    date::add_if_missing(head.headers_mut());
     (head, body)
 }
 
 async fn send_body(
-    mut reply: ResponseBody,
+    mut body: ResponseBody,
     out: &mut SendStream<Bytes>,
     downstream: &Rc<Downstream>,
     timeout: Duration,
 ) -> Option<()> {
     let mut window = None;
     loop {
-        let frame = poll_fn(|context| match Pin::new(&mut reply).poll_frame(context) {
+        let frame = poll_fn(|context| match Pin::new(&mut body).poll_frame(context) {
             Poll::Ready(frame) => Poll::Ready(frame.transpose().ok()),
             Poll::Pending => out.poll_reset(context).map(|_| None),
         });
@@ -119,7 +111,7 @@ async fn send_body(
             Some(Err(trailers)) => return out.send_trailers(trailers.into_trailers().ok()?).ok(),
             None => return out.send_data(Bytes::new(), true).ok(),
         };
-        let is_last = reply.is_end_stream();
+        let is_last = body.is_end_stream();
         if is_last && data.len() <= SMALL_BODY && window.is_none() {
             return out.send_data(data, true).ok();
         }
@@ -127,7 +119,7 @@ async fn send_body(
         while !data.is_empty() {
             let room = window.room(out, data.len()).await;
             if window.has_timed_out {
-                reply.note_cut(Outcome::CutClientStalled);
+                body.note_cut(Outcome::CutClientStalled);
             }
             let piece = data.split_to(room?);
             out.send_data(piece, is_last && data.is_empty()).ok()?;

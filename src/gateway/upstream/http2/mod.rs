@@ -3,6 +3,8 @@
 //! It uses h2 directly, since hyper's client neither says how many streams a server allows until
 //! it is too late, nor hands a body back for a retry.
 
+mod request;
+
 use std::cell::Cell;
 use std::io;
 use std::pin::Pin;
@@ -13,16 +15,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Ping, Reason, RecvStream, SendStream};
-use http::{HeaderValue, Request, StatusCode, Uri, header};
+use http::{HeaderMap, StatusCode, header};
 use http_body::Frame;
 use tokio::time::Instant;
 
-use super::outbound::OnHint;
-use super::{Failure, MAX_INTERIM_RESPONSES, Outbound};
-use crate::config::Protocol;
-use crate::http::Deadline;
+use super::{Failure, MAX_INTERIM_RESPONSES, OnHint};
 use crate::http::response::{Fields, Response};
-use crate::http::{BodyError, LARGEST_HEAD, RequestBody, content_length, is_hop_by_hop};
+use crate::http::{BodyError, Deadline, LARGEST_HEAD, RequestBody, content_length, is_hop_by_hop};
 
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// With room for every stream's window, clients that read slowly cannot stall the others.
@@ -111,33 +110,6 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn begin(
-        &mut self,
-        outbound: &Outbound,
-        host: &str,
-        protocol: Protocol,
-        upload: &RequestBody,
-    ) -> Result<(), Failure> {
-        let scheme = if protocol == Protocol::Https { "https" } else { "http" };
-        let uri = Uri::builder().scheme(scheme).authority(host).path_and_query(&*outbound.target);
-        let mut request =
-            Request::builder().method(outbound.method).uri(uri.build().map_err(unsendable)?);
-        for (name, value) in &outbound.fields {
-            request = request.header(*name, &**value);
-        }
-        if let Some(length) = outbound.stated_length(upload.length()) {
-            request = request.header(header::CONTENT_LENGTH, length);
-        }
-        if outbound.takes_trailers {
-            request = request.header(header::TE, HeaderValue::from_static("trailers"));
-        }
-        let sent =
-            self.sender.send_request(request.body(()).map_err(unsendable)?, upload.is_empty());
-        let (response, request) = sent.map_err(|_| Failure::Declined)?;
-        (self.response, self.request) = (Some(response), (!upload.is_empty()).then_some(request));
-        Ok(())
-    }
-
     pub(super) fn poll_send(
         &mut self,
         context: &mut Context<'_>,
@@ -190,7 +162,7 @@ impl Stream {
         {
             self.interim_responses += 1;
             if interim.status() == StatusCode::EARLY_HINTS {
-                on_hint(hint(interim.headers()));
+                on_hint(passed_fields(interim.headers()));
             }
         }
         let response = ready!(Pin::new(response).poll(context)).map_err(|error| {
@@ -207,13 +179,11 @@ impl Stream {
         })?;
         self.response = None;
         let (sent, body) = response.into_parts();
-        let mut head = Response::new(sent.status, ());
-        for (name, value) in sent.headers.iter().filter(|(name, _)| !is_hop_by_hop(name)) {
-            if name != header::CONTENT_LENGTH {
-                head.fields.append(name.as_str(), value);
-            } else if let Some(length) = content_length(value.as_bytes()) {
-                head.fields.state_length(length);
-            }
+        let mut head =
+            Response { status: sent.status, fields: passed_fields(&sent.headers), body: () };
+        let stated = sent.headers.get(header::CONTENT_LENGTH);
+        if let Some(length) = stated.and_then(|length| content_length(length.as_bytes())) {
+            head.fields.state_length(length);
         }
         self.body = Some(body);
         Poll::Ready(Ok(head))
@@ -253,17 +223,13 @@ impl Drop for Stream {
     }
 }
 
-fn hint(headers: &http::HeaderMap) -> Fields {
-    let mut fields = Response::new(StatusCode::EARLY_HINTS, ()).fields;
+/// The fields that go on to the client, but for the length.
+fn passed_fields(headers: &HeaderMap) -> Fields {
+    let mut fields = Fields::with_capacity(headers.len());
     for (name, value) in headers {
         if !is_hop_by_hop(name) && name != header::CONTENT_LENGTH {
-            fields.append(name.as_str(), value);
+            fields.push(name.clone(), value.clone());
         }
     }
     fields
-}
-
-/// The request is at fault and not the server, which must not be ejected for it.
-fn unsendable(_: http::Error) -> Failure {
-    Failure::RequestBody(BodyError::Broken)
 }

@@ -3,18 +3,25 @@
 use std::io::{Read, Write};
 use std::net::{IpAddr, Shutdown, TcpStream};
 
-use super::ListenerConfig;
 use crate::gateway::proxy::Snapshot;
-use crate::gateway::shield::{Action, Rebuff, Shield};
+use crate::gateway::shield::{Action, ConnectionRefusal, Shield};
+use crate::gateway::tls::Acceptor;
 use crate::limit::Key;
 
+/// How the connections of one listener begin.
+pub(super) struct ListenerConfig {
+    pub(super) tls: Option<Acceptor>,
+    pub(super) proxy_protocol: bool,
+    pub(super) port: u16,
+}
+
 /// What the shield knows the client by, which is nothing for a trusted proxy.
-pub(in crate::gateway::server) fn screen(
+pub(super) fn screen(
     shield: &Shield,
     snapshot: &Snapshot,
     address: IpAddr,
     listener_config: &ListenerConfig,
-) -> Result<Option<Key>, Rebuff> {
+) -> Result<Option<Key>, ConnectionRefusal> {
     let (address, is_tls) = (address.to_canonical(), listener_config.tls.is_some());
     if snapshot.policy.trust.proxies.contains(address) {
         return Ok(None);
@@ -27,9 +34,9 @@ pub(in crate::gateway::server) fn screen(
 }
 
 /// Says why where that is cheap. A TLS handshake is not.
-pub(in crate::gateway::server) fn turn_away(
+pub(super) fn refuse(
     mut stream: &TcpStream,
-    Rebuff { cause, retry_after }: Rebuff,
+    ConnectionRefusal { cause, retry_after }: ConnectionRefusal,
     shield: &Shield,
     listener_config: &ListenerConfig,
 ) {

@@ -1,7 +1,5 @@
 //! Listening sockets, which outlive a reload for as long as their address stays.
 
-pub(super) mod screening;
-
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
@@ -13,6 +11,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tracing::warn;
 
+use super::screening::ListenerConfig;
 use super::workers::Workers;
 use crate::config::{Listener, Report};
 use crate::gateway::tls::Acceptor;
@@ -35,13 +34,6 @@ pub(super) struct Bound {
     /// Only waited on. tokio's listener would register each connection with this thread's runtime,
     /// though a worker serves it.
     socket: Rc<TcpStream>,
-}
-
-/// How the connections of one listener begin.
-pub(super) struct ListenerConfig {
-    pub(super) tls: Option<Acceptor>,
-    pub(super) proxy_protocol: bool,
-    pub(super) port: u16,
 }
 
 /// A socket for each listener, out of `existing` where it has one.

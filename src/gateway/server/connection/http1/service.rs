@@ -1,0 +1,104 @@
+//! Takes a request from hyper to the proxy, and its response back.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+
+use http::{HeaderMap, Request, StatusCode, Version, header};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+
+use super::body::{IncomingBody, OutgoingBody};
+use super::session::{Exchange, Session};
+use crate::gateway::proxy::{self, RequestGuard, ResponseBody};
+use crate::gateway::server::connection::date;
+use crate::http::response::Response;
+use crate::http::tokens;
+
+pub(super) fn serve(
+    request: Request<Incoming>,
+    session: &Rc<Session>,
+) -> impl Future<Output = Result<http::Response<OutgoingBody>, Infallible>> + use<> {
+    let exchange = Exchange::begin(session);
+    async move {
+        let session = &exchange.0;
+        wait_for_turn(session).await;
+        let (guard, state) = (RequestGuard::begin(&session.downstream), session.worker.state());
+        let (head, body) = request.into_parts();
+        let (version, takes_trailers) = (head.version, takes_trailers(&head.headers));
+        session.is_body_unread.set(!body.is_end_stream());
+
+        let mut response = if let Err(detail) = check_framing(&head.headers, &body) {
+            session.is_closing.set(true);
+            Box::pin(proxy::serve_unreadable(StatusCode::BAD_REQUEST, detail, guard, state)).await
+        } else {
+            let body = IncomingBody::boxed(body, session);
+            proxy::serve(head, body, guard, None, state).await
+        };
+        session.upgraded.set(response.body.take_tunnel().map(Box::new));
+
+        // The other connections that are ready go first. Responses then leave in a row, and the
+        // system wakes their readers less often.
+        session.is_yielding.set(session.downstream.rests_until.get().is_none());
+        poll_fn(|_| if session.is_yielding.get() { Poll::Pending } else { Poll::Ready(()) }).await;
+        Ok(for_hyper(response, version, takes_trailers, exchange))
+    }
+}
+
+/// hyper goes straight on to a pipelined request. That must wait while the connection rests, and
+/// while another task still forwards the last one's body; that task wakes this one at its end.
+fn wait_for_turn(session: &Session) -> impl Future<Output = ()> {
+    poll_fn(|_| {
+        let is_resting = session.downstream.rests_until.get().is_some();
+        session.is_yielding.set(is_resting);
+        if is_resting || session.downstream.is_busy() { Poll::Pending } else { Poll::Ready(()) }
+    })
+}
+
+/// Refuses the framing that hyper takes but an upstream could read otherwise.
+fn check_framing(headers: &HeaderMap, body: &Incoming) -> Result<(), &'static str> {
+    if let Some(length) = body.size_hint().exact() {
+        return i64::try_from(length).map(drop).map_err(|_| "Content-Length is too large");
+    }
+    let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
+    match (codings.next(), codings.next()) {
+        (Some(only), None) if only.as_bytes().eq_ignore_ascii_case(b"chunked") => Ok(()),
+        _ => Err("the only Transfer-Encoding supported is chunked"),
+    }
+}
+
+fn takes_trailers(headers: &HeaderMap) -> bool {
+    let mut listed = headers.get_all(header::TE).iter().flat_map(|value| tokens(value.as_bytes()));
+    listed.any(|token| token.eq_ignore_ascii_case(b"trailers"))
+}
+
+fn for_hyper(
+    response: Response<ResponseBody>,
+    version: Version,
+    takes_trailers: bool,
+    exchange: Exchange,
+) -> http::Response<OutgoingBody> {
+    let Response { status, mut fields, body } = response;
+    let length = fields.length().or_else(|| body.size_hint().exact());
+    let is_chunked = length.is_none() && version == Version::HTTP_11;
+    let ends_by_close = length.is_none() && !is_chunked;
+    let closes = body.closes || ends_by_close || exchange.0.is_closing.get();
+    if closes && status != StatusCode::SWITCHING_PROTOCOLS {
+        fields.append_static("connection", "close");
+    }
+    let body = OutgoingBody::new(body, length, is_chunked && takes_trailers, exchange);
+    let mut response = http::Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (status, fields.into_map());
+    date::add_if_missing(response.headers_mut());
+    if closes {
+        // Or hyper would add `keep-alive` for an HTTP/1.0 client that asked for it.
+        *response.version_mut() = version;
+    }
+    if status.canonical_reason().is_none() {
+        // Or hyper would send `<none>`.
+        response.extensions_mut().insert(ReasonPhrase::from_static(b""));
+    }
+    response
+}

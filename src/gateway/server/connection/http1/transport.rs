@@ -1,0 +1,194 @@
+//! The byte stream under hyper, which the connection can reach while hyper has it.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::http::Stream;
+
+const READ_AHEAD: usize = 8 * 1024;
+/// How hyper ends a chunked body.
+const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
+
+pub(super) struct Transport {
+    stream: RefCell<Box<dyn Stream>>,
+    /// Read from the stream, and still to be given to hyper.
+    unread: RefCell<Bytes>,
+    exchanges: Cell<u32>,
+    is_flushed: Cell<bool>,
+    /// hyper's own answer to a head that it cannot parse, held back so that it can be paced.
+    bare_answer: RefCell<Vec<u8>>,
+    /// What is still to be sent in place of [`LAST_CHUNK`].
+    last_chunk: RefCell<Bytes>,
+}
+
+impl Transport {
+    pub(super) fn new(stream: Box<dyn Stream>) -> Self {
+        Self {
+            stream: stream.into(),
+            unread: RefCell::default(),
+            exchanges: 0.into(),
+            is_flushed: true.into(),
+            bare_answer: RefCell::default(),
+            last_chunk: RefCell::default(),
+        }
+    }
+
+    pub(super) fn begin_exchange(&self) {
+        self.exchanges.update(|count| count + 1);
+    }
+
+    pub(super) fn end_exchange(&self) {
+        self.exchanges.update(|count| count - 1);
+        self.expect_flush();
+    }
+
+    /// hyper may have bytes that it has not tried to write yet.
+    pub(super) fn expect_flush(&self) {
+        self.is_flushed.set(false);
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.is_flushed.get()
+    }
+
+    /// Whether every request has had all of its response.
+    pub(super) fn is_idle(&self) -> bool {
+        self.exchanges.get() == 0 && self.is_flushed()
+    }
+
+    /// To be called with all flushed, just before a chunked body ends.
+    pub(super) fn replace_last_chunk(&self, with: Bytes) {
+        self.last_chunk.replace(with);
+    }
+
+    /// How many bytes wait for hyper, once any do. It is 0 at the stream's end.
+    pub(super) fn poll_read_ahead(&self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut unread = self.unread.borrow_mut();
+        if unread.is_empty() {
+            // By way of the stack, so that only what came takes up memory.
+            let mut space = [MaybeUninit::uninit(); READ_AHEAD];
+            let mut buffer = ReadBuf::uninit(&mut space);
+            ready!(Pin::new(&mut *self.stream.borrow_mut()).poll_read(context, &mut buffer))?;
+            *unread = Bytes::copy_from_slice(buffer.filled());
+        }
+        Poll::Ready(Ok(unread.len()))
+    }
+
+    /// Whether the client has closed its side, with nothing left to read before that.
+    pub(super) fn has_client_left(&self, context: &mut Context<'_>) -> bool {
+        if !self.unread.borrow().is_empty() {
+            return false;
+        }
+        let read = self.poll_read_ahead(context);
+        if let Poll::Ready(Ok(1..)) = read {
+            // hyper may be waiting for these bytes.
+            context.waker().wake_by_ref();
+        }
+        matches!(read, Poll::Ready(Ok(0) | Err(_)))
+    }
+
+    /// Takes back what hyper has read and not used. It is copied, to free hyper's buffer.
+    pub(super) fn put_back(&self, bytes: &[u8]) {
+        self.unread.replace_with(|later| [bytes, later].concat().into());
+    }
+
+    pub(super) fn take_unread(&self) -> Bytes {
+        self.unread.take()
+    }
+
+    pub(super) fn take_bare_answer(&self) -> Vec<u8> {
+        self.bare_answer.take()
+    }
+
+    pub(super) fn take_stream(&self) -> Box<dyn Stream> {
+        self.stream.replace(Box::new(tokio::io::empty()))
+    }
+
+    fn poll_write_last_chunk(&self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let (mut stream, mut rest) = (self.stream.borrow_mut(), self.last_chunk.borrow_mut());
+        while !rest.is_empty() {
+            match ready!(Pin::new(&mut *stream).poll_write(context, &rest))? {
+                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
+                count => drop(rest.split_to(count)),
+            }
+        }
+        Poll::Ready(Ok(LAST_CHUNK.len()))
+    }
+}
+
+/// hyper's end of a [`Transport`].
+pub(super) struct HyperIo<'a>(pub(super) &'a Transport);
+
+impl AsyncRead for HyperIo<'_> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let mut unread = self.0.unread.borrow_mut();
+        if unread.is_empty() {
+            return Pin::new(&mut *self.0.stream.borrow_mut()).poll_read(context, buffer);
+        }
+        let count = unread.len().min(buffer.remaining());
+        buffer.put_slice(&unread.split_to(count));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for HyperIo<'_> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(data)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let transport = self.0;
+        // With no request to answer, hyper writes only its one bare answer.
+        if transport.is_idle() {
+            return Poll::Ready(io::Write::write_vectored(
+                &mut *transport.bare_answer.borrow_mut(),
+                parts,
+            ));
+        }
+        transport.expect_flush();
+        if transport.last_chunk.borrow().is_empty() {
+            return Pin::new(&mut *transport.stream.borrow_mut())
+                .poll_write_vectored(context, parts);
+        }
+        match parts {
+            [only] if **only == *LAST_CHUNK => transport.poll_write_last_chunk(context),
+            _ => Poll::Ready(Err(ErrorKind::InvalidData.into())),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// hyper calls this only when its own buffer is empty.
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.0.is_flushed() {
+            ready!(Pin::new(&mut *self.0.stream.borrow_mut()).poll_flush(context))?;
+            self.0.is_flushed.set(true);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// The connection closes the stream itself, unless a tunnel follows.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,31 @@
+//! A request's body as a client's connection delivers it, on either protocol.
+
+use std::pin::Pin;
+
+use bytes::Bytes;
+use http_body::Body;
+use tokio::time::Instant;
+
+/// Less than this is a trickle, which does not end a stall.
+pub(crate) const REAL_PROGRESS: u64 = 4096;
+
+/// A body as it comes off the client's connection.
+pub(crate) type Incoming = Pin<Box<dyn Body<Data = Bytes, Error = BodyError>>>;
+
+/// The client's connection. It does not count as idle while this lives.
+pub(crate) trait Sender {
+    /// Since when the body has only trickled, while it is waited for.
+    fn note_stall(&self, since: Option<Instant>);
+    /// When to look again at such a stall, or to give up if that time has come.
+    fn stall_deadline(&self, since: Instant, latest: Instant) -> Instant;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum BodyError {
+    #[error("the request's body is too large")]
+    TooLarge,
+    #[error("the request's body stopped coming")]
+    Stalled,
+    #[error("the request's body is malformed or cut short")]
+    Broken,
+}
