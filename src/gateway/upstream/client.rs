@@ -85,7 +85,7 @@ impl Client {
             let failure = match attempt::send(upstream, pool, request, upload, met_stale).await {
                 Ok(response) => {
                     pool.server.note_success();
-                    upstream.pause().inspect(|pause| pause.heed(&response));
+                    upstream.pause().inspect(|pause| pause.note_response(&response));
                     return Ok(response);
                 }
                 Err(failure @ Failure::RequestBody(_)) => return Err(failure),

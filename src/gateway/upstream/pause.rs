@@ -21,7 +21,7 @@ impl Pause {
         self.until.load(Relaxed)
     }
 
-    pub(super) fn heed<B>(&self, response: &Response<B>) {
+    pub(super) fn note_response<B>(&self, response: &Response<B>) {
         let length = match response.status {
             StatusCode::TOO_MANY_REQUESTS => asked_for(response).unwrap_or(SECOND),
             StatusCode::SERVICE_UNAVAILABLE => asked_for(response).unwrap_or(0),

@@ -118,7 +118,7 @@ async fn a_request_that_was_read_is_sent_elsewhere_only_if_idempotent_and_kept()
     let (script, api) = (Script::start().await, Api::start().await);
     for (method, length, status) in [("PUT", 9, 200), ("POST", 9, 502), ("PUT", 100_000, 502)] {
         let gateway = Gateway::start(&config(&[&script.url, &api.url], "")).await;
-        let call = Call::new(gateway.address, method, "/").body(&"x".repeat(length));
+        let call = Call::new(gateway.address, method, "/").body("x".repeat(length));
         let upstream = async { script.reply("").await.skip(length as u64).await };
         assert_eq!(tokio::join!(call.status(), upstream).0, status, "{method} {length}");
     }

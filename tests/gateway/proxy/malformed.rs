@@ -14,6 +14,7 @@ async fn a_malformed_request_gets_400_and_reaches_nobody() {
         "nonsense",
         "GET /a b HTTP/1.1\r\nHost: a",
         "GET /\x01 HTTP/1.1\r\nHost: a",
+        "GET /?a=<b> HTTP/1.1\r\nHost: a",
         "GET / HTTP/1.1",
         "GET / HTTP/1.1\r\nHost:",
         "GET / HTTP/1.1\r\nHost: a\r\nHost: a",

@@ -156,7 +156,6 @@ const DELIBERATE: &[(&str, &[&str], &[&str])] = &[
     ("GET /a/..%2Fb HTTP/1.1\r\nHost: a", &["forwarded"], &["400"]),
     ("GET /../a HTTP/1.1\r\nHost: a", &["400"], &["forwarded"]),
     ("GET http://a/ HTTP/1.1\r\nHost: b", &["forwarded"], &["400"]),
-    ("GET /?a=\"<b>\" HTTP/1.1\r\nHost: a", &["forwarded"], &["400"]),
     ("TRACE / HTTP/1.1\r\nHost: a", &["405"], &["forwarded"]),
     ("POST / HTTP/1.1\r\nHost: a", &[], &["content-length: 0"]),
     ("GET / HTTP/1.1\r\nHost: a\r\nX_Token: 1", &[], &["x_token: 1"]),

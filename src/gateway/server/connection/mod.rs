@@ -34,7 +34,7 @@ use timeouts::Timeouts;
 /// A handshake counts as abandoned after this, though it may still finish.
 const HANDSHAKE_LEFT_OPEN: Duration = Duration::from_secs(4);
 
-enum Transport {
+enum ClientStream {
     Plain(Socket),
     Tls(Box<TlsStream<Socket>>),
 }
@@ -55,23 +55,23 @@ async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>, task: Waker) {
     let Accepted { stream, address, listener_config, permit, count: _count } = accepted;
     let mut timeouts = Timeouts::new(worker.clone(), task.clone());
 
-    let mut greeting = Box::pin(greet(stream, address, permit, &listener_config, &worker));
-    let greeted = poll_fn(|context| match greeting.as_mut().poll(context) {
-        Poll::Ready(greeted) => Poll::Ready(greeted.ok()),
-        Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
+    let mut negotiating = Box::pin(negotiate(stream, address, permit, &listener_config, &worker));
+    let negotiated = poll_fn(|context| match negotiating.as_mut().poll(context) {
+        Poll::Ready(negotiated) => Poll::Ready(negotiated.ok()),
+        Poll::Pending => timeouts.poll_first_head(context).map(|()| None),
     });
-    let Some((transport, peer, permit, is_http2)) = greeted.await else { return };
-    drop(greeting);
+    let Some((client, peer, permit, is_http2)) = negotiated.await else { return };
+    drop(negotiating);
 
-    let socket = match &transport {
-        Transport::Plain(socket) => socket,
-        Transport::Tls(stream) => stream.get_ref().0,
+    let socket = match &client {
+        ClientStream::Plain(socket) => socket,
+        ClientStream::Tls(stream) => stream.get_ref().0,
     };
     timeouts.traffic = socket.traffic.clone();
     let downstream = Rc::new(Downstream::new(peer, socket.stream.clone(), permit, is_http2, task));
-    let io: Box<dyn Stream> = match transport {
-        Transport::Plain(socket) => Box::new(socket),
-        Transport::Tls(stream) => stream,
+    let io: Box<dyn Stream> = match client {
+        ClientStream::Plain(socket) => Box::new(socket),
+        ClientStream::Tls(stream) => stream,
     };
     let mut serving: Pin<Box<dyn Future<Output = ()>>> = if is_http2 {
         Box::pin(http2::serve(io, downstream.clone(), timeouts))
@@ -99,13 +99,13 @@ impl Drop for Unfinished<'_> {
 }
 
 /// Learns who the client is and whether it speaks HTTP/2.
-async fn greet(
+async fn negotiate(
     stream: std::net::TcpStream,
     mut address: IpAddr,
     mut permit: ConnectionPermit,
     listener_config: &ListenerConfig,
     worker: &Worker,
-) -> io::Result<(Transport, ConnectionInfo, ConnectionPermit, bool)> {
+) -> io::Result<(ClientStream, ConnectionInfo, ConnectionPermit, bool)> {
     stream.set_nonblocking(true)?;
     let (mut stream, mut early) = (TcpStream::from_std(stream)?, BytesMut::new());
     // From anyone else, such a header is just a malformed request.
@@ -121,9 +121,9 @@ async fn greet(
     }
     let Some(acceptor) = &listener_config.tls else {
         let is_http2 = preface::is_http2(&mut stream, &mut early).await?;
-        let transport = Transport::Plain(Socket::new(stream, early.freeze()));
+        let client = ClientStream::Plain(Socket::new(stream, early.freeze()));
         return Ok((
-            transport,
+            client,
             ConnectionInfo::new(address, Scheme::Http, listener_config.port),
             permit,
             is_http2,
@@ -133,7 +133,7 @@ async fn greet(
         Box::new(handshake_tls(acceptor, Socket::new(stream, early.freeze()), &permit).await?);
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
     Ok((
-        Transport::Tls(stream),
+        ClientStream::Tls(stream),
         ConnectionInfo::new(address, Scheme::Https, listener_config.port),
         permit,
         is_http2,

@@ -55,7 +55,7 @@ impl Timeouts {
     }
 
     /// Ready when the time for all up to the end of the first request's head is over.
-    pub(super) fn poll_greeting(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    pub(super) fn poll_first_head(&mut self, context: &mut Context<'_>) -> Poll<()> {
         let usual = self.opened + self.worker.state().snapshot.server.header_timeout;
         let draining = self.worker.draining_since.get().map(|since| since + CLOSING_GRACE);
         self.deadline.poll(context, draining.map_or(usual, |sooner| sooner.min(usual)))
@@ -93,7 +93,7 @@ impl Timeouts {
     ) -> Poll<Verdict> {
         self.observe(downstream, is_http1);
         if is_http1 && downstream.requests.get() == 0 {
-            return self.poll_greeting(context).map(|()| Verdict::Cut);
+            return self.poll_first_head(context).map(|()| Verdict::Cut);
         }
         if self.finishing.is_none() && self.worker.draining_since.get().is_some() {
             return self.finish();

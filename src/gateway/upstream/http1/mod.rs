@@ -42,13 +42,12 @@ pub(super) struct Connection {
     written: usize,
     /// It has carried a response before.
     is_reused: bool,
-    turn: Turn,
+    state: ExchangeState,
     pub(super) deadline: Deadline,
 }
 
-/// The state of one exchange.
 #[derive(Default)]
-struct Turn {
+struct ExchangeState {
     asked: response::Asked,
     sends_chunks: bool,
     has_taken_all: bool,
@@ -79,7 +78,7 @@ impl Connection {
             outgoing: Vec::new(),
             written: 0,
             is_reused: false,
-            turn: Turn::default(),
+            state: ExchangeState::default(),
             deadline: Deadline::default(),
         }
     }
@@ -95,7 +94,7 @@ impl Connection {
     /// Short of what the server has announced, so that no request meets its close.
     pub(super) fn idle_timeout(&self, configured: Duration) -> Duration {
         let early = |time: Duration| time - (time / 2).min(Duration::from_secs(1));
-        self.turn.idle_timeout.map_or(configured, |announced| early(announced).min(configured))
+        self.state.idle_timeout.map_or(configured, |announced| early(announced).min(configured))
     }
 
     fn poll_fill(&mut self, context: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {
@@ -118,20 +117,20 @@ impl Connection {
     ) -> Poll<Result<(), BodyError>> {
         loop {
             let mut awaits_client = false;
-            while !self.turn.has_taken_all && !awaits_client && self.outgoing.len() < WRITE_BATCH {
+            while !self.state.has_taken_all && !awaits_client && self.outgoing.len() < WRITE_BATCH {
                 let Poll::Ready(frame) = upload.poll_frame(context) else {
                     awaits_client = true;
                     continue;
                 };
-                let (frame, chunked) = (frame.transpose()?, self.turn.sends_chunks);
-                self.turn.has_taken_all = body::write_frame(&mut self.outgoing, frame, chunked);
+                let (frame, chunked) = (frame.transpose()?, self.state.sends_chunks);
+                self.state.has_taken_all = body::write_frame(&mut self.outgoing, frame, chunked);
             }
             if let Err(error) = ready!(self.poll_write_out(context, has_moved)) {
-                self.turn.was_reset = error.kind() == ErrorKind::ConnectionReset;
+                self.state.was_reset = error.kind() == ErrorKind::ConnectionReset;
                 return Poll::Ready(Ok(()));
             }
-            if self.turn.has_taken_all {
-                self.turn.has_sent_all = true;
+            if self.state.has_taken_all {
+                self.state.has_sent_all = true;
                 return Poll::Ready(Ok(()));
             }
             if awaits_client {
@@ -164,17 +163,17 @@ impl Connection {
         on_hint: OnHint<'_>,
     ) -> Poll<Result<Response<()>, Failure>> {
         loop {
-            match response::parse(&mut self.incoming, self.turn.asked).map_err(Failure::broken)? {
+            match response::parse(&mut self.incoming, self.state.asked).map_err(Failure::broken)? {
                 response::Parsed::Final { head, decoder, keeps_alive, idle_timeout } => {
-                    self.turn.idle_timeout = idle_timeout;
-                    (self.turn.decoder, self.turn.keeps_alive) = (decoder, keeps_alive);
-                    self.turn.is_success = head.status.is_success();
+                    self.state.idle_timeout = idle_timeout;
+                    (self.state.decoder, self.state.keeps_alive) = (decoder, keeps_alive);
+                    self.state.is_success = head.status.is_success();
                     return Poll::Ready(Ok(head));
                 }
                 response::Parsed::Interim(hint)
-                    if self.turn.interim_responses < MAX_INTERIM_RESPONSES =>
+                    if self.state.interim_responses < MAX_INTERIM_RESPONSES =>
                 {
-                    self.turn.interim_responses += 1;
+                    self.state.interim_responses += 1;
                     if let (Some(on_hint), Some(hint)) = (on_hint, hint) {
                         on_hint(hint);
                     }
@@ -183,8 +182,8 @@ impl Connection {
                     return Poll::Ready(Err(Failure::broken("it sends 1xx without end")));
                 }
                 response::Parsed::Partial => match ready!(self.poll_fill(context, HEAD_READ)) {
-                    Ok(1..) => self.turn.has_heard = true,
-                    _ if self.is_reused && !self.turn.has_heard => {
+                    Ok(1..) => self.state.has_heard = true,
+                    _ if self.is_reused && !self.state.has_heard => {
                         return Poll::Ready(Err(Failure::Stale));
                     }
                     Ok(0) => {
@@ -197,12 +196,12 @@ impl Connection {
     }
 
     pub(super) fn remaining(&self) -> Option<u64> {
-        self.turn.decoder.remaining()
+        self.state.decoder.remaining()
     }
 
     pub(super) fn take_whole_body(&mut self) -> Option<Bytes> {
         let length = self.remaining().filter(|length| *length <= self.incoming.len() as u64)?;
-        self.turn.decoder = Decoder::default();
+        self.state.decoder = Decoder::default();
         Some(self.incoming.split_to(length as usize).freeze())
     }
 
@@ -211,17 +210,17 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, Failure>> {
         loop {
-            match self.turn.decoder.step(&mut self.incoming).map_err(Failure::broken)? {
+            match self.state.decoder.step(&mut self.incoming).map_err(Failure::broken)? {
                 Step::Frame(frame) => return Poll::Ready(Ok(Some(frame))),
                 Step::End => return Poll::Ready(Ok(None)),
                 Step::NeedsMore => {}
             }
             if ready!(self.poll_fill(context, BODY_READ)).map_err(Failure::broken)? == 0 {
                 // A server that turns an upload down closes with it unread, which is a reset too.
-                if self.turn.was_reset && self.turn.is_success {
+                if self.state.was_reset && self.state.is_success {
                     return Poll::Ready(Err(Failure::broken("it reset the connection")));
                 }
-                self.turn.decoder.note_close().map_err(Failure::broken)?;
+                self.state.decoder.note_close().map_err(Failure::broken)?;
             }
         }
     }
@@ -230,8 +229,8 @@ impl Connection {
     pub(super) fn finish(&mut self) -> bool {
         self.is_reused = true;
         self.outgoing.shrink_to(WRITE_BATCH);
-        self.turn.keeps_alive
-            && self.turn.has_sent_all
+        self.state.keeps_alive
+            && self.state.has_sent_all
             && self.remaining() == Some(0)
             && self.incoming.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::{Connection, Turn, response};
+use super::{Connection, ExchangeState, response};
 use crate::gateway::upstream::Outbound;
 use crate::http::write_field;
 
@@ -17,7 +17,8 @@ impl Connection {
             head_only: request.method == Method::HEAD,
             upgrade: request.upgrade.is_some(),
         };
-        self.turn = Turn { asked, sends_chunks: length.is_none(), ..Turn::default() };
+        self.state =
+            ExchangeState { asked, sends_chunks: length.is_none(), ..ExchangeState::default() };
         write_head(&mut self.outgoing, request, host, length);
     }
 }

@@ -104,8 +104,13 @@ impl Connection {
 
         let stop = poll_fn(|context| {
             ready!(self.timeouts.poll_rest(context, downstream));
+            let was_blocked = !transport.is_flushed();
             if let Poll::Ready(outcome) = Pin::new(&mut hyper).poll(context) {
                 return Poll::Ready(outcome.map_or_else(stop_for, |()| Stop::Finished));
+            }
+            // hyper does not go back by itself to a pipelined request that had to wait for a flush.
+            if was_blocked && transport.is_flushed() {
+                context.waker().wake_by_ref();
             }
             if session.is_yielding.take() {
                 context.waker().wake_by_ref();

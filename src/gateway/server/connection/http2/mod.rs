@@ -34,12 +34,12 @@ pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, mut t
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .handshake(io.clone());
-    let greeted = poll_fn(|context| match Pin::new(&mut handshake).poll(context) {
+    let negotiated = poll_fn(|context| match Pin::new(&mut handshake).poll(context) {
         Poll::Ready(connection) => Poll::Ready(connection.ok()),
         Poll::Pending if matches!(io.poll_send(context), Poll::Ready(Err(_))) => Poll::Ready(None),
-        Poll::Pending => timeouts.poll_greeting(context).map(|()| None),
+        Poll::Pending => timeouts.poll_first_head(context).map(|()| None),
     });
-    let Some(mut connection) = greeted.await else { return };
+    let Some(mut connection) = negotiated.await else { return };
 
     let mut streams = FuturesUnordered::new();
     poll_fn(|context| {
