@@ -73,9 +73,17 @@ impl Client {
             if shared.server.socket == Socket::Pending {
                 let lookup = Box::pin(timeout(settings.connect_timeout, group.first_lookup()));
                 lookup.await.map_err(|elapsed| Failure::Unreachable(elapsed.into()))?;
+                let awaited = group.clone();
                 rotation = self.rotation();
                 tries.failed.clear();
-                chosen = rotation.first_for(request).ok_or(Failure::NoHealthyServer)?;
+                // This may be the last retry, which must not go to a server that has just failed.
+                let found = rotation.pick(|at| {
+                    let Member { pool, group, .. } = &rotation.members[at];
+                    Arc::ptr_eq(group, &awaited) && pool.server.has_address()
+                });
+                chosen = found
+                    .or_else(|| rotation.first_for(request))
+                    .ok_or(Failure::NoHealthyServer)?;
                 continue;
             }
             let private = request
