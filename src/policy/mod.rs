@@ -48,7 +48,7 @@ use identity::Credentials;
 pub(crate) use addresses::{AddressSet, parse_network};
 pub(crate) use attribute::{Attribute, Scope};
 pub(crate) use claims::BodyNeed;
-pub(crate) use client::{ConnectionInfo, Scheme, Trust};
+pub(crate) use client::{ConnectionInfo, Scheme, TlsInfo, Trust};
 pub(crate) use condition::{Condition, Filter, Matcher, Test};
 pub(crate) use consumers::{ANONYMOUS_PLAN, Consumer, Consumers, DEFAULT_PLAN, key_digest};
 pub(crate) use cors::Cors;

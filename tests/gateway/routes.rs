@@ -186,3 +186,30 @@ async fn a_page_may_read_the_status_of_a_refused_grpc_web_call() {
         assert!(exposed.contains(&name) && refused.headers.contains_key(name), "{name}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs curl"]
+async fn keys_and_placeholders_have_the_same_attributes() {
+    let gateway = Gateway::start(
+        "listeners = [{ address = '127.0.0.1:0', tls = 'self-signed' }, { address = '127.0.0.1:0' }]
+         limits.a = { rate = '1/h', key = ['tls_version', 'tls_server_name'], on_missing_key = 'skip' }
+         [[routes]]
+         name = 'all'
+         limits = 'a'
+         respond.body = '{tls_version} {tls_server_name} {ip} {method} {route} {query:q} {header:X-A} {a:b}'",
+    )
+    .await;
+    let port = gateway.address.port();
+    let ask = async |name: &str, version: &str| {
+        let mut curl = tokio::process::Command::new("curl");
+        curl.args(["-sk", "--noproxy", "*", "--tls-max", version, "-H", "X-A: 2", "--resolve"]);
+        curl.args([format!("{name}:{port}:127.0.0.1"), format!("https://{name}:{port}/?q=1")]);
+        String::from_utf8(curl.output().await.unwrap().stdout).unwrap()
+    };
+    assert_eq!(ask("a.test", "1.3").await, "TLSv1.3 a.test 127.0.0.1 GET all 1 2 {a:b}");
+    assert!(ask("a.test", "1.3").await.contains("Too Many Requests"));
+    assert!(ask("a.test", "1.2").await.starts_with("TLSv1.2 a.test"));
+    assert!(ask("b.test", "1.3").await.starts_with("TLSv1.3 b.test"));
+    let plain = Call::new(gateway.addresses()[1], "GET", "/").await;
+    assert_eq!(plain.body, "  127.0.0.1 GET all   {a:b}");
+}

@@ -1,5 +1,6 @@
 //! The responses that a route gives by itself.
 
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
@@ -18,8 +19,8 @@ pub(super) fn empty(status: StatusCode) -> Response<UpstreamBody> {
 
 pub(super) fn json(status: StatusCode, body: String) -> Response<UpstreamBody> {
     let mut response = Response::new(status, UpstreamBody::Whole(body.into()));
-    response.fields.append_static("content-type", "application/json");
-    response.fields.append_static("cache-control", "no-store");
+    response.fields.push(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    response.fields.push(CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
     response
 }
 

@@ -69,7 +69,7 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
                 let turn =
                     (limiter, fairness::applicant(target, upstream, limiter, &snapshot.server));
                 let slot = Box::pin(self.permit.admit_through(claims, turn, options, departure));
-                self.permit.upstream = Some(downstream.hold(slot.await?));
+                self.permit.upstream = Some(downstream.track_slot(slot.await?));
             }
         }
         Ok(())

@@ -21,7 +21,7 @@ const STALL_IN_THE_WAY: Duration = Duration::from_secs(3);
 pub(crate) struct Downstream {
     pub(crate) peer: ConnectionInfo,
     pub(crate) socket: Rc<RefCell<TcpStream>>,
-    pub(crate) seat: ConnectionPermit,
+    pub(crate) permit: ConnectionPermit,
     pub(super) is_http2: bool,
     pub(super) load: Load,
     /// Nothing is read or written before this.
@@ -56,7 +56,7 @@ impl Downstream {
     pub(crate) fn new(
         peer: ConnectionInfo,
         socket: Rc<RefCell<TcpStream>>,
-        seat: ConnectionPermit,
+        permit: ConnectionPermit,
         is_http2: bool,
         task: Waker,
     ) -> Self {
@@ -64,7 +64,7 @@ impl Downstream {
             peer,
             socket,
             is_http2,
-            seat,
+            permit,
             load: Load::default(),
             rests_until: Cell::new(None),
             slots: RefCell::default(),
@@ -78,11 +78,11 @@ impl Downstream {
 
     pub(super) fn rest_until(&self, until: Instant) {
         if self.rests_until.replace(self.rests_until.get().max(Some(until))).is_none() {
-            self.seat.shield().note(Action::Rested);
+            self.permit.shield().note(Action::Rested);
         }
     }
 
-    pub(super) fn hold(&self, slot: UpstreamPermit) -> Rc<UpstreamPermit> {
+    pub(super) fn track_slot(&self, slot: UpstreamPermit) -> Rc<UpstreamPermit> {
         let (slot, mut held) = (Rc::new(slot), self.slots.borrow_mut());
         held.retain(|slot| slot.strong_count() > 0);
         held.push(Rc::downgrade(&slot));

@@ -22,14 +22,14 @@ pub(super) fn is_due(
     snapshot.server.shield.pace_refusals
         && refusal.is_paced()
         && !snapshot.policy.trust.proxies.contains(downstream.peer.address)
-        && downstream.seat.note_refusal(now)
+        && downstream.permit.note_refusal(now)
 }
 
 /// Waits, and takes that time off the refusal's `retry_after`.
 pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     let downstream = guard.downstream();
     let due = clock::instant_of((clock::now() + PACE).next_multiple_of(BEAT));
-    let Some(_place) = downstream.seat.pace() else { return downstream.rest_until(due) };
+    let Some(_place) = downstream.permit.pace() else { return downstream.rest_until(due) };
     let debt = Debt(downstream, due);
     guard.note_stall(Some(Instant::now()));
     tokio::time::sleep_until(due).await;
@@ -52,7 +52,7 @@ impl Drop for Debt<'_> {
         if self.0.is_http2 {
             self.0.rest_until(self.1);
         } else {
-            self.0.seat.note_abandoned_handshake();
+            self.0.permit.note_abandoned_handshake();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use http::HeaderValue;
+use http::{HeaderName, HeaderValue};
 
 use super::Snapshot;
 use crate::http::response::Fields;
@@ -34,9 +34,12 @@ pub(super) fn add<'c, 'p: 'c>(
     if let Some((claim, standing)) = styles.x_ratelimit.then(tightest).flatten() {
         let origin = if styles.relative_reset { now } else { 0 };
         fields.remove(&[LIMIT, REMAINING, RESET]);
-        fields.append_number(LIMIT, claim.rule.quota.capacity);
-        fields.append_number(REMAINING, standing.remaining);
-        fields.append_number(RESET, whole_seconds(standing.reset_at.saturating_sub(origin)));
+        fields.push_number(const { HeaderName::from_static(LIMIT) }, claim.rule.quota.capacity);
+        fields.push_number(const { HeaderName::from_static(REMAINING) }, standing.remaining);
+        fields.push_number(
+            const { HeaderName::from_static(RESET) },
+            whole_seconds(standing.reset_at.saturating_sub(origin)),
+        );
     }
     if styles.ietf {
         let (policies, standings): (Vec<_>, Vec<_>) =

@@ -60,7 +60,7 @@ impl Reason {
         {
             let mut response = answers::content(self.status(policy), body, target, retry_after);
             response.fields.append_static("cache-control", "no-store");
-            response.fields.append_number("retry-after", retry_after);
+            response.fields.push_number(header::RETRY_AFTER, retry_after);
             return response;
         }
         self.response(head, policy)
@@ -74,7 +74,7 @@ impl Reason {
             None => answers::json(status, self.json(reason, policy)),
         };
         if let Some(seconds) = self.retry_after() {
-            response.fields.append_number("retry-after", seconds);
+            response.fields.push_number(header::RETRY_AFTER, seconds);
         }
         if let Self::MissingKey(id) = self {
             let parts = &policy.limits[id].key.parts;

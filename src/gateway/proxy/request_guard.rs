@@ -42,7 +42,7 @@ impl Downstream {
             None if busy.get() == 0 => Some(idle_since.get().unwrap_or_else(Instant::now)),
             None => None,
         };
-        self.seat.presence.set_evictable_from(evictable_from.map(clock::time_of));
+        self.permit.presence.set_evictable_from(evictable_from.map(clock::time_of));
     }
 
     /// A reset frees its stream at once, so no cap on open streams slows such a client.
@@ -51,7 +51,7 @@ impl Downstream {
         let this_second = self.load.resets.get().filter(|(end, _)| now < *end);
         let (end, count) = this_second.unwrap_or((now + Duration::from_secs(1), 0));
         self.load.resets.set(Some((end, count + 1)));
-        if count >= MAX_RESETS_A_SECOND && !self.seat.is_exempt() {
+        if count >= MAX_RESETS_A_SECOND && !self.permit.is_exempt() {
             self.rest_until(end);
         }
     }

@@ -73,7 +73,7 @@ impl Gateway {
     pub async fn tell(&self, method: &str, path: &str, body: Value) -> Answer {
         self.api(method, path)
             .header("Content-Type", "application/json")
-            .body(&body.to_string())
+            .body(body.to_string())
             .await
     }
 

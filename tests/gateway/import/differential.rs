@@ -27,7 +27,7 @@ fn call(side: Side, request: &str) -> Call {
     let settings = words[2..].iter().map(|word| word.split_once('=').unwrap());
     settings.fold(Call::new(address, words[0], words[1]), |call, setting| match setting {
         ("Port", _) => call,
-        ("Body", length) => call.body(&"x".repeat(length.parse().unwrap())),
+        ("Body", length) => call.body("x".repeat(length.parse().unwrap())),
         (name, value) => call.header(name, value),
     })
 }

@@ -159,3 +159,23 @@ async fn handshakes_that_finish_are_not_rationed() {
         assert!(pki::get(&mut stream).await.starts_with("HTTP/1.1 200"));
     }
 }
+
+#[tokio::test]
+async fn a_head_that_cannot_be_parsed_is_paced_like_any_refusal() {
+    let api = Api::start().await;
+    let mut gateway = Gateway::start(&config(&[&api.url], ONCE)).await;
+    let refuse = async || {
+        let mut wire = Wire::connect(gateway.address).await;
+        wire.send("GET / HTTP/1.1\r\nHost : a\r\n\r\n").await;
+        let began = Instant::now();
+        assert_eq!(wire.answer().await.status, 400);
+        began.elapsed()
+    };
+    eventually("such refusals wait", async || {
+        let waits = futures_util::future::join_all((0..150).map(|_| refuse())).await;
+        waits.into_iter().any(|wait| wait >= NEARLY_A_SECOND)
+    })
+    .await;
+    gateway.stop().await;
+    assert!(gateway.log().contains("refusals were paced"));
+}

@@ -28,7 +28,7 @@ use crate::gateway::shield::ConnectionPermit;
 use crate::gateway::telemetry::Outcome;
 use crate::gateway::tls::{ALPN_HTTP2, Acceptor};
 use crate::http::Stream;
-use crate::policy::{ConnectionInfo, Scheme};
+use crate::policy::{ConnectionInfo, Scheme, TlsInfo};
 use timeouts::Timeouts;
 
 /// A handshake counts as abandoned after this, though it may still finish.
@@ -89,7 +89,7 @@ struct Unfinished<'a>(&'a Downstream);
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         // A connection with a response under way is evicted only if it has stalled.
-        let has_stalled = self.0.seat.presence.is_evicted();
+        let has_stalled = self.0.permit.presence.is_evicted();
         self.0.cut.set(Some(if has_stalled {
             Outcome::CutClientStalled
         } else {
@@ -132,12 +132,15 @@ async fn negotiate(
     let stream =
         Box::new(handshake_tls(acceptor, Socket::new(stream, early.freeze()), &permit).await?);
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
-    Ok((
-        ClientStream::Tls(stream),
-        ConnectionInfo::new(address, Scheme::Https, listener_config.port),
-        permit,
-        is_http2,
-    ))
+    let mut info = ConnectionInfo::new(address, Scheme::Https, listener_config.port);
+    info.tls = Some(Box::new(tls_info(stream.get_ref().1)));
+    Ok((ClientStream::Tls(stream), info, permit, is_http2))
+}
+
+fn tls_info(session: &rustls::ServerConnection) -> TlsInfo {
+    let is_1_2 = session.protocol_version() == Some(rustls::ProtocolVersion::TLSv1_2);
+    let version = if is_1_2 { "TLSv1.2" } else { "TLSv1.3" };
+    TlsInfo { version, server_name: session.server_name().map(Box::from) }
 }
 
 async fn handshake_tls(

@@ -50,7 +50,7 @@ impl Browser {
 
     async fn post(&self, path: &str, body: Value) -> Value {
         let call = Call::new(self.address, "POST", &format!("{}{path}", self.session));
-        let mut wire = call.header("Host", self.address).body(&body.to_string()).begin().await;
+        let mut wire = call.header("Host", self.address).body(body.to_string()).begin().await;
         // A browser can take long to start on a busy machine.
         let answering = tokio::time::timeout(4 * PATIENCE, wire.0.get_ref().readable());
         answering.await.expect("the driver does not answer").unwrap();

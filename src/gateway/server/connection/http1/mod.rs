@@ -191,7 +191,7 @@ impl Connection {
         let Session { transport, downstream, worker, upgraded, .. } = &*self.session;
         let stream = transport.take_stream();
         let Some(mut upgraded) = upgraded.take() else { return self.close(stream).await };
-        downstream.seat.presence.set_evictable_from(None);
+        downstream.permit.presence.set_evictable_from(None);
         let settings = worker.state().snapshot.server.clone();
         let (early, traffic) = (transport.take_unread(), &self.timeouts.traffic);
         tunnel::carry(stream, early, &mut upgraded.tunnel, traffic, &settings).await;
