@@ -2,9 +2,16 @@
 
 use std::net::SocketAddr;
 
+use super::forms::{Text, TextLike};
 use super::reader::{Table, Value};
+use super::setting::section;
 use super::{Listener, Located, parse_address};
 use crate::policy::key_digest;
+
+section!(ADMIN {
+    address: TextLike(&["127.0.0.1:9090"]), required("`address = \"127.0.0.1:9090\"`") => "An IP address and a port, such as `127.0.0.1:9090`.";
+    token: Text => "A bearer token, in ASCII without spaces. It is required unless the address is loopback.";
+});
 
 #[derive(Clone)]
 pub(crate) struct Admin {
@@ -13,11 +20,10 @@ pub(crate) struct Admin {
     pub(crate) token: Option<[u8; 32]>,
 }
 
-pub(super) fn read(root: &Table, listeners: &[Listener]) -> Option<Admin> {
-    let table = root.get("admin")?.table()?;
-    let token = table.get("token");
+pub(super) fn read(table: &Table, listeners: &[Listener]) -> Option<Admin> {
+    let token = table.get(&ADMIN.token);
     let digest = token.and_then(read_token);
-    let given = table.require("address", "`address = \"127.0.0.1:9090\"`")?;
+    let given = table.get(&ADMIN.address)?;
     let help = "write an IP address and a port, such as `127.0.0.1:9090`";
     let address = given.parsed("an address to listen on", help, parse_address)?;
     if token.is_none() && !address.ip().to_canonical().is_loopback() {

@@ -1,66 +1,64 @@
 //! `when` and `unless`.
 
-use std::sync::Arc;
-
 use super::addresses;
+use super::forms::{ADDRESS, Choice, List, METHOD, Named, Number, Text};
 use super::keys::Identities;
-use super::reader::{Table, Value};
-use crate::policy::{Attribute, Condition, Matcher, PathRegex, Source, Test};
+use super::reader::{Read, Table, Value};
+use super::setting::{Declaration, section};
+use crate::policy::{Attribute, Condition, Matcher, PathRegex, Scheme, Source, Test};
 
-const FIELDS: [&str; 7] = ["methods", "ips", "scheme", "port", "path_regex", "headers", "plans"];
+section!(CONDITION {
+    methods: List(&METHOD) => "The method is one of these.";
+    ips: List(&ADDRESS) => "The client is one of these addresses.";
+    scheme: Choice<Scheme>(&[("http", Scheme::Http), ("https", Scheme::Https)]) => "The client used this scheme.";
+    port: List(&PORT) => "The request came to one of these ports.";
+    path_regex: Text => "The path matches this regular expression.";
+    headers: Named(&Text) => "Each header in `{ NAME = \"regex\" }` matches.";
+    plans: List(&Text) => "The client's plan is one of these.";
+});
+const PORT: Number<u16> = Number(1, u16::MAX);
 
-pub(super) fn read(
-    table: &Table,
-    name: &'static str,
-    known: &Identities,
-) -> Option<Vec<Condition>> {
-    Some(table.get(name)?.some_items(|item| read_one(&item.table()?, known)))
+pub(super) fn read(list: Option<Value>, identities: &Identities) -> Option<Vec<Condition>> {
+    Some(list?.some_items(|item| read_one(&item.table(CONDITION.section)?, identities)))
 }
 
 fn read_one(table: &Table, identities: &Identities) -> Option<Condition> {
-    if FIELDS.map(|name| table.get(name)).iter().all(Option::is_none) {
-        table.mistake(
-            "this condition is empty",
-            format!("give it one of `{}`", FIELDS.join("`, `")),
-        );
+    if !CONDITION.section.settings().any(|field| table.has(field)) {
+        let fields: Vec<_> = CONDITION.section.settings().map(|field| field.name).collect();
+        let help = format!("give it one of `{}`", fields.join("`, `"));
+        table.mistake("this condition is empty", help);
         return None;
+    }
+    let mut tests = Vec::new();
+    let mut add = |setting: &Declaration, attribute, read: &dyn Fn(Value) -> Option<Matcher>| {
+        let matcher = table.get(setting).and_then(read);
+        tests.extend(matcher.map(|matcher| Test { field: setting.name, attribute, matcher }));
+    };
+    add(&CONDITION.methods, Attribute::Method, &|list| {
+        Some(Matcher::Methods(list.some_items(Value::method)))
+    });
+    add(&CONDITION.ips, Attribute::Ip, &|it| Some(Matcher::Networks(addresses::read(it).into())));
+    add(&CONDITION.scheme, Attribute::Scheme, &|scheme| {
+        Some(Matcher::OneOf(vec![CONDITION.scheme.form.read(scheme)?.name().into()]))
+    });
+    add(&CONDITION.port, Attribute::Port, &|list| {
+        Some(Matcher::OneOf(list.some_items(|port| Some(PORT.read(port)?.to_string()))))
+    });
+    add(&CONDITION.path_regex, Attribute::Path, &|regex| {
+        read_regex(regex, PathRegex::new).map(Matcher::Path)
+    });
+    for header in table.named(&CONDITION.headers) {
+        let regex = read_regex(header, regex::bytes::Regex::new);
+        if let Some((name, regex)) = header.key_as_header_name().zip(regex) {
+            let attribute = Attribute::Sent(Source::Header(name));
+            add(&CONDITION.headers, attribute, &|_| Some(Matcher::Regex(regex.clone())));
+        }
     }
     let read_plan = |plan: Value| {
         plan.text().inspect(|name| identities.check_plan(name, plan.place(), plan.report()))
     };
-    let mut tests = Vec::new();
     // The plan comes last, since it may take a token's signature to tell.
-    for (field, value) in FIELDS.into_iter().filter_map(|name| Some((name, table.get(name)?))) {
-        let mut add = |attribute, matcher| tests.push(Test { field, attribute, matcher });
-        match field {
-            "methods" => add(Attribute::Method, Matcher::Methods(value.some_items(Value::method))),
-            "ips" => add(Attribute::Ip, Matcher::Networks(Arc::new(addresses::read(value)))),
-            "scheme" => {
-                let scheme = value.choice(&[("http", "http"), ("https", "https")]);
-                add(
-                    Attribute::Scheme,
-                    Matcher::OneOf(scheme.into_iter().map(String::from).collect()),
-                );
-            }
-            "port" => {
-                let read_port = |port: Value| Some(port.number(1..=u16::MAX)?.to_string());
-                add(Attribute::Port, Matcher::OneOf(value.some_items(read_port)));
-            }
-            "path_regex" => {
-                let regex = read_regex(value, PathRegex::new);
-                regex.into_iter().for_each(|it| add(Attribute::Path, Matcher::Path(it)));
-            }
-            "headers" => {
-                for header in value.named_entries() {
-                    let regex = read_regex(header, regex::bytes::Regex::new);
-                    if let Some((name, regex)) = header.key_as_header_name().zip(regex) {
-                        add(Attribute::Sent(Source::Header(name)), Matcher::Regex(regex));
-                    }
-                }
-            }
-            _ => add(Attribute::Plan, Matcher::OneOf(value.some_items(read_plan))),
-        }
-    }
+    add(&CONDITION.plans, Attribute::Plan, &|it| Some(Matcher::OneOf(it.some_items(read_plan))));
     Some(tests)
 }
 

@@ -2,66 +2,74 @@
 
 use std::collections::{HashMap, HashSet};
 
-use http::HeaderName;
-
+use super::forms::{List, Nested, Text, TextLike};
 use super::keys;
 use super::reader::{Document, Table, Value};
-use crate::policy::{Consumer, Consumers, DEFAULT_PLAN, Source, key_digest};
+use super::setting::section;
+use crate::policy::{Consumer, Consumers, key_digest};
 
-pub(super) fn read(value: Value) -> Option<Consumers> {
-    let table = value.table()?;
-    let from = table.get("from").and_then(keys::read_source);
-    let from = from.unwrap_or(Source::Header(HeaderName::from_static("x-api-key")));
-    let consumers = Consumers { from, list: Vec::new(), owners: HashMap::new() };
-    let mut roll = Roll { consumers, names: HashSet::new() };
-    roll.add_list(&table, |value| value.text());
+section!(CONSUMERS + CONSUMER_LIST {
+    from: TextLike(keys::SOURCES) = "header:X-Api-Key" => "Where the key is sent: `header:NAME`, `query:NAME` or `cookie:NAME`. On `Authorization`, `Bearer ` is skipped.";
+    file: Text, for_serving() => "A file with more `[[consumers.list]]` entries. Names and plans in it are taken as written, with no `${NAME}`.";
+});
+section!(CONSUMER_LIST {
+    list: List(&Nested(CONSUMER.section)) => "The consumers, each with `name`, `keys` and `plan`.";
+});
+section!(CONSUMER {
+    name: Text, required("`name = \"acme\"`") => "The value of the `consumer` key.";
+    keys: List(&Text), for_serving(), required("`keys = [\"sha256:...\"]`") => "Its API keys. Each is the key's text, or `sha256:` and what `printf %s KEY | sha256sum` prints.";
+    plan: Text = "default" => "Chooses among a limit's `plans`.";
+});
+section!(CONSUMERS_FILE {
+    consumers: Nested(CONSUMER_LIST.section) => "More consumers.";
+});
 
-    if let Some(file) = table.get("file").and_then(Value::path)
+pub(super) fn read(table: &Table) -> Consumers {
+    let from = table.value_by(&CONSUMERS.from, keys::read_source);
+    let mut consumers = Consumers { from, list: Vec::new(), owners: HashMap::new() };
+    let mut names = HashSet::new();
+    let mut add_list = |table: &Table, read_name: ReadName| {
+        table.list(&CONSUMER_LIST.list, |entry| {
+            add(&mut consumers, &mut names, &entry.table(CONSUMER.section)?, read_name)
+        })
+    };
+    add_list(table, |value| value.text());
+    if let Some(file) = table.get(&CONSUMERS.file).and_then(Value::path)
         && let Some(text) = table.report().read_file(&file.value, Some(file.place))
     {
-        Document::read(&file.value, &text, table.report(), |root| {
-            if let Some(table) = root.get("consumers").and_then(Value::table) {
-                // Such a file is often written from sign-ups.
-                roll.add_list(&table, |value| value.literal());
-            }
+        Document::read(&file.value, &text, table.report(), CONSUMERS_FILE.section, |root| {
+            // Such a file is often written from sign-ups, so it reads no environment.
+            add_list(&root.nested_or_empty(&CONSUMERS_FILE.consumers), |value| value.literal())
         });
     }
-    Some(roll.consumers)
+    consumers
 }
 
 type ReadName = fn(Value) -> Option<String>;
 
-struct Roll {
-    consumers: Consumers,
-    names: HashSet<String>,
-}
-
-impl Roll {
-    fn add_list(&mut self, table: &Table, read_name: ReadName) {
-        table.list("list", |entry| self.add(&entry.table()?, read_name));
+fn add(
+    all: &mut Consumers,
+    names: &mut HashSet<String>,
+    entry: &Table,
+    read: ReadName,
+) -> Option<()> {
+    let (plan, named) = (entry.value_by(&CONSUMER.plan, read), entry.get(&CONSUMER.name)?);
+    let name = read(named)?;
+    if !names.insert(name.clone()) {
+        let help = "give this one another name, or list all the keys in one entry";
+        return named.reject(format!("two consumers are named `{name}`"), help);
     }
-
-    fn add(&mut self, entry: &Table, read_name: ReadName) -> Option<()> {
-        let plan = entry.get("plan").and_then(read_name).unwrap_or_else(|| DEFAULT_PLAN.into());
-        let keys = entry.require("keys", "`keys = [\"sha256:...\"]`");
-        let named = entry.require("name", "`name = \"acme\"`")?;
-        let name = read_name(named)?;
-        if !self.names.insert(name.clone()) {
-            let help = "give this one another name, or list all the keys in one entry";
-            return named.reject(format!("two consumers are named `{name}`"), help);
+    let id = all.list.len();
+    all.list.push(Consumer { name, plan });
+    for key in entry.get(&CONSUMER.keys)?.items() {
+        let Some(digest) = read_key(key) else { continue };
+        let owner = *all.owners.entry(digest).or_insert(id);
+        if owner != id {
+            let cause = format!("this key belongs to `{}` already", all.list[owner].name);
+            key.mistake(cause, "give each consumer keys of its own");
         }
-        let Consumers { list, owners, .. } = &mut self.consumers;
-        list.push(Consumer { name, plan });
-        for key in keys?.items() {
-            let Some(digest) = read_key(key) else { continue };
-            let owner = *owners.entry(digest).or_insert(list.len() - 1);
-            if owner != list.len() - 1 {
-                let cause = format!("this key belongs to `{}` already", list[owner].name);
-                key.mistake(cause, "give each consumer keys of its own");
-            }
-        }
-        Some(())
     }
+    Some(())
 }
 
 fn read_key(key: Value) -> Option<[u8; 32]> {

@@ -2,9 +2,20 @@
 
 use http::HeaderValue;
 
+use super::forms::{Flag, List, METHOD, Text, TextLike, TimeOrZero};
 use super::reader::Value;
-use crate::limit::{MINUTE, whole_seconds};
+use super::setting::section;
+use crate::limit::whole_seconds;
 use crate::policy::{Cors, HostPattern};
+
+section!(CORS {
+    origins: List(&TextLike(&["https://app.example", "*"])), required("`origins = [\"https://app.example\"]`") => "The pages that may call: `[\"https://app.example\", \"https://*.app.example\"]`, or `\"*\"`.";
+    methods: List(&METHOD), by_default("whatever is asked for") => "The methods that pages may use.";
+    headers: List(&Text), by_default("whatever is asked for") => "The headers that pages may send.";
+    expose: List(&Text) => "Headers that pages may read, beside the rate-limit ones.";
+    credentials: Flag = false => "Lets pages send cookies.";
+    max_age: TimeOrZero = "10min" => "How long a browser may keep a preflight's answer.";
+});
 
 const RATE_LIMIT_HEADERS: [&str; 6] = [
     "Retry-After",
@@ -16,17 +27,16 @@ const RATE_LIMIT_HEADERS: [&str; 6] = [
 ];
 
 pub(super) fn read(value: Value) -> Option<Cors> {
-    let table = value.table()?;
+    let table = value.table(CORS.section)?;
     let joined = |names: Vec<String>| HeaderValue::try_from(names.join(", ")).ok();
     let header = |name: Value| name.header_name().map(|name| name.to_string());
     let method = |name: Value| name.method().map(|name| name.to_string());
-    let methods = table.get("methods").and_then(|list| joined(list.some_items(method)));
-    let headers = table.get("headers").and_then(|_| joined(table.list("headers", header)));
-    let expose = [RATE_LIMIT_HEADERS.map(String::from).to_vec(), table.list("expose", header)];
-    let max_age = table.get("max_age").and_then(Value::nanos_or_zero).unwrap_or(10 * MINUTE);
-    let credentials = table.flag("credentials").unwrap_or(false);
+    let methods = table.get(&CORS.methods).and_then(|list| joined(list.some_items(method)));
+    let headers = table.get(&CORS.headers).and_then(|list| joined(list.each(header)));
+    let expose = [RATE_LIMIT_HEADERS.map(String::from).to_vec(), table.list(&CORS.expose, header)];
+    let (max_age, credentials) = (table.value(&CORS.max_age), table.value(&CORS.credentials));
 
-    let listed = table.require("origins", "`origins = [\"https://app.example\"]`")?;
+    let listed = table.get(&CORS.origins)?;
     let origins = listed.some_items(read_origin);
     if credentials && origins.iter().any(|origin| origin == "*") {
         listed

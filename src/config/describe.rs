@@ -1,20 +1,15 @@
 //! Says in plain words what each route allows.
 
 use super::Config;
+use super::routes::matching;
 use crate::config::words::length_in_full;
 use crate::limit::{BanScope, Kind, Period, Rule};
-use crate::policy::{
-    Action, Attribute, LimitPolicy, LimitUse, OnMissing, PathPattern, Route, Rules, Source,
-};
+use crate::policy::{Action, Attribute, LimitPolicy, OnMissing, Route, Rules, Source};
 
 /// For each route, a line on what it does and a line for each of its rules.
 pub(crate) fn describe(config: &Config) -> Vec<(String, Vec<String>)> {
-    config
-        .policy
-        .routes
-        .iter()
-        .map(|route| (heading(route, config), rules(route, config)))
-        .collect()
+    let describe = |route| (heading(route, config), rules(route, config));
+    config.policy.routes.iter().map(describe).collect()
 }
 
 impl LimitPolicy {
@@ -39,18 +34,6 @@ impl Route {
     }
 }
 
-/// The methods, hosts and path. It is also the name of a route that was given none.
-pub(super) fn matching(route: &Route) -> String {
-    let methods: Vec<_> = route.methods.iter().map(ToString::to_string).collect();
-    let hosts: Vec<_> = route.hosts.iter().map(ToString::to_string).collect();
-    let mark = match route.path {
-        PathPattern::Exact(_) => "=",
-        PathPattern::Regex(_) => "~",
-        PathPattern::Prefix(_) => "",
-    };
-    format!("{} {}{mark}{}", methods.join(","), hosts.join(","), route.path.text()).trim().into()
-}
-
 fn heading(route: &Route, config: &Config) -> String {
     let action = match &route.action {
         Action::Forward(upstream) => {
@@ -69,8 +52,10 @@ fn heading(route: &Route, config: &Config) -> String {
 fn rules(route: &Route, config: &Config) -> Vec<String> {
     let mut lines = Vec::new();
     if !matches!(route.action, Action::Usage) {
-        lines
-            .extend(route.limits.iter().map(|usage| limit(&config.policy.limits[usage.id], usage)));
+        lines.extend(route.limits.iter().map(|usage| {
+            let policy = &config.policy.limits[usage.id];
+            format!("{}: {}", policy.limit.name, terms(policy, &usage.rules, usage.cost))
+        }));
     }
     if lines.is_empty() {
         lines.push("no limits".into());
@@ -79,10 +64,6 @@ fn rules(route: &Route, config: &Config) -> Vec<String> {
     lines.extend(route.deny_ips.first().map(|_| "not from `deny_ips`".into()));
     lines.extend(route.max_body.map(|most| format!("bodies up to {}", bytesize::ByteSize(most))));
     lines
-}
-
-fn limit(policy: &LimitPolicy, usage: &LimitUse) -> String {
-    format!("{}: {}", policy.limit.name, terms(policy, &usage.rules, usage.cost))
 }
 
 fn terms(policy: &LimitPolicy, rules: &Rules, cost: u32) -> String {

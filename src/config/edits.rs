@@ -3,9 +3,27 @@
 use http::header::{self, HeaderName, HeaderValue};
 use http::uri::PathAndQuery;
 
+use super::forms::{List, Named, Status, Text};
 use super::reader::{Table, Value};
 use super::report::{Located, suggest};
+use super::setting::section;
 use crate::policy::{Content, Escape, HeaderEdits, Rewrite, Template};
+
+section!(HEADER_EDITS {
+    set: Named(&Text) => "`{ NAME = \"value\" }` replaces these headers. A value may hold [placeholders](routing.md#placeholders). One that comes out empty is not sent.";
+    add: Named(&Text) => "Like `set`, but keeps other headers of the same name.";
+    remove: List(&Text) => "`[\"NAME\"]` drops these headers.";
+});
+section!(RESPOND {
+    status: Status(200, 599) = 200 => "The status.";
+    body: Text, by_default("empty") => "The body. It may hold [placeholders](routing.md#placeholders).";
+    content_type: Text, by_default("JSON if the body is, else plain text") => "The type of `body`.";
+});
+section!(REFUSAL {
+    status: Status(400, 599) = 429 => "The status of a refusal.";
+    body: Text, by_default("the usual JSON") => "The body of a refusal. It may hold [placeholders](routing.md#placeholders) and `{retry_after}`.";
+    content_type: Text, by_default("JSON if the body is, else plain text") => "The type of `body`.";
+});
 
 /// The `{param:NAME}`s in some settings, to check against each route's path.
 pub(super) type Params = Vec<Located<String>>;
@@ -46,7 +64,7 @@ pub(super) fn read_line(value: Value, params: &mut Params) -> Option<Template> {
 
 pub(super) fn read_header_edits(value: Option<Value>, params: &mut Params) -> HeaderEdits {
     let mut edits = HeaderEdits::default();
-    let Some(table) = value.and_then(Value::table) else { return edits };
+    let Some(table) = value.and_then(|it| it.table(HEADER_EDITS.section)) else { return edits };
     let editable = |value: Value, name: HeaderName| {
         if FRAMING.contains(&name) {
             let help = "leave it out; upgrades and trailers pass without it";
@@ -54,9 +72,9 @@ pub(super) fn read_header_edits(value: Option<Value>, params: &mut Params) -> He
         }
         Some(name)
     };
-    edits.dropped = table.list("remove", |name| editable(name, name.header_name()?));
-    for (setting, replaces) in [("set", true), ("add", false)] {
-        for entry in table.get(setting).map(Value::named_entries).unwrap_or_default() {
+    edits.dropped = table.list(&HEADER_EDITS.remove, |name| editable(name, name.header_name()?));
+    for (setting, replaces) in [(&HEADER_EDITS.set, true), (&HEADER_EDITS.add, false)] {
+        for entry in table.named(setting) {
             let name = entry.key_as_header_name().and_then(|name| editable(entry, name));
             let Some((name, template)) = name.zip(read_line(entry, params)) else { continue };
             edits.dropped.extend(replaces.then(|| name.clone()));
@@ -73,9 +91,9 @@ pub(super) fn combine(defaults: &HeaderEdits, own: HeaderEdits) -> HeaderEdits {
     HeaderEdits { added, dropped: [defaults.dropped.clone(), own.dropped].concat() }
 }
 
-pub(super) fn read_rewrite(value: Value, params: &mut Params) -> Option<Rewrite> {
+pub(super) fn read_rewrite(value: Value, is_prefix: bool, params: &mut Params) -> Option<Rewrite> {
     let text = value.verbatim()?.trim().to_owned();
-    let (rewrite, sample) = if value.name == "replace_prefix" {
+    let (rewrite, sample) = if is_prefix {
         let prefix = if text.is_empty() { "/".into() } else { text };
         if prefix.contains(['?', '{']) {
             return value.reject("a prefix has no query or placeholder", "use `rewrite` for those");
@@ -97,17 +115,17 @@ pub(super) fn read_rewrite(value: Value, params: &mut Params) -> Option<Rewrite>
 
 /// A `respond` table's `body` and `content_type`.
 pub(super) fn read_content(table: &Table, params: &mut Params) -> Option<Content> {
-    let text = match table.get("body") {
+    let text = match table.get(&RESPOND.body) {
         Some(body) => body.verbatim().and_then(|text| route_template(body, &text, params)),
         None => Template::parse("").ok(),
     };
-    with_media_type(table.get("content_type"), text?)
+    with_media_type(table.get(&RESPOND.content_type), text?)
 }
 
 /// A limit's own `body` and `content_type`.
 pub(super) fn read_refusal_body(table: &Table) -> Option<Content> {
-    let stated = table.get("content_type");
-    let Some(body) = table.get("body") else {
+    let stated = table.get(&REFUSAL.content_type);
+    let Some(body) = table.get(&REFUSAL.body) else {
         return stated?.reject("`content_type` describes a `body`", "add one, or leave it out");
     };
     with_media_type(stated, parse_template(body, &body.verbatim()?)?)

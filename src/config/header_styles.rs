@@ -1,6 +1,14 @@
 //! `[rate_limit_headers]`.
 
-use super::reader::{Table, Value};
+use super::forms::{Choice, List};
+use super::reader::{Read, Table};
+use super::setting::section;
+
+section!(HEADERS {
+    styles: List(&IS_IETF) = ["x-ratelimit"] => "The headers to send. `\"ietf-11\"` adds that draft's fields. `[]` sends only `Retry-After`.";
+    reset: Choice<bool>(&[("epoch", false), ("seconds", true)]) = "epoch" => "`epoch` makes `X-RateLimit-Reset` a Unix time, and `seconds` makes it count from now.";
+});
+const IS_IETF: Choice<bool> = Choice(&[("x-ratelimit", false), ("ietf-11", true)]);
 
 #[derive(Clone, Copy)]
 pub(crate) struct HeaderStyles {
@@ -10,14 +18,8 @@ pub(crate) struct HeaderStyles {
     pub(crate) relative_reset: bool,
 }
 
-pub(super) fn read(root: &Table) -> HeaderStyles {
-    let mut styles = HeaderStyles { x_ratelimit: true, ietf: false, relative_reset: false };
-    let Some(table) = root.get("rate_limit_headers").and_then(Value::table) else { return styles };
-    if table.get("styles").is_some() {
-        let is_ietf = table
-            .list("styles", |style| style.choice(&[("x-ratelimit", false), ("ietf-11", true)]));
-        (styles.x_ratelimit, styles.ietf) = (is_ietf.contains(&false), is_ietf.contains(&true));
-    }
-    let reset = table.get("reset").and_then(|r| r.choice(&[("epoch", false), ("seconds", true)]));
-    HeaderStyles { relative_reset: reset.unwrap_or(false), ..styles }
+pub(super) fn read(table: &Table) -> HeaderStyles {
+    let is_ietf = table.value_by(&HEADERS.styles, |list| Some(list.each(|it| IS_IETF.read(it))));
+    let (x_ratelimit, ietf) = (is_ietf.contains(&false), is_ietf.contains(&true));
+    HeaderStyles { x_ratelimit, ietf, relative_reset: table.value(&HEADERS.reset) }
 }

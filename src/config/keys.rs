@@ -2,11 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use super::forms::{Choice, KeyPart, List, Number};
 use super::reader::{Table, Value};
 use super::report::{Place, Report, suggest};
+use super::setting::section;
 use crate::policy::{
     ANONYMOUS_PLAN, Attribute, Consumers, DEFAULT_PLAN, Jwt, KeyRule, Normalize, OnMissing, Source,
 };
+
+section!(KEY {
+    key: List(&KeyPart) = "ip" => "[What to count by](limits.md#keys). A list joins its parts.";
+    on_missing_key: Choice<OnMissing>(&[("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("reject", OnMissing::Reject)]) = "ip" => "For a request without the key: `ip` counts by address, `skip` applies no limit, and `reject` answers 401. Once set, it also decides on [a body that cannot be read](limits.md#keys-in-the-body).";
+    normalize: Choice<Normalize>(&[("text", Normalize::Text), ("digits", Normalize::Digits), ("none", Normalize::None)]), by_default("`text` for body fields, else `none`") => "`text` ignores letter case, white space and Unicode's variant forms (NFKC). `digits` keeps only digits, for phone numbers. `none` takes the value as sent.";
+    ipv4_prefix: Number<u8>(1, 32) = 32 => "How many bits of an IPv4 address are the key.";
+    ipv6_prefix: Number<u8>(1, 128) = 64 => "How many bits of an IPv6 address are the key.";
+});
+pub(super) const SOURCES: &[&str] = &["header:X-Api-Key", "query:key", "cookie:session"];
 
 /// What the file offers for telling who a client is.
 pub(super) struct Identities {
@@ -17,13 +28,18 @@ pub(super) struct Identities {
 }
 
 impl Identities {
-    pub(super) fn given(root: &Table, consumers: Option<&Consumers>, jwt: Option<&Jwt>) -> Self {
+    pub(super) fn new(
+        has_consumers: bool,
+        has_tokens: bool,
+        consumers: Option<&Consumers>,
+        jwt: Option<&Jwt>,
+    ) -> Self {
         let tokens_have_owners = jwt.is_some_and(|jwt| jwt.consumer_claim.is_some());
         let listed = consumers.iter().flat_map(|known| &known.list).map(|entry| &*entry.plan);
         let plans = listed.chain([ANONYMOUS_PLAN, DEFAULT_PLAN]).map(String::from);
         Self {
-            has_consumers: root.get("consumers").is_some() || tokens_have_owners,
-            has_tokens: root.get("jwt").is_some(),
+            has_consumers: has_consumers || tokens_have_owners,
+            has_tokens,
             plans: jwt.is_none_or(|jwt| jwt.plan_claim.is_none()).then(|| plans.collect()),
         }
     }
@@ -37,20 +53,17 @@ impl Identities {
 }
 
 pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool) -> KeyRule {
-    let read_checked = |value| read_part(value).inspect(|part| check(value, part, identities));
-    let given = table.get("key").map(|key| (key.items().len(), key.some_items(read_checked)));
-    let (written, parts) = given.unwrap_or_else(|| (1, vec![Attribute::Ip]));
-    let ways = [("ip", OnMissing::Ip), ("skip", OnMissing::Skip), ("reject", OnMissing::Reject)];
-    let on_missing = table.get("on_missing_key").and_then(|way| way.choice(&ways));
-    let prefix = |name, bits| table.get(name).and_then(|prefix| prefix.number(1..=bits));
-    let forms =
-        [("text", Normalize::Text), ("digits", Normalize::Digits), ("none", Normalize::None)];
+    let (written, parts) = table.value_by(&KEY.key, |key| {
+        let read_checked = |value| read_part(value).inspect(|part| check(value, part, identities));
+        Some((key.items().len(), key.some_items(read_checked)))
+    });
+    let on_missing = table.read(&KEY.on_missing_key);
     let rule = KeyRule {
-        normalize: table.get("normalize").and_then(|form| form.choice(&forms)),
+        normalize: table.read(&KEY.normalize),
         takes_unreadable: on_missing.is_some(),
-        on_missing: on_missing.unwrap_or(OnMissing::Ip),
-        ipv4_prefix: prefix("ipv4_prefix", 32).unwrap_or(32),
-        ipv6_prefix: prefix("ipv6_prefix", 128).unwrap_or(64),
+        on_missing: on_missing.unwrap_or_else(|| KEY.on_missing_key.default()),
+        ipv4_prefix: table.value(&KEY.ipv4_prefix),
+        ipv6_prefix: table.value(&KEY.ipv6_prefix),
         parts,
     };
     if rule.parts.len() != written || written == 0 {
@@ -59,19 +72,19 @@ pub(super) fn read(table: &Table, identities: &Identities, bans_addresses: bool)
     }
 
     let can_be_missing = rule.parts.iter().any(Attribute::can_be_missing);
-    if let Some(setting) = table.get("on_missing_key").filter(|_| !can_be_missing) {
+    if let Some(setting) = table.get(&KEY.on_missing_key).filter(|_| !can_be_missing) {
         let cause = "this key is never missing, so `on_missing_key` has no effect";
         setting.report().warn(setting.place(), cause, "leave it out");
     }
     if let Some(setting) =
-        table.get("normalize").filter(|_| !rule.parts.iter().any(Attribute::is_text))
+        table.get(&KEY.normalize).filter(|_| !rule.parts.iter().any(Attribute::is_text))
     {
         setting.mistake("this key has no text of the client's to normalize", "leave it out");
     }
     let uses_address = rule.parts.contains(&Attribute::Ip)
         || (can_be_missing && rule.on_missing == OnMissing::Ip)
         || bans_addresses;
-    for setting in ["ipv4_prefix", "ipv6_prefix"].into_iter().filter_map(|name| table.get(name)) {
+    for setting in table.given(&[&KEY.ipv4_prefix, &KEY.ipv6_prefix]) {
         if !uses_address {
             let cause =
                 format!("this limit never counts by address, so `{}` has no effect", setting.name);

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use aws_lc_rs::rand::{SystemRandom, generate};
 
-use super::reader::Table;
+use super::forms::Time;
+use super::reader::{Read, Value};
 use crate::limit::{
     Charging, Kind, Limit, Memory, Period, Queue, Quota, Rate, Rule, whole_seconds,
 };
 use crate::policy::{Attribute, KeyRule, KnownClients};
 
 pub(super) fn read(
-    table: &Table,
+    value: Value,
     limit: &Limit,
     identity: &str,
     key: &KeyRule,
     max_keys: usize,
 ) -> Option<Box<KnownClients>> {
-    let value = table.get("remember_success")?;
-    let seconds = u32::try_from(whole_seconds(value.nanos()?)).unwrap_or(u32::MAX);
+    let seconds = u32::try_from(whole_seconds(Time.read(value)?)).unwrap_or(u32::MAX);
     if limit.charging.statuses.is_empty() {
         let help = "add the statuses of a failure, as in `count_statuses = [401, 403]`";
         return value.reject("nothing tells a success from a failure", help);

@@ -4,204 +4,221 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use aws_lc_rs::rand::{SystemRandom, generate};
-use http::StatusCode;
 
-use super::keys::{self, Identities};
-use super::reader::{Table, Value};
+use super::allowance::{AMOUNT, Allowance, Allowances, BURST_QUEUE, BurstAndQueue, read_rate};
+use super::conditions::{self, CONDITION};
+use super::edits::{self, REFUSAL};
+use super::forms::{
+    Algorithm, Choice, Either, Flag, List, Matching, Named, Nested, Number, Text, Time,
+};
+use super::keys::{self, Identities, KEY};
+use super::known_clients;
+use super::reader::{Read, Table, Value};
+use super::redis::{self, Redis, SHARING};
 use super::report::Place;
-use super::shape::{Depth, Shape, read_rate};
-use super::{Redis, conditions, edits, known_clients, redis};
-use crate::limit::{BanRule, BanScope, Charging, DAY, Kind, Limit, MINUTE, Memory, Quota};
-use crate::policy::{Filter, KeyRule, LimitPolicy, Rules};
+use super::setting::{Declaration, section};
+use crate::limit::{BanRule, BanScope, Charging, Kind, Limit, Memory, Quota};
+use crate::policy::{Filter, KeyRule, LimitPolicy};
+
+section!(LIMIT + COUNTING + AMOUNT + BURST_QUEUE + KEY + SHARING + REFUSAL {
+    when: List(&Nested(CONDITION.section)) => "The limit applies only if one of these [conditions](routing.md#conditions) holds.";
+    unless: List(&Nested(CONDITION.section)) => "The limit does not apply if one of these conditions holds.";
+    plans: Named(&Either(&Nested(PLAN.section), &UNLIMITED)) => "`plans.pro = { rate = \"1000/h\" }` (with `burst`, `max`, `queue`, `max_wait`), or `plans.internal = \"unlimited\"`. `check` warns of a plan that only some limits list; `plans.pro = {}` confirms this limit's own numbers.";
+    max_keys: Number<usize>(1, 1_000_000_000) = 1000000 => "[Caps its memory](limits.md#keys), which is taken as keys arrive.";
+    count_statuses: List(&Either(&STATUS, &Matching("[0-9][Xx][Xx]", &["4xx"]))), by_default("all") => "Only these responses are charged: `[401, 403]` or `\"2xx\"`.";
+    remember_success: Time => "For this long after a success, that address is [spared others' failures](limits.md#sparing-an-accounts-owner) with the key. It needs `count_statuses`.";
+    count_refused: Flag = false => "Charges a request that any limit refuses, or that leaves while it waits.";
+    cost_header: Text => "A response header that states the real cost.";
+    ban: Nested(BAN.section) => "Bans clients that keep being refused: `{ after = 10, duration = \"15min\" }`.";
+    dry_run: Flag = false => "Only reports. It never delays, refuses or bans.";
+    headers: Flag = true => "Whether the limit shows in the rate-limit headers.";
+});
+section!(COUNTING {
+    algorithm: Algorithm = "token_bucket" => "[How requests are counted](algorithms.md).";
+});
+section!(PLAN + AMOUNT + BURST_QUEUE {});
+section!(BAN {
+    after: Number<u32>(1, 10_000), required("`after = 10`") => "This many refusals bring a ban.";
+    within: Time = "1min" => "The time in which those refusals must fall.";
+    duration: Time, required("`duration = \"15min\"`") => "How long the ban lasts. A repeat within a day doubles it.";
+    max_duration: Time = "24h" => "The longest that repeats make it.";
+    scope: Choice<BanScope>(&[("key", BanScope::Key), ("address", BanScope::Address)]) = "key" => "`key` bans the key wherever the limit applies. `address` bans the address on every route.";
+});
+const STATUS: Number<u16> = Number(100, 599);
+const UNLIMITED: Choice<()> = Choice(&[("unlimited", ())]);
 
 pub(super) struct LimitEntry {
     pub(super) policy: LimitPolicy,
     pub(super) place: Place,
-    pub(super) shapes: Shapes,
+    pub(super) allowances: Allowances,
     /// Where `max_wait` stands, if the limit itself gives it no queue to act on.
     pub(super) idle_max_wait: Option<Place>,
 }
 
-pub(super) struct Shapes {
-    pub(super) own: Shape,
-    plans: Vec<(String, Option<Shape>)>,
-}
-
-impl Shapes {
-    /// The limit's own shape and each plan's, with a route's choices laid over them.
-    pub(super) fn at_depth(&self, depth: Depth) -> Self {
-        let deepen = |shape: Shape| Shape { depth: depth.or(shape.depth), ..shape };
-        let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(deepen)));
-        Self { own: deepen(self.own), plans: plans.collect() }
-    }
-
-    pub(super) fn all(&self) -> impl Iterator<Item = &Shape> {
-        std::iter::once(&self.own).chain(self.plans.iter().filter_map(|(_, shape)| shape.as_ref()))
-    }
-
-    pub(super) fn rules(&self, cost: u32) -> Rules {
-        let rule = |shape: Shape| shape.rule(cost);
-        let plans = self.plans.iter().map(|(plan, shape)| (plan.clone(), shape.map(rule)));
-        Rules { own: rule(self.own), plans: plans.collect() }
-    }
-
-    pub(super) fn check_depth(&self, table: &Table) {
-        if self.all().any(Shape::is_too_deep) {
-            table.mistake("this bucket would take over 100 years to refill", "lower its `burst`");
-        }
-    }
-}
-
 pub(super) fn read(
-    root: &Table,
+    value: Value,
     identities: &Identities,
     redis: Option<&Redis>,
-) -> Vec<LimitEntry> {
-    let named = root.get("limits").map(Value::named_entries).unwrap_or_default();
-    named.into_iter().filter_map(|value| read_one(value, identities, redis)).collect()
-}
-
-fn read_one(value: Value, identities: &Identities, redis: Option<&Redis>) -> Option<LimitEntry> {
-    let (name, table) = (value.name, value.table()?);
+) -> Option<LimitEntry> {
+    let (name, table) = (value.name, value.table(LIMIT.section)?);
     // The name goes into headers and JSON as it is.
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
     if name.is_empty() || !name.bytes().all(in_name) {
         table.mistake("a limit cannot have this name", "use letters, digits, `_`, `-` and `.`");
     }
-    let kinds = Kind::ALL.map(|kind| (kind.name(), kind));
-    let usual = if table.get("max").is_some() { Kind::Concurrency } else { Kind::TokenBucket };
-    let kind = table.get("algorithm").map(|algorithm| algorithm.choice(&kinds).unwrap_or(usual));
-    let kind = kind.unwrap_or(Kind::TokenBucket);
+    // After a mistake in `algorithm`, a stand-in that draws no further complaints.
+    let meant_concurrency = table.has(&COUNTING.algorithm) && table.has(&AMOUNT.max);
+    let kind = table.read(&COUNTING.algorithm).or(meant_concurrency.then_some(Kind::Concurrency));
+    let kind = kind.unwrap_or_else(|| COUNTING.algorithm.default());
 
-    let cost_header = table.get("cost_header").and_then(Value::header_name);
+    let cost_header = table.get(&LIMIT.cost_header).and_then(Value::header_name);
     let charging = read_charging(&table, kind);
-    let shapes = read_shapes(&table, kind, charging.dry_run, identities);
-    let ban = table.get("ban").and_then(read_ban);
+    let allowances = read_allowances(&table, kind, charging.dry_run, identities);
+    let ban = table.nested(&LIMIT.ban).and_then(|ban| read_ban(&ban));
     let key = keys::read(&table, identities, ban.is_some_and(|b| b.scope == BanScope::Address));
-    if let Some(ban) = table.get("ban").filter(|_| key.is_aggregate()) {
+    if let Some(ban) = table.get(&LIMIT.ban).filter(|_| key.is_aggregate()) {
         let cause = "all clients share this key, so one of them could get the others banned";
         ban.mistake(cause, "put the ban on a limit that counts by `ip` or `consumer`");
     }
     let Ok(seed) = generate(&SystemRandom::new()) else {
         return value.reject("the system gives no random numbers", "check /dev/urandom");
     };
-    let memory = Arc::new(Memory::new(kind, shapes.own.max_keys, seed.expose()));
-    let identity = identity(name, &shapes.own, &key);
-    let sharing = redis::read_sharing(&table, redis, kind, name, &identity);
+    let memory = Arc::new(Memory::new(kind, allowances.own.max_keys, seed.expose()));
+    let identity = identity(name, &allowances.own, &key);
+    let sharing =
+        redis::read_sharing(&table, redis, lease_hindrance(&table, kind), name, &identity);
     let limit = Limit { name: name.into(), kind, charging, ban, memory, sharing };
+    let read_known = |it| known_clients::read(it, &limit, &identity, &key, allowances.own.max_keys);
     let policy = LimitPolicy {
-        known_clients: known_clients::read(&table, &limit, &identity, &key, shapes.own.max_keys),
+        known_clients: table.get(&LIMIT.remember_success).and_then(read_known),
         identity,
         limit,
         key,
         filter: Filter {
-            when: conditions::read(&table, "when", identities).unwrap_or_default(),
-            unless: conditions::read(&table, "unless", identities).unwrap_or_default(),
+            when: conditions::read(table.get(&LIMIT.when), identities).unwrap_or_default(),
+            unless: conditions::read(table.get(&LIMIT.unless), identities).unwrap_or_default(),
         },
-        rules: shapes.rules(1),
+        rules: allowances.rules(1),
         cost_header,
-        in_headers: table.flag("headers").unwrap_or(true),
-        status: (table.get("status").and_then(|status| status.status(400..=599)))
-            .unwrap_or(StatusCode::TOO_MANY_REQUESTS),
+        in_headers: table.value(&LIMIT.headers),
+        status: table.value(&REFUSAL.status),
         body: edits::read_refusal_body(&table),
     };
-    let has_queue = shapes.all().any(|shape| shape.places() > 0);
-    let idle_max_wait = table.get("max_wait").filter(|_| !has_queue).map(Value::place);
-    Some(LimitEntry { policy, place: table.place, shapes, idle_max_wait })
+    let has_queue = allowances.all().any(|allowance| allowance.queue_length() > 0);
+    let idle_max_wait = table.get(&BURST_QUEUE.max_wait).filter(|_| !has_queue).map(Value::place);
+    Some(LimitEntry { policy, place: table.place, allowances, idle_max_wait })
+}
+
+/// What needs Redis to see each request.
+fn lease_hindrance(table: &Table, kind: Kind) -> Option<&'static str> {
+    let LIMIT { count_statuses, count_refused, cost_header, ban, dry_run, .. } = &LIMIT;
+    let settings: [&Declaration; _] =
+        [count_statuses, count_refused, cost_header, ban, dry_run, &AMOUNT.max];
+    let first = settings.into_iter().find(|setting| table.has(setting))?;
+    Some(if kind == Kind::Concurrency { kind.name() } else { first.name })
 }
 
 /// The state file and Redis find a limit by this text, so its form must not change.
-fn identity(name: &str, shape: &Shape, key: &KeyRule) -> String {
-    let window = match shape.rate.period {
-        _ if shape.kind.is_bucket() || shape.kind == Kind::Concurrency => "none".into(),
+fn identity(name: &str, allowance: &Allowance, key: &KeyRule) -> String {
+    let window = match allowance.rate.period {
+        _ if allowance.kind.is_bucket() || allowance.kind == Kind::Concurrency => "none".into(),
         crate::limit::Period::Month => "month".into(),
         crate::limit::Period::Seconds(seconds) => seconds.to_string(),
     };
     let parts: Vec<_> = key.parts.iter().map(ToString::to_string).collect();
-    format!("{name} {} window={window} key={}", shape.kind.name(), parts.join("+"))
+    format!("{name} {} window={window} key={}", allowance.kind.name(), parts.join("+"))
 }
 
-fn read_shapes(table: &Table, kind: Kind, dry_run: bool, identities: &Identities) -> Shapes {
-    if table.get("rate").is_none() && table.get("max").is_none() {
+fn read_allowances(
+    table: &Table,
+    kind: Kind,
+    dry_run: bool,
+    identities: &Identities,
+) -> Allowances {
+    if !table.has(&AMOUNT.rate) && !table.has(&AMOUNT.max) {
         match kind {
-            Kind::Concurrency => table.require("max", "`max = 10`"),
-            _ => table.require("rate", "`rate = \"100/min\"`"),
+            Kind::Concurrency => table.require(&AMOUNT.max, "`max = 10`"),
+            _ => table.require(&AMOUNT.rate, "`rate = \"100/min\"`"),
         };
     }
-    let max_keys = table.get("max_keys").and_then(|most| most.number(1..=1_000_000_000));
-    let own = Shape {
+    let own = Allowance {
         kind,
         // A stand-in that any cost fits, so that one mistake makes no others.
         rate: read_rate(table, kind).unwrap_or(Quota::slots(1_000_000_000).rate),
-        depth: Depth::read(table, kind),
-        max_keys: max_keys.unwrap_or(1_000_000),
+        burst_queue: BurstAndQueue::read(table, kind),
+        max_keys: table.value(&LIMIT.max_keys),
         dry_run,
     };
-    let named = table.get("plans").map(Value::named_entries).unwrap_or_default();
-    let plans = named.into_iter().map(|plan| {
+    let plans = table.named(&LIMIT.plans).into_iter().map(|plan| {
         identities.check_plan(plan.name, plan.place(), plan.report());
         (plan.name.to_owned(), read_plan(plan, own))
     });
-    let shapes = Shapes { own, plans: plans.collect() };
-    shapes.check_depth(table);
-    shapes
+    let allowances = Allowances { own, plans: plans.collect() };
+    allowances.check_refill(table);
+    allowances
 }
 
 /// A plan's `rate` replaces the limit's rate and burst together. Its queue stays unless given.
-fn read_plan(value: Value, own: Shape) -> Option<Shape> {
+fn read_plan(value: Value, own: Allowance) -> Option<Allowance> {
     if !value.is_table() {
         let help = "write `\"unlimited\"`, or a table such as `{ rate = \"1000/h\" }`";
-        value.parsed("a plan", help, |text| text.eq_ignore_ascii_case("unlimited").then_some(()));
+        let is_known = |text: &str| UNLIMITED.0.iter().find(|it| it.0.eq_ignore_ascii_case(text));
+        value.parsed("a plan", help, is_known);
         return None;
     }
-    let table = value.table()?;
-    let (rate, depth) = (read_rate(&table, own.kind), Depth::read(&table, own.kind));
-    let inherited = if rate.is_some() { Depth { burst: None, ..own.depth } } else { own.depth };
-    Some(Shape { rate: rate.unwrap_or(own.rate), depth: depth.or(inherited), ..own })
+    let table = value.table(PLAN.section)?;
+    let (rate, burst_queue) = (read_rate(&table, own.kind), BurstAndQueue::read(&table, own.kind));
+    let inherited = if rate.is_some() {
+        BurstAndQueue { burst: None, ..own.burst_queue }
+    } else {
+        own.burst_queue
+    };
+    Some(Allowance {
+        rate: rate.unwrap_or(own.rate),
+        burst_queue: burst_queue.or(inherited),
+        ..own
+    })
 }
 
 fn read_charging(table: &Table, kind: Kind) -> Charging {
     if kind == Kind::Concurrency {
-        let settings = ["count_statuses", "count_refused", "cost_header"];
-        for setting in settings.into_iter().filter_map(|name| table.get(name)) {
+        for setting in
+            table.given(&[&LIMIT.count_statuses, &LIMIT.count_refused, &LIMIT.cost_header])
+        {
             let cause = format!("`concurrency` charges nothing, so it has no `{}`", setting.name);
             setting.mistake(cause, "leave it out, or put it on a limit with a rate");
         }
     }
-    let statuses = table.get("count_statuses").map(|list| list.some_items(read_statuses));
+    let statuses = table.get(&LIMIT.count_statuses).map(|list| list.some_items(read_statuses));
     Charging {
         statuses: statuses.unwrap_or_default(),
-        reported_cost: table.get("cost_header").is_some(),
-        refused_too: table.flag("count_refused").unwrap_or(false),
-        dry_run: table.flag("dry_run").unwrap_or(false),
+        reported_cost: table.has(&LIMIT.cost_header),
+        refused_too: table.value(&LIMIT.count_refused),
+        dry_run: table.value(&LIMIT.dry_run),
     }
 }
 
 fn read_statuses(value: Value) -> Option<RangeInclusive<u16>> {
     if !value.is_text() {
-        return value.number(100..=599).map(|status| status..=status);
+        return STATUS.read(value).map(|status| status..=status);
     }
     value.parsed("a status or a class of them", "write `401` or `\"4xx\"`", |text| {
         let text = text.to_lowercase();
         let (first, last) = (text.replace("xx", "00"), text.replace("xx", "99"));
         Some(first.parse().ok()?..=last.parse().ok()?)
-            .filter(|all| (100..600).contains(all.start()))
+            .filter(|all| (STATUS.0..=STATUS.1).contains(all.start()))
     })
 }
 
-fn read_ban(value: Value) -> Option<BanRule> {
-    let table = value.table()?;
-    let after = table.require("after", "`after = 10`").and_then(|n| n.number(1..=10_000));
-    let within = table.get("within").and_then(Value::nanos).unwrap_or(MINUTE);
-    let duration = table.require("duration", "`duration = \"15min\"`").and_then(Value::nanos);
-    let max_duration = table.get("max_duration").and_then(|most| match most.nanos()? {
+fn read_ban(table: &Table) -> Option<BanRule> {
+    let (after, duration) = (table.read(&BAN.after), table.read(&BAN.duration));
+    let max_duration = table.get(&BAN.max_duration).and_then(|most| match Time.read(most)? {
         length if Some(length) < duration => {
             most.reject("`max_duration` is shorter than `duration`", "make it at least as long")
         }
         length => Some(length),
     });
-    let scopes = [("key", BanScope::Key), ("address", BanScope::Address)];
-    let scope = table.get("scope").and_then(|scope| scope.choice(&scopes)).unwrap_or(BanScope::Key);
-    let max_duration = max_duration.unwrap_or(DAY);
+    let max_duration = max_duration.unwrap_or_else(|| BAN.max_duration.default());
+    let (within, scope) = (table.value(&BAN.within), table.value(&BAN.scope));
     Some(BanRule { after: after?, within, duration: duration?, max_duration, scope })
 }

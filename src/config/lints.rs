@@ -16,13 +16,13 @@ use crate::policy::{
 const MAX_HOSTS_TRIED: usize = 64;
 
 /// What the warnings need to know of the file, beside the policy.
-pub(super) struct Notes {
+pub(super) struct Linter {
     limits: Vec<(Place, Option<Place>)>,
     routes: Vec<(Place, bool)>,
 }
 
-impl Notes {
-    pub(super) fn take(limits: &[LimitEntry], routes: &[RouteEntry]) -> Self {
+impl Linter {
+    pub(super) fn new(limits: &[LimitEntry], routes: &[RouteEntry]) -> Self {
         Self {
             limits: limits.iter().map(|entry| (entry.place, entry.idle_max_wait)).collect(),
             routes: routes.iter().map(|entry| (entry.place, entry.opts_out)).collect(),
@@ -182,11 +182,12 @@ impl Notes {
         if opts_out || !is_forwarded(taker) || !is_forwarded(&policy.routes[loser]) {
             return;
         }
-        let is_slots = |usage: &LimitUse| policy.limits[usage.id].limit.kind == Kind::Concurrency;
+        let is_concurrency =
+            |usage: &LimitUse| policy.limits[usage.id].limit.kind == Kind::Concurrency;
         let is_matched = |lost: &LimitUse| {
             taker.limits.iter().any(|kept| {
                 kept.id == lost.id
-                    || (is_slots(kept) == is_slots(lost)
+                    || (is_concurrency(kept) == is_concurrency(lost)
                         && is_no_faster(&kept.rules.own.quota, &lost.rules.own.quota))
             })
         };

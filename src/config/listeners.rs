@@ -3,9 +3,27 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use super::reader::{Table, Value};
-use super::{Config, Located};
-use crate::policy::{Scheme, Trust};
+use super::Located;
+use super::forms::{Choice, Either, Flag, List, Nested, Text, TextLike};
+use super::reader::{Read, Table, Value};
+use super::setting::section;
+use crate::policy::Trust;
+
+section!(LISTENER {
+    address: TextLike(&["127.0.0.1:8080", "[::]:8443"]), required("`address = \"127.0.0.1:8080\"`") => "An IP address and a port, such as `0.0.0.0:8080`. `[::]:8080` takes IPv4 too, unless another listener has that port.";
+    tls: Either(&SELF_SIGNED, &List(&Nested(CERTIFICATE.section))) => "`\"self-signed\"`, or `[{ cert = \"a.pem\", key = \"a.key\" }, ...]`. SNI chooses the certificate, exact names before wildcards. The first is the default.";
+    proxy_protocol: Flag = false => "Requires a PROXY header, v1 or v2, from `trusted_proxies`. Other peers are served as themselves, and a header from them is a malformed request.";
+});
+section!(CERTIFICATE {
+    cert: Text, required("`cert = \"api.pem\"`") => "A PEM file with the certificate and its chain.";
+    key: Text, by_default("the key in `cert`") => "A PEM file with the private key.";
+});
+section!(CLIENT_TLS {
+    ca: Text, by_default("the system's CAs") => "A PEM file of the only CAs to trust, or the server's own self-signed certificate.";
+    cert: Text => "A PEM file with a client certificate.";
+    key: Text, by_default("the key in `cert`") => "A PEM file with its private key.";
+});
+const SELF_SIGNED: Choice<()> = Choice(&[("self-signed", ())]);
 
 #[derive(Clone)]
 pub(crate) struct Listener {
@@ -27,44 +45,32 @@ pub(crate) struct CertificateFiles {
     pub(crate) key: Located<PathBuf>,
 }
 
-impl Config {
-    /// The port that a request came to: the one in its host, or that of a listener for its scheme.
-    pub(crate) fn port_for(&self, scheme: Scheme, host: &[u8]) -> u16 {
-        let is_https = scheme == Scheme::Https;
-        let named = || str::from_utf8(host).ok()?.rsplit_once(':')?.1.parse().ok();
-        let listener = self.listeners.iter().find(|listener| listener.tls.is_some() == is_https);
-        let listening = listener.map(|listener| listener.address.value.port());
-        named().or(listening).unwrap_or(if is_https { 443 } else { 80 })
-    }
-}
-
-pub(super) fn read(root: &Table, trust: &Trust) -> Vec<Listener> {
-    let example = "`[[listeners]]` with `address = \"127.0.0.1:8080\"`";
-    let Some(list) = root.require("listeners", example) else { return Vec::new() };
-    let listeners = list.some_items(|item| read_one(&item.table()?, trust));
+pub(super) fn read(list: Value, trust: &Trust) -> Vec<Listener> {
+    let listeners = list.some_items(|item| read_one(&item.table(LISTENER.section)?, trust));
     for (position, listener) in listeners.iter().enumerate() {
         let Located { value: address, place } = listener.address;
         if address.port() != 0 && listeners[..position].iter().any(|l| l.address.value == address) {
             let cause = format!("two listeners have the address {address}");
-            root.report().mistake(place, cause, "give this one another port");
+            list.report().mistake(place, cause, "give this one another port");
         }
     }
     listeners
 }
 
 fn read_one(table: &Table, trust: &Trust) -> Option<Listener> {
-    let tls = table.get("tls").and_then(|tls| Some(tls.located(read_tls(tls)?)));
-    let proxy_protocol = table.get("proxy_protocol").filter(|flag| flag.flag() == Some(true));
-    if let Some(flag) = proxy_protocol.filter(|_| trust.proxies.is_empty()) {
+    let tls = table.get(&LISTENER.tls).and_then(|tls| Some(tls.located(read_tls(tls)?)));
+    let proxy_protocol = table.value(&LISTENER.proxy_protocol);
+    let is_idle = proxy_protocol && trust.proxies.is_empty();
+    if let Some(flag) = table.get(&LISTENER.proxy_protocol).filter(|_| is_idle) {
         let cause = "the PROXY protocol is believed only from trusted proxies, and there are none";
         flag.mistake(cause, "list the load balancers in `trusted_proxies` under `[server]`");
     }
-    let address = table.require("address", "`address = \"127.0.0.1:8080\"`")?;
+    let address = table.get(&LISTENER.address)?;
     let help = "write an IP address and a port, such as `0.0.0.0:8080` or `[::]:8080`";
     Some(Listener {
         address: address.located(address.parsed("an address to listen on", help, parse_address)?),
         tls,
-        proxy_protocol: proxy_protocol.is_some(),
+        proxy_protocol,
     })
 }
 
@@ -79,18 +85,19 @@ pub(crate) fn parse_address(text: &str) -> Option<SocketAddr> {
 
 fn read_tls(tls: Value) -> Option<ListenerTls> {
     if tls.is_text() {
-        return tls.choice(&[("self-signed", ())]).map(|()| ListenerTls::SelfSigned);
+        return SELF_SIGNED.read(tls).map(|()| ListenerTls::SelfSigned);
     }
     Some(ListenerTls::Files(tls.some_items(|item| {
-        let table = item.table()?;
-        let files = read_certificate(&table);
-        table.require("cert", "`cert = \"api.pem\"`").and(files)
+        let table = item.table(CERTIFICATE.section)?;
+        read_certificate(table.get(&CERTIFICATE.cert), table.get(&CERTIFICATE.key))
     })))
 }
 
 /// Without `key`, the key is in the certificate's file.
-pub(super) fn read_certificate(table: &Table) -> Option<CertificateFiles> {
-    let key = table.get("key").and_then(Value::path);
-    let cert = table.get("cert")?.path()?;
+pub(super) fn read_certificate(
+    cert: Option<Value>,
+    key: Option<Value>,
+) -> Option<CertificateFiles> {
+    let (key, cert) = (key.and_then(Value::path), cert?.path()?);
     Some(CertificateFiles { key: key.unwrap_or_else(|| cert.clone()), cert })
 }

@@ -5,7 +5,16 @@ use std::path::PathBuf;
 use tracing::Level;
 
 use super::Located;
+use super::forms::{Choice, TextLike};
 use super::reader::{Table, Value};
+use super::setting::section;
+
+section!(LOG {
+    access: TextLike(&["off", "stdout", "access.log"]) = "off" => "Where the access log goes: `off`, `stdout` or a path.";
+    format: Choice<AccessFormat>(&[("json", AccessFormat::Json), ("combined", AccessFormat::Combined)]) = "json" => "The format of the access log.";
+    main_format: Choice<bool>(&[("text", false), ("json", true)]) = "text" => "The format of the main log, which goes to standard error.";
+    level: Choice<Level>(&[("info", Level::INFO), ("warn", Level::WARN), ("error", Level::ERROR)]) = "info" => "The least that the main log reports.";
+});
 
 #[derive(Clone)]
 pub(crate) struct Log {
@@ -30,23 +39,16 @@ pub(crate) enum AccessFormat {
 
 impl Default for Log {
     fn default() -> Self {
-        Self { access: None, format: AccessFormat::Json, level: Level::INFO, is_json: false }
+        Table::of_defaults(LOG.section, read)
     }
 }
 
-pub(super) fn read(root: &Table) -> Log {
-    let table = root.get("log").and_then(Value::table);
-    let get = |name| table.as_ref()?.get(name);
-    let formats = [("json", AccessFormat::Json), ("combined", AccessFormat::Combined)];
-    let levels = [("info", Level::INFO), ("warn", Level::WARN), ("error", Level::ERROR)];
-    let is_json =
-        get("main_format").and_then(|main| main.choice(&[("text", false), ("json", true)]));
-    let usual = Log::default();
+pub(super) fn read(table: &Table) -> Log {
     Log {
-        access: get("access").and_then(read_destination),
-        format: get("format").and_then(|f| f.choice(&formats)).unwrap_or(usual.format),
-        level: get("level").and_then(|level| level.choice(&levels)).unwrap_or(usual.level),
-        is_json: is_json.unwrap_or(usual.is_json),
+        access: table.value_by(&LOG.access, |value| Some(read_destination(value))),
+        format: table.value(&LOG.format),
+        level: table.value(&LOG.level),
+        is_json: table.value(&LOG.main_format),
     }
 }
 

@@ -5,12 +5,14 @@
 
 mod addresses;
 mod admin;
+mod allowance;
 mod conditions;
 mod consumers;
 mod cors;
 mod describe;
 mod edits;
 mod endpoint;
+mod forms;
 mod header_styles;
 mod jwt;
 mod keys;
@@ -26,7 +28,7 @@ mod routes;
 pub(crate) mod schema;
 mod secrets;
 mod server;
-mod shape;
+mod setting;
 mod shield;
 #[cfg(test)]
 mod tests;
@@ -37,8 +39,10 @@ pub(crate) mod words;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::policy::Policy;
+use crate::policy::{Policy, Scheme};
+use forms::{List, Named, Nested};
 use reader::{Document, Table};
+use setting::section;
 
 pub(crate) use self::redis::{Redis, RedisLayout};
 pub(crate) use admin::Admin;
@@ -53,6 +57,22 @@ pub(crate) use server::{Server, StatePath};
 pub(crate) use units::{parse_duration, parse_rate};
 pub(crate) use upstreams::{Balance, HealthCheck, Upstream};
 
+section!(ROOT {
+    server: Nested(server::SERVER.section) => "The process, its timeouts and which proxies it trusts.";
+    listeners: List(&Nested(listeners::LISTENER.section)), for_serving(), required("`[[listeners]]` with `address = \"127.0.0.1:8080\"`") => "Where clients connect.";
+    upstreams: Named(&Nested(upstreams::UPSTREAM.section)), for_serving() => "Groups of servers to forward to, by name.";
+    limits: Named(&Nested(limits::LIMIT.section)) => "Limits, by name. Routes that name the same one share its counts.";
+    routes: List(&Nested(routes::NAMED_ROUTE.section)), required("`[[routes]]` with `path = \"/\"` and `upstream = \"http://127.0.0.1:3000\"`") => "What to do with which requests. The most specific route wins.";
+    route_defaults: Nested(routes::ROUTE.section) => "Settings for every route. A route's own setting wins, but `limits`, `deny_ips` and header edits add up.";
+    consumers: Nested(consumers::CONSUMERS.section) => "Known API keys, and whose they are.";
+    jwt: Nested(jwt::JWT.section), for_serving() => "How tokens are verified.";
+    redis: Nested(redis::REDIS.section), for_serving() => "Shares limits between gateways.";
+    rate_limit_headers: Nested(header_styles::HEADERS.section) => "What clients are told of their limits.";
+    shield: Nested(shield::SHIELD.section) => "Keeps floods cheap.";
+    admin: Nested(admin::ADMIN.section), for_serving() => "The listener for health checks, metrics, the API and the dashboard.";
+    log: Nested(log::LOG.section), for_serving() => "The access log and the main log.";
+});
+
 pub(crate) struct Config {
     pub(crate) server: Server,
     pub(crate) listeners: Vec<Listener>,
@@ -63,6 +83,17 @@ pub(crate) struct Config {
     pub(crate) admin: Option<Admin>,
     pub(crate) log: Log,
     pub(crate) policy: Policy,
+}
+
+impl Config {
+    /// The port that a request came to: the one in its host, or that of a listener for its scheme.
+    pub(crate) fn port_for(&self, scheme: Scheme, host: &[u8]) -> u16 {
+        let is_https = scheme == Scheme::Https;
+        let named = || str::from_utf8(host).ok()?.rsplit_once(':')?.1.parse().ok();
+        let listener = self.listeners.iter().find(|listener| listener.tls.is_some() == is_https);
+        let listening = listener.map(|listener| listener.address.value.port());
+        named().or(listening).unwrap_or(if is_https { 443 } else { 80 })
+    }
 }
 
 /// Where a configuration comes from.
@@ -82,10 +113,12 @@ impl Origin {
     /// The configuration, unless its file cannot be read or is not TOML.
     pub(crate) fn load(&self, report: &Report) -> Option<Config> {
         match self {
-            Self::Text { name, text } => Document::read(Path::new(name), text, report, read),
+            Self::Text { name, text } => {
+                Document::read(Path::new(name), text, report, ROOT.section, read)
+            }
             Self::File(path) => {
                 let text = report.read_file(path, None)?;
-                Document::read(path, &text, report, read)
+                Document::read(path, &text, report, ROOT.section, read)
             }
             Self::Adapted(path, adapt) => {
                 let mut config = Self::File(path.clone()).load(report)?;
@@ -97,29 +130,36 @@ impl Origin {
 }
 
 fn read(root: &Table) -> Config {
-    let (server, trust) = server::read(root);
-    let listeners = listeners::read(root, &trust);
-    let admin = admin::read(root, &listeners);
-    let log = log::read(root);
-    let mut upstreams = upstreams::read(root);
-    let consumers = root.get("consumers").and_then(consumers::read);
-    let (jwt, jwks) = root.get("jwt").and_then(jwt::read).unzip();
-    let identities = keys::Identities::given(root, consumers.as_ref(), jwt.as_ref());
+    let shield = shield::read(&root.nested_or_empty(&ROOT.shield));
+    let (server, trust) = server::read(&root.nested_or_empty(&ROOT.server), shield);
+    let listeners = root.get(&ROOT.listeners).map(|list| listeners::read(list, &trust));
+    let listeners = listeners.unwrap_or_default();
+    let admin = root.nested(&ROOT.admin).and_then(|table| admin::read(&table, &listeners));
+    let log = log::read(&root.nested_or_empty(&ROOT.log));
+    let mut upstreams =
+        root.named(&ROOT.upstreams).into_iter().map(upstreams::read).collect::<Vec<_>>();
+    let consumers = root.nested(&ROOT.consumers).map(|table| consumers::read(&table));
+    let (jwt, jwks) = root.nested(&ROOT.jwt).map(|table| jwt::read(&table)).unzip();
+    let (has_consumers, has_tokens) = (root.has(&ROOT.consumers), root.has(&ROOT.jwt));
+    let identities =
+        keys::Identities::new(has_consumers, has_tokens, consumers.as_ref(), jwt.as_ref());
     for (plan, _) in upstreams.iter().flat_map(|upstream| &upstream.plan_weights) {
         identities.check_plan(&plan.value, plan.place, root.report());
     }
-    let redis = root.get("redis").and_then(redis::read);
-    let limits = limits::read(root, &identities, redis.as_ref());
-    let routes = routes::read(root, &limits, &identities, &mut upstreams);
-    let header_styles = header_styles::read(root);
+    let redis = root.nested(&ROOT.redis).map(|table| redis::read(&table));
+    let read_limit = |value| limits::read(value, &identities, redis.as_ref());
+    let limits: Vec<_> = root.named(&ROOT.limits).into_iter().filter_map(read_limit).collect();
+    let (list, defaults) = (root.get(&ROOT.routes), root.nested_or_empty(&ROOT.route_defaults));
+    let routes = routes::read(list, &defaults, &limits, &identities, &mut upstreams);
+    let header_styles = header_styles::read(&root.nested_or_empty(&ROOT.rate_limit_headers));
 
-    let notes = lints::Notes::take(&limits, &routes);
+    let linter = lints::Linter::new(&limits, &routes);
     let limits = limits.into_iter().map(|limit| limit.policy).collect();
     let routes = routes.into_iter().map(|route| route.route).collect();
     let mut policy = Policy::new(trust, consumers, jwt, limits, routes);
     let weighted = upstreams.iter().flat_map(|upstream| &upstream.plan_weights);
     policy.named_plans.extend(weighted.map(|(plan, _)| plan.value.clone()));
-    notes.warn(&policy, &upstreams, root.report());
+    linter.warn(&policy, &upstreams, root.report());
     let jwks = jwks.flatten();
     Config { server, listeners, upstreams, header_styles, jwks, redis, admin, log, policy }
 }

@@ -6,14 +6,36 @@ use aws_lc_rs::digest::{SHA256, digest};
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo};
 
 use super::Located;
-use super::listeners::read_certificate;
+use super::forms::{Choice, List, Number, Text, TextLike, Time};
+use super::listeners::{CLIENT_TLS, read_certificate};
 use super::reader::{Table, Value};
-use crate::limit::{Kind, OnFailure, Sharing};
+use super::setting::section;
+use crate::limit::{OnFailure, Sharing};
+
+section!(REDIS + CLIENT_TLS {
+    url: TextLike(URLS) => "One server: `redis://[USER:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS. Give this, `cluster` or `sentinels`.";
+    cluster: List(&TextLike(URLS)) => "The URLs of some members of a cluster, with no `/DB`.";
+    sentinels: List(&TextLike(URLS)) => "The URLs of the sentinels, with no `/DB`.";
+    master: Text => "The primary's name, which `sentinels` requires. It is reached with TLS if the sentinels are.";
+    username: Text, by_default("the one in the URL") => "With `sentinels` this is the primary's, and those in the URLs are the sentinels' own.";
+    password: Text, by_default("the one in the URL") => "With `sentinels` this is the primary's too.";
+    prefix: Text = "sluicegate" => "The start of every key's name.";
+    key_secret: Text => "A secret for the hashes in those names, so that a reader of Redis cannot test guesses at addresses or user names. A new one starts new counts.";
+    timeout: Time = "100ms" => "For each call, which may wait for the one before it. Allow for two round trips.";
+    on_failure: Choice<OnFailure>(WAYS) = "local" => "While Redis is away: `local` counts in memory, `allow` lets all pass, and `reject` answers 503.";
+    nodes: Number<u32>(1, 100_000), by_default("the gateways lately seen in Redis") => "Under `local`, each gateway gets 1/`nodes` of [what it last knew to be left](fleet.md#each-gateways-share), rounded down, and one request if one was left.";
+});
+section!(SHARING {
+    store: Choice<bool>(&[("redis", true), ("memory", false)]), by_default("`redis` if there is `[redis]`") => "`redis` shares the counts between gateways. `memory` keeps this limit to each gateway.";
+    on_store_failure: Choice<OnFailure>(WAYS), by_default("`on_failure` of `[redis]`") => "What this limit does while Redis is away.";
+    lease: Number<u64>(1, 1_000_000) => "[Takes this many units from Redis at a time](fleet.md#leases).";
+});
+const URLS: &[&str] = &["redis://127.0.0.1:6379"];
 
 /// The version of the keys' names and contents.
 const FORMAT: &str = "v1";
-const WAYS: [(&str, OnFailure); 3] =
-    [("local", OnFailure::Local), ("allow", OnFailure::Allow), ("reject", OnFailure::Reject)];
+const WAYS: &[(&str, OnFailure)] =
+    &[("local", OnFailure::Local), ("allow", OnFailure::Allow), ("reject", OnFailure::Reject)];
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum RedisLayout {
@@ -54,31 +76,21 @@ impl Redis {
 
     /// Whether connections made under one are good under the other.
     pub(crate) fn connects_like(&self, other: &Self) -> bool {
-        let essence = |redis: &Self| {
-            let Self {
-                layout,
-                urls,
-                username,
-                password,
-                ca,
-                client_certificate,
-                prefix,
-                timeout,
-                ..
-            } = redis.clone();
-            (layout, urls, username, password, ca, client_certificate, prefix, timeout)
-        };
-        essence(self) == essence(other)
+        (&self.layout, &self.urls) == (&other.layout, &other.urls)
+            && (&self.username, &self.password) == (&other.username, &other.password)
+            && (&self.ca, &self.client_certificate) == (&other.ca, &other.client_certificate)
+            && (&self.prefix, self.timeout) == (&other.prefix, other.timeout)
     }
 }
 
-pub(super) fn read(value: Value) -> Option<Redis> {
-    let table = value.table()?;
-    let (listed, master) = (table.one_of(&["url", "cluster", "sentinels"]), table.get("master"));
-    let layout = match listed.map(|listed| listed.name) {
-        Some("cluster") => RedisLayout::Cluster,
-        Some("sentinels") => {
-            let master = table.require("master", "`master = \"mymaster\"`").and_then(Value::text);
+pub(super) fn read(table: &Table) -> Redis {
+    let listed = table.one_of(&[&REDIS.url, &REDIS.cluster, &REDIS.sentinels]);
+    let master = table.get(&REDIS.master);
+    let layout = match listed {
+        Some(listed) if listed.is(&REDIS.cluster) => RedisLayout::Cluster,
+        Some(listed) if listed.is(&REDIS.sentinels) => {
+            let master =
+                table.require(&REDIS.master, "`master = \"mymaster\"`").and_then(Value::text);
             RedisLayout::Sentinel { master: master.unwrap_or_default() }
         }
         Some(_) => RedisLayout::Single,
@@ -110,42 +122,34 @@ pub(super) fn read(value: Value) -> Option<Redis> {
     let in_prefix = |text: &str| {
         (!text.contains(['{', '}', ' '])).then(|| text.trim_end_matches(':').to_owned())
     };
-    let prefix = table
-        .get("prefix")
-        .and_then(|p| p.parsed("a prefix", "leave out braces and spaces", in_prefix));
+    let read_prefix = |it: Value| it.parsed("a prefix", "leave out braces and spaces", in_prefix);
+    let certificate = read_certificate(table.get(&CLIENT_TLS.cert), table.get(&CLIENT_TLS.key));
     let mut redis = Redis {
         layout,
         servers,
         urls,
-        username: table.get("username").and_then(Value::text),
-        password: table.get("password").and_then(Value::verbatim).filter(|text| !text.is_empty()),
-        ca: table.get("ca").and_then(Value::path).as_ref().and_then(pem),
-        client_certificate: read_certificate(&table)
-            .and_then(|files| pem(&files.cert).zip(pem(&files.key))),
-        prefix: prefix.unwrap_or_else(|| "sluicegate".into()),
-        timeout: table
-            .get("timeout")
-            .and_then(Value::duration)
-            .unwrap_or(Duration::from_millis(100)),
-        key_secret: table.get("key_secret").and_then(Value::text).unwrap_or_default(),
-        on_failure: table
-            .get("on_failure")
-            .and_then(|way| way.choice(&WAYS))
-            .unwrap_or(OnFailure::Local),
-        nodes: table.get("nodes").and_then(|nodes| nodes.number(1..=100_000)),
+        username: table.read(&REDIS.username),
+        password: table
+            .get(&REDIS.password)
+            .and_then(Value::verbatim)
+            .filter(|text| !text.is_empty()),
+        ca: table.get(&CLIENT_TLS.ca).and_then(Value::path).as_ref().and_then(pem),
+        client_certificate: certificate.and_then(|files| pem(&files.cert).zip(pem(&files.key))),
+        prefix: table.value_by(&REDIS.prefix, read_prefix),
+        timeout: table.duration(&REDIS.timeout),
+        key_secret: table.read(&REDIS.key_secret).unwrap_or_default(),
+        on_failure: table.value(&REDIS.on_failure),
+        nodes: table.read(&REDIS.nodes),
     };
-    check_companions(&table, &redis);
+    check_companions(table, &redis);
     if !matches!(redis.layout, RedisLayout::Sentinel { .. }) {
-        let logged_in = redis.servers.iter().map(|server| Located {
-            value: server
-                .value
-                .clone()
-                .set_redis_settings(redis.log_in(server.value.redis_settings().clone())),
-            place: server.place,
+        let logged_in = redis.servers.iter().cloned().map(|Located { value, place }| {
+            let settings = redis.log_in(value.redis_settings().clone());
+            Located { value: value.set_redis_settings(settings), place }
         });
         redis.servers = logged_in.collect();
     }
-    Some(redis)
+    redis
 }
 
 fn read_server(value: Value) -> Option<(String, Located<ConnectionInfo>)> {
@@ -163,29 +167,29 @@ fn check_companions(table: &Table, redis: &Redis) {
         !matches!(server.value.addr(), ConnectionAddr::TcpTls { .. })
     };
     let lacks_tls = !redis.servers.is_empty() && redis.servers.iter().all(is_plain);
-    for (name, is_idle, help) in [
-        ("ca", lacks_tls, "use `rediss://`, or leave it out"),
-        ("cert", lacks_tls, "use `rediss://`, or leave it out"),
-        ("key", table.get("cert").is_none(), "add `cert`"),
-        ("username", table.get("password").is_none(), "add `password`"),
+    for (setting, is_idle, help) in [
+        (&CLIENT_TLS.ca, lacks_tls, "use `rediss://`, or leave it out"),
+        (&CLIENT_TLS.cert, lacks_tls, "use `rediss://`, or leave it out"),
+        (&CLIENT_TLS.key, !table.has(&CLIENT_TLS.cert), "add `cert`"),
+        (&REDIS.username, !table.has(&REDIS.password), "add `password`"),
     ] {
-        if let Some(setting) = table.get(name).filter(|_| is_idle) {
-            setting.mistake(format!("`{name}` has no effect here"), help);
+        if let Some(setting) = table.get(setting).filter(|_| is_idle) {
+            setting.mistake(format!("`{}` has no effect here", setting.name), help);
         }
     }
 }
 
-/// How a limit is shared, or `None` if it stays in memory.
+/// How a limit is shared, or `None` if it stays in memory. `hindrance` is what rules out a lease.
 pub(super) fn read_sharing(
     table: &Table,
     redis: Option<&Redis>,
-    kind: Kind,
+    hindrance: Option<&str>,
     name: &str,
     identity: &str,
 ) -> Option<Sharing> {
-    let store = table.get("store");
-    let wants_redis = store.and_then(|store| store.choice(&[("redis", true), ("memory", false)]));
-    let (on_failure, lease) = (table.get("on_store_failure"), table.get("lease"));
+    let store = table.get(&SHARING.store);
+    let wants_redis = table.read(&SHARING.store);
+    let (on_failure, lease) = (table.get(&SHARING.on_store_failure), table.get(&SHARING.lease));
     let Some(redis) = redis.filter(|_| wants_redis != Some(false)) else {
         let asking = [store.filter(|_| wants_redis == Some(true)), on_failure, lease];
         for setting in asking.into_iter().flatten() {
@@ -195,11 +199,7 @@ pub(super) fn read_sharing(
         }
         return None;
     };
-    let needs_each_request =
-        ["count_statuses", "count_refused", "cost_header", "ban", "dry_run", "max"];
-    let hindrance = needs_each_request.into_iter().find(|name| table.get(name).is_some());
     if let Some((lease, name)) = lease.zip(hindrance) {
-        let name = if kind == Kind::Concurrency { "concurrency" } else { name };
         lease.mistake(format!("`{name}` needs Redis to see each request"), "leave out `lease`");
     }
     // Every gateway must hash a key alike. This text is part of the keys' format.
@@ -207,8 +207,8 @@ pub(super) fn read_sharing(
     Some(Sharing {
         namespace: format!("{}:{FORMAT}:{name}:", redis.prefix).into(),
         seed: *hashed.as_ref().first_chunk()?,
-        on_failure: on_failure.and_then(|way| way.choice(&WAYS)).unwrap_or(redis.on_failure),
-        lease: lease.and_then(|lease| lease.number(1..=1_000_000)).unwrap_or(0),
+        on_failure: table.read(&SHARING.on_store_failure).unwrap_or(redis.on_failure),
+        lease: table.read(&SHARING.lease).unwrap_or(0),
         nodes: redis.nodes,
     })
 }

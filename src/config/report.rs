@@ -1,4 +1,4 @@
-//! Mistakes and warnings, each with its place, cause and cure.
+//! Mistakes and warnings, each with its place, cause and help.
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 /// A stretch of one of the report's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     file: usize,
     start: usize,
@@ -196,7 +196,7 @@ fn read_at_rest(path: &Path) -> std::io::Result<String> {
     std::fs::read_to_string(path)
 }
 
-/// A cure for a name that is not among `known`: the one that was likely meant, or else the list.
+/// Help for a name that is not among `known`: the one that was likely meant, or else the list.
 pub(super) fn suggest<'k>(given: &str, known: impl IntoIterator<Item = &'k str>) -> String {
     const MAX_LISTED: usize = 24;
     let known: Vec<_> = known.into_iter().collect();

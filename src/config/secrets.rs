@@ -4,30 +4,9 @@ use toml::de::{DeTable, DeValue};
 
 /// In these tables every string is taken for a secret, so that a misspelt name hides one too.
 const SECRET_TABLES: &[&str] = &["jwt", "consumers", "list", "request_headers", "redis", "admin"];
-const PUBLIC_SETTINGS: &[&str] = &[
-    "address",
-    "cert",
-    "master",
-    "nodes",
-    "on_failure",
-    "prefix",
-    "timeout",
-    "url",
-    "cluster",
-    "sentinels",
-    "algorithms",
-    "audience",
-    "ca",
-    "file",
-    "from",
-    "issuer",
-    "leeway",
-    "name",
-    "plan",
-    "public_key",
-    "refresh",
-    "remove",
-];
+/// These go by name alone, not by declaration: the text may be misspelt, misplaced or not parse.
+const PUBLIC_SETTINGS: &str = "address algorithms audience ca cert cluster file from issuer leeway \
+    master name nodes on_failure plan prefix public_key refresh remove sentinels timeout url";
 const SECRET_WORDS: [&str; 4] = ["secret", "token", "password", "authorization"];
 
 /// `text` with stars for its secrets. Every offset stays where it was.
@@ -74,7 +53,7 @@ fn blank_table(bytes: &mut [u8], table: &DeTable, is_secret: bool) {
         let name = name.get_ref().to_lowercase();
         let is_secret = SECRET_TABLES.contains(&&*name)
             || SECRET_WORDS.iter().any(|word| name.contains(word) && !item.get_ref().is_table())
-            || (is_secret && !PUBLIC_SETTINGS.contains(&&*name));
+            || (is_secret && !PUBLIC_SETTINGS.split(' ').any(|public| public == name));
         blank_value(bytes, item, is_secret);
     }
 }

@@ -3,12 +3,28 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use http::HeaderName;
-
+use super::forms::{ADDRESS, List, Number, Text, Time, TimeOrZero};
 use super::reader::{Table, Value};
-use super::shield::{self, Shield};
+use super::setting::section;
+use super::shield::Shield;
 use super::{Located, addresses};
 use crate::policy::{AddressSet, Trust};
+
+section!(SERVER {
+    workers: Number<usize>(1, 1024), by_default("the cores available") => "Threads that serve connections. A change needs a restart.";
+    trusted_proxies: List(&ADDRESS) => "Addresses whose forwarding headers and PROXY headers are believed.";
+    client_ip_header: Text = "X-Forwarded-For" => "The header that names the client. It is read from the right, past trusted hops. May be `Forwarded`, `X-Real-IP` or any other.";
+    trusted_headers: List(&Text) = ["X-Forwarded-For", "X-Forwarded-Proto"] => "The [forwarding headers](proxying.md#headers) believed from a trusted proxy. The `client_ip_header` always is.";
+    state_file: Text, for_serving(), by_default("a file of the gateway's own, if a limit in memory spans a day or more") => "[Keeps counts and bans](running.md#the-state-file) over a restart. `\"none\"` keeps nothing. A change needs a restart.";
+    header_timeout: Time = "30s" => "How long a client may take to send a request's head. For the first request, this includes the TLS handshake.";
+    body_timeout: Time = "60s" => "How long a client may stall while it sends or reads a body.";
+    idle_timeout: Time = "75s" => "How long a connection may be idle between requests.";
+    tunnel_timeout: Time = "1h" => "How long a WebSocket or other upgraded connection may be silent.";
+    drain_delay: TimeOrZero, by_default("`5s` in Kubernetes, else `0s`") => "After SIGTERM, `/readyz` fails and serving goes on for this long.";
+    drain_timeout: TimeOrZero, by_default("`25s` less `drain_delay`, and at least `5s`") => "How long requests may go on after `drain_delay`.";
+    max_connections: Number<usize>(1, 100_000_000), by_default("half the descriptor limit") => "At this many, an idle or stalled connection is [closed to make room](floods.md#connections) for a new one. If there is none, the new one is closed, after a 503 where there is no TLS.";
+    max_waiting: Number<usize>(0, 100_000_000) = 10000 => "The most requests waiting in all queues together. Further ones get 503.";
+});
 
 /// A stop takes this long at most, unless it is set otherwise. Kubernetes and systemd allow 30 s.
 const USUAL_STOP: Duration = Duration::from_secs(25);
@@ -46,30 +62,26 @@ pub(crate) struct Server {
     pub(crate) shield: Shield,
 }
 
-pub(super) fn read(root: &Table) -> (Server, Trust) {
-    let table = root.get("server").and_then(Value::table);
-    let get = |name| table.as_ref()?.get(name);
-    let seconds =
-        |name, default| get(name).and_then(Value::duration).unwrap_or(Duration::from_secs(default));
-    let or_zero = |name| get(name).and_then(Value::nanos_or_zero).map(Duration::from_nanos);
+pub(super) fn read(table: &Table, shield: Shield) -> (Server, Trust) {
+    let or_zero = |setting| table.read(setting).map(Duration::from_nanos);
     let is_in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    let drain_delay = or_zero("drain_delay").or(is_in_kubernetes.then_some(KUBERNETES_DELAY));
+    let drain_delay = or_zero(&SERVER.drain_delay).or(is_in_kubernetes.then_some(KUBERNETES_DELAY));
     let drain_delay = drain_delay.unwrap_or_default();
     let rest_of_stop = USUAL_STOP.saturating_sub(drain_delay).max(KUBERNETES_DELAY);
     let server = Server {
-        workers: get("workers").and_then(|workers| workers.number(1..=1024)),
-        state_file: get("state_file").map_or(StatePath::Default, read_state_path),
-        header_timeout: seconds("header_timeout", 30),
-        body_timeout: seconds("body_timeout", 60),
-        idle_timeout: seconds("idle_timeout", 75),
-        tunnel_timeout: seconds("tunnel_timeout", 3600),
-        drain_timeout: or_zero("drain_timeout").unwrap_or(rest_of_stop),
+        workers: table.read(&SERVER.workers),
+        state_file: table.get(&SERVER.state_file).map_or(StatePath::Default, read_state_path),
+        header_timeout: table.duration(&SERVER.header_timeout),
+        body_timeout: table.duration(&SERVER.body_timeout),
+        idle_timeout: table.duration(&SERVER.idle_timeout),
+        tunnel_timeout: table.duration(&SERVER.tunnel_timeout),
+        drain_timeout: or_zero(&SERVER.drain_timeout).unwrap_or(rest_of_stop),
         drain_delay,
-        max_connections: get("max_connections").and_then(|most| most.number(1..=100_000_000)),
-        max_waiting: get("max_waiting").and_then(|n| n.number(0..=100_000_000)).unwrap_or(10_000),
-        shield: shield::read(root),
+        max_connections: table.read(&SERVER.max_connections),
+        max_waiting: table.value(&SERVER.max_waiting),
+        shield,
     };
-    (server, read_trust(get("trusted_proxies"), get("client_ip_header"), get("trusted_headers")))
+    (server, read_trust(table))
 }
 
 fn read_state_path(value: Value) -> StatePath {
@@ -79,23 +91,22 @@ fn read_state_path(value: Value) -> StatePath {
     }
 }
 
-fn read_trust(listed: Option<Value>, header: Option<Value>, headers: Option<Value>) -> Trust {
+fn read_trust(table: &Table) -> Trust {
+    let listed = table.get(&SERVER.trusted_proxies);
     let proxies = listed.map_or_else(AddressSet::default, addresses::read);
     if let Some(listed) = listed.filter(|_| proxies.has_everyone()) {
         let cause = "every address is a trusted proxy, so any client can choose its own address";
         listed.report().warn(listed.place(), cause, "list only your load balancers");
     }
-    for setting in header.into_iter().chain(headers).filter(|_| listed.is_none()) {
+    let given = table.given(&[&SERVER.client_ip_header, &SERVER.trusted_headers]);
+    for setting in given.iter().filter(|_| listed.is_none()) {
         let cause =
             format!("`{}` is believed only from trusted proxies, and there are none", setting.name);
         setting.report().warn(setting.place(), cause, "add `trusted_proxies`");
     }
-    let usual = ["x-forwarded-for", "x-forwarded-proto"].map(HeaderName::from_static);
-    let header = header.and_then(Value::header_name).unwrap_or_else(|| usual[0].clone());
-    let mut headers: Vec<_> = match headers {
-        Some(list) => list.items().into_iter().filter_map(Value::header_name).collect(),
-        None => usual.into(),
-    };
+    let header = table.value_by(&SERVER.client_ip_header, |name| name.header_name());
+    let mut headers =
+        table.value_by(&SERVER.trusted_headers, |it| Some(it.each(Value::header_name)));
     headers.extend((!headers.contains(&header)).then(|| header.clone()));
     Trust { proxies, header, headers }
 }

@@ -2,8 +2,18 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use super::forms::{Flag, Number, PerPeriod};
 use super::reader::{Table, Value};
+use super::setting::section;
 use crate::limit::{Period, Quota};
+
+section!(SHIELD {
+    pace_refusals: Flag = true => "Once an address has had 100 refusals within a second, its refusals are delayed by up to a second, for as long as it keeps retrying too early.";
+    pace_handshakes: Flag = true => "An address that abandons 100 TLS handshakes within a second gets no more than 100 a second while it goes on.";
+    connections_per_ip: Number<usize>(1, 100_000_000) => "The most connections that one address may have open.";
+    connection_rate: PerPeriod => "New connections for each address, such as `50/s`, counted before TLS.";
+    ipv6_prefix: Number<u32>(1, 128) = 64 => "How many bits of an IPv6 address name one client.";
+});
 
 #[derive(Clone, Copy)]
 pub(crate) struct Shield {
@@ -27,19 +37,17 @@ impl Shield {
     }
 }
 
-pub(super) fn read(root: &Table) -> Shield {
-    let table = root.get("shield").and_then(Value::table);
-    let get = |name| table.as_ref()?.get(name);
+pub(super) fn read(table: &Table) -> Shield {
     let read_quota = |value: Value| match value.rate()? {
         rate if rate.period == Period::Month => value
             .reject("connections cannot be counted by the month", "write a rate such as `50/s`"),
         rate => Some(Quota::new(rate, rate.count)),
     };
     Shield {
-        pace_refusals: get("pace_refusals").and_then(Value::flag).unwrap_or(true),
-        pace_handshakes: get("pace_handshakes").and_then(Value::flag).unwrap_or(true),
-        connections_per_ip: get("connections_per_ip").and_then(|n| n.number(1..=100_000_000)),
-        connection_rate: get("connection_rate").and_then(read_quota),
-        ipv6_prefix: get("ipv6_prefix").and_then(|bits| bits.number(1..=128)).unwrap_or(64),
+        pace_refusals: table.value(&SHIELD.pace_refusals),
+        pace_handshakes: table.value(&SHIELD.pace_handshakes),
+        connections_per_ip: table.read(&SHIELD.connections_per_ip),
+        connection_rate: table.get(&SHIELD.connection_rate).and_then(read_quota),
+        ipv6_prefix: table.value(&SHIELD.ipv6_prefix),
     }
 }

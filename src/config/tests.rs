@@ -88,6 +88,7 @@ fn a_setting_that_makes_no_sense_for_its_limit_is_a_located_mistake() {
         ("rate = '1/s'\nkey = 'global'\nipv6_prefix = 48", "never counts by address"),
         ("rate = '1/s'\nkey = 'route'\nban = { after = 1, duration = '1s' }", "all clients share"),
         ("rate = '1/s'\nban = { after = 1, duration = '2h', max_duration = '1h' }", "shorter"),
+        ("rate = '1/s'\nban = { after = 1 }", "`duration` is missing"),
         ("rate = '1/s'\ncount_statuses = '6xx'", "a class"),
         ("rate = '1/s'\nstatus = 200", "from 400 to 599"),
         ("rate = '1/s'\nplans.anonymous = 'free'", "unlimited"),

@@ -1,11 +1,7 @@
-//! Rates, durations, sizes and names, as people write them.
+//! Rates and durations, as people write them.
 
-use std::time::Duration;
-
-use http::{HeaderName, Method, StatusCode};
 use jiff::{Span, SpanRelativeTo};
 
-use super::reader::Value;
 use crate::limit::{DAY, Nanos, Period, Rate, SECOND};
 
 const LONGEST: Nanos = 3660 * DAY;
@@ -42,55 +38,3 @@ pub(crate) fn parse_duration(text: &str) -> Option<Nanos> {
     let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
     length.as_nanos().try_into().ok().filter(|length| *length <= LONGEST)
 }
-
-impl Value<'_> {
-    pub(super) fn rate(self) -> Option<Rate> {
-        let text = if self.is_text() { self.text()? } else { String::new() };
-        parse_rate(&text).map_or_else(|help| self.reject("this is not a rate", help), Some)
-    }
-
-    pub(super) fn nanos_or_zero(self) -> Option<Nanos> {
-        let help = "write a number and a unit in quotes, such as \"500ms\", \"30s\" or \"1h\"";
-        self.parsed("a duration of up to ten years", help, parse_duration)
-    }
-
-    pub(super) fn nanos(self) -> Option<Nanos> {
-        match self.nanos_or_zero()? {
-            0 => self.reject(format!("`{}` cannot be zero", self.name), "give it some time"),
-            length => Some(length),
-        }
-    }
-
-    pub(super) fn duration(self) -> Option<Duration> {
-        self.nanos().map(Duration::from_nanos)
-    }
-
-    pub(super) fn size(self) -> Option<u64> {
-        if !self.is_text() {
-            return self.number(0..=i64::MAX as u64);
-        }
-        let parse = |text: &str| text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-        self.parsed("a size", "write a number and a unit, such as `64KiB` or `10MB`", parse)
-    }
-
-    pub(super) fn method(self) -> Option<Method> {
-        let parse = |text: &str| text.to_uppercase().parse().ok();
-        self.parsed("a method", "write one method, such as `POST`, to each entry", parse)
-    }
-
-    pub(super) fn header_name(self) -> Option<HeaderName> {
-        self.parsed("a header name", HEADER_NAME_CURE, |text| text.parse().ok())
-    }
-
-    /// The key that the value stands under, as a header name.
-    pub(super) fn key_as_header_name(self) -> Option<HeaderName> {
-        let name = self.name.parse().ok();
-        name.or_else(|| self.reject(format!("`{}` is no header name", self.name), HEADER_NAME_CURE))
-    }
-
-    pub(super) fn status(self, range: std::ops::RangeInclusive<u16>) -> Option<StatusCode> {
-        StatusCode::from_u16(self.number(range)?).ok()
-    }
-}
-
-const HEADER_NAME_CURE: &str = "use letters, digits and `-`, as in `X-Api-Key`";

@@ -7,10 +7,48 @@ use http::uri::{Authority, PathAndQuery};
 use rustls::pki_types::ServerName;
 
 use super::endpoint::{Address, Endpoint, Protocol};
-use super::listeners::{CertificateFiles, read_certificate};
-use super::reader::{Table, Value};
+use super::forms::{
+    Choice, Either, Flag, List, Named, Nested, Number, Text, TextLike, Time, TimeOrZero,
+};
+use super::listeners::{CLIENT_TLS, CertificateFiles, read_certificate};
+use super::reader::{Read, Table, Value};
 use super::report::{Located, Place, suggest};
-use crate::limit::{Nanos, SECOND};
+use super::setting::section;
+use crate::limit::Nanos;
+
+section!(UPSTREAM + CLIENT_TLS {
+    servers: List(&Either(&TextLike(URLS), &Nested(WEIGHTED_SERVER.section))), required("`servers = [\"http://127.0.0.1:3000\"]`") => "Each is `\"http://HOST:PORT\"`, `\"https://HOST\"`, `\"h2c://HOST:PORT\"`, `\"unix:PATH\"`, or `{ url = \"...\", weight = 2 }`.";
+    balance: Choice<Balance>(&[("round_robin", Balance::RoundRobin), ("least_in_flight", Balance::LeastInFlight)]) = "round_robin" => "How a server is picked: `round_robin` or `least_in_flight`. Both follow the weights.";
+    connect_timeout: Time = "5s" => "How long connecting may take, TLS handshake included. Then the client gets 504.";
+    response_timeout: Time = "60s" => "The longest time from the request's end to the response's head. Then the client gets 504.";
+    stream_timeout: Time, by_default("`1h` for [streams](proxying.md#streaming), else the longer of `response_timeout` and `body_timeout`") => "How long the upstream may be silent within a response.";
+    idle_timeout: Time = "4s" => "How long an unused connection is kept. Keep it below the server's own, which is 5 s for Node, Apache and uvicorn.";
+    preserve_host: Flag, by_default("`true`, but `false` for an `https://` host name") => "Whether the upstream gets the client's `Host`.";
+    retries: Number<u32>(0, 10) = 2 => "Further servers to try, [where that is safe](proxying.md).";
+    eject_after: Number<u32>(0, 1000) = 3 => "This many failures in a row take a server out. `0` never does.";
+    eject_for: Time = "10s" => "How long a server stays out.";
+    health_check: Nested(HEALTH_CHECK.section) => "Asks each server whether it is well: `{ path = \"/healthz\" }`.";
+    resolve_interval: Time = "5s" => "How often names are looked up again.";
+    max_in_flight: Number<usize>(1, 1_000_000) => "Beyond this many requests in progress, others wait in a [fair queue](floods.md#the-fair-queue).";
+    plan_weights: Named(&WEIGHT), by_default("`1` for each") => "Each plan's share of the fair queue's turns, such as `{ pro = 4 }`.";
+    respect_retry_after: Flag = false => "[Holds requests back](limits.md#throttling-outbound-work) after the upstream's own 429.";
+    max_wait: TimeOrZero = "10s" => "The longest wait in the fair queue, after which the client gets 503. Also the longest that `respect_retry_after` holds a request back, unless the request's own queue allows longer.";
+    http2: Flag = true => "Whether `https://` servers are offered HTTP/2.";
+    server_name: Text, by_default("the URL's host") => "The name to send in SNI and to verify.";
+});
+section!(WEIGHTED_SERVER {
+    url: TextLike(URLS), required("`url = \"http://127.0.0.1:3000\"`") => "The server.";
+    weight: Number<u32>(WEIGHT.0, WEIGHT.1) = 1 => "Its share of the requests.";
+});
+section!(HEALTH_CHECK {
+    path: TextLike(&["/healthz"]), required("`path = \"/healthz\"`") => "The path to ask for.";
+    host: TextLike(&["api.example.com"]), by_default("the server's") => "The `Host` to send.";
+    interval: Time = "2s" => "How often to ask.";
+    timeout: Time = "2s" => "How long an answer may take.";
+});
+const URLS: &[&str] =
+    &["http://127.0.0.1:3000", "https://api.example", "h2c://127.0.0.1:50051", "unix:api.sock"];
+const WEIGHT: Number<u32> = Number(1, 1000);
 
 const STREAM_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -61,33 +99,9 @@ pub(crate) struct HealthCheck {
 }
 
 impl Upstream {
-    pub(super) fn with_defaults(name: String, place: Place, servers: Vec<(Endpoint, u32)>) -> Self {
-        Self {
-            name,
-            place,
-            servers,
-            balance: Balance::RoundRobin,
-            connect_timeout: Duration::from_secs(5),
-            response_timeout: Duration::from_secs(60),
-            stream_head_timeout: STREAM_TIMEOUT,
-            stream_timeout: None,
-            // Below the 5 s of Node, Apache and uvicorn, so that we close first and no POST is lost.
-            idle_timeout: Duration::from_secs(4),
-            preserve_host: None,
-            retries: 2,
-            eject_after: 3,
-            eject_for: Duration::from_secs(10),
-            resolve_interval: Duration::from_secs(5),
-            health_check: None,
-            respect_retry_after: false,
-            max_in_flight: None,
-            plan_weights: Vec::new(),
-            max_wait: 10 * SECOND,
-            ca: None,
-            client_certificate: None,
-            server_name: None,
-            http2: true,
-        }
+    pub(super) fn with_defaults(name: String, place: Place, server: Endpoint) -> Self {
+        let servers = vec![(server, WEIGHTED_SERVER.weight.default())];
+        Self { name, place, servers, ..Table::of_defaults(UPSTREAM.section, read_table) }
     }
 
     /// How long either side of a stream may be silent.
@@ -106,17 +120,12 @@ impl Upstream {
     }
 }
 
-pub(super) fn read(root: &Table) -> Vec<Upstream> {
-    let named = root.get("upstreams").map(Value::named_entries).unwrap_or_default();
-    let read_named = |value: Value| {
-        let mut upstream = Upstream::with_defaults(value.name.into(), value.place(), Vec::new());
-        if let Some(table) = value.table() {
-            read_settings(&table, &mut upstream);
-            read_tls(&table, &mut upstream);
-        }
-        upstream
+pub(super) fn read(value: Value) -> Upstream {
+    let upstream = match value.table(UPSTREAM.section) {
+        Some(table) => read_table(&table),
+        None => Table::of_defaults(UPSTREAM.section, read_table),
     };
-    named.into_iter().map(read_named).collect()
+    Upstream { name: value.name.into(), ..upstream }
 }
 
 /// The position of the upstream that a route names. A URL makes one of its own.
@@ -129,7 +138,7 @@ pub(super) fn find_or_add(value: Value, upstreams: &mut Vec<Upstream>) -> Option
         let help = suggest(&name, upstreams.iter().map(|upstream| &*upstream.name));
         return value.reject(format!("no upstream is named `{name}`"), help);
     }
-    upstreams.push(Upstream::with_defaults(name, value.place(), vec![(read_url(value)?, 1)]));
+    upstreams.push(Upstream::with_defaults(name, value.place(), read_url(value)?));
     Some(upstreams.len() - 1)
 }
 
@@ -147,99 +156,90 @@ fn read_url(value: Value) -> Option<Endpoint> {
 
 fn read_server(value: Value) -> Option<(Endpoint, u32)> {
     if !value.is_table() {
-        return Some((read_url(value)?, 1));
+        return Some((read_url(value)?, WEIGHTED_SERVER.weight.default()));
     }
-    let table = value.table()?;
-    let weight = table.get("weight").and_then(|weight| weight.number(1..=1000)).unwrap_or(1);
-    Some((read_url(table.require("url", "`url = \"http://127.0.0.1:3000\"`")?)?, weight))
+    let table = value.table(WEIGHTED_SERVER.section)?;
+    let weight = table.value(&WEIGHTED_SERVER.weight);
+    Some((read_url(table.get(&WEIGHTED_SERVER.url)?)?, weight))
 }
 
-fn read_settings(table: &Table, upstream: &mut Upstream) {
-    let servers = table.require("servers", "`servers = [\"http://127.0.0.1:3000\"]`");
-    upstream.servers = servers.map(|list| list.some_items(read_server)).unwrap_or_default();
-    let ways = [("round_robin", Balance::RoundRobin), ("least_in_flight", Balance::LeastInFlight)];
-    upstream.balance =
-        table.get("balance").and_then(|b| b.choice(&ways)).unwrap_or(upstream.balance);
-    for (name, duration) in [
-        ("connect_timeout", &mut upstream.connect_timeout),
-        ("idle_timeout", &mut upstream.idle_timeout),
-        ("eject_for", &mut upstream.eject_for),
-        ("resolve_interval", &mut upstream.resolve_interval),
-    ] {
-        *duration = table.get(name).and_then(Value::duration).unwrap_or(*duration);
-    }
-    for (name, most, number) in
-        [("retries", 10, &mut upstream.retries), ("eject_after", 1000, &mut upstream.eject_after)]
-    {
-        *number = table.get(name).and_then(|value| value.number(0..=most)).unwrap_or(*number);
-    }
-    let [response, stream] = ["response_timeout", "stream_timeout"]
-        .map(|name| table.get(name).and_then(Value::duration));
-    upstream.response_timeout = response.unwrap_or(upstream.response_timeout);
-    upstream.stream_timeout = stream;
-    upstream.stream_head_timeout = stream.or(response).unwrap_or(STREAM_TIMEOUT);
-    upstream.preserve_host = table.flag("preserve_host");
-    upstream.health_check = table.get("health_check").and_then(read_health_check);
-    read_waiting(table, upstream);
+fn read_table(table: &Table) -> Upstream {
+    let response_timeout = table.read(&UPSTREAM.response_timeout).map(Duration::from_nanos);
+    let stream_timeout = table.read(&UPSTREAM.stream_timeout).map(Duration::from_nanos);
+    let read_weight = |plan: Value| Some((plan.located(plan.name.into()), WEIGHT.read(plan)?));
+    let upstream = Upstream {
+        name: String::new(),
+        place: table.place,
+        servers: table.get(&UPSTREAM.servers).map_or(vec![], |list| list.some_items(read_server)),
+        balance: table.value(&UPSTREAM.balance),
+        connect_timeout: table.duration(&UPSTREAM.connect_timeout),
+        response_timeout: response_timeout
+            .unwrap_or_else(|| Duration::from_nanos(UPSTREAM.response_timeout.default())),
+        stream_head_timeout: stream_timeout.or(response_timeout).unwrap_or(STREAM_TIMEOUT),
+        stream_timeout,
+        idle_timeout: table.duration(&UPSTREAM.idle_timeout),
+        preserve_host: table.read(&UPSTREAM.preserve_host),
+        retries: table.value(&UPSTREAM.retries),
+        eject_after: table.value(&UPSTREAM.eject_after),
+        eject_for: table.duration(&UPSTREAM.eject_for),
+        resolve_interval: table.duration(&UPSTREAM.resolve_interval),
+        health_check: table.nested(&UPSTREAM.health_check).and_then(|it| read_health_check(&it)),
+        respect_retry_after: table.value(&UPSTREAM.respect_retry_after),
+        max_in_flight: table.read(&UPSTREAM.max_in_flight),
+        plan_weights: table
+            .named(&UPSTREAM.plan_weights)
+            .into_iter()
+            .filter_map(read_weight)
+            .collect(),
+        max_wait: table.value(&UPSTREAM.max_wait),
+        ca: table.get(&CLIENT_TLS.ca).and_then(Value::path),
+        client_certificate: read_certificate(
+            table.get(&CLIENT_TLS.cert),
+            table.get(&CLIENT_TLS.key),
+        ),
+        server_name: table.get(&UPSTREAM.server_name).and_then(|name| {
+            let help = "write the name in the server's certificate";
+            name.parsed("a host name", help, |text| text.to_owned().try_into().ok())
+        }),
+        http2: table.value(&UPSTREAM.http2),
+    };
+    check_companions(table, &upstream);
+    upstream
 }
 
-fn read_waiting(table: &Table, upstream: &mut Upstream) {
-    upstream.respect_retry_after = table.flag("respect_retry_after").unwrap_or(false);
-    let cap = table.get("max_in_flight");
-    upstream.max_in_flight = cap.and_then(|most| most.number(1..=1_000_000));
-    if let Some(max_wait) = table.get("max_wait") {
-        upstream.max_wait = max_wait.nanos_or_zero().unwrap_or(upstream.max_wait);
-        if !upstream.respect_retry_after && cap.is_none() {
-            let help = "add `max_in_flight` or `respect_retry_after = true`, or leave it out";
-            max_wait.mistake("nothing waits for this upstream, so `max_wait` has no effect", help);
-        }
-    }
-    if let Some(weights) = table.get("plan_weights") {
-        let read = |plan: Value| Some((plan.located(plan.name.into()), plan.number(1..=1000)?));
-        upstream.plan_weights = weights.named_entries().into_iter().filter_map(read).collect();
-        if cap.is_none() {
-            weights.mistake("there is no queue to weigh plans in", "add `max_in_flight`");
-        }
-    }
-}
-
-fn read_health_check(value: Value) -> Option<HealthCheck> {
-    let table = value.table()?;
-    let duration = |name| table.get(name).and_then(Value::duration);
-    let interval = duration("interval").unwrap_or(Duration::from_secs(2));
-    let timeout = duration("timeout").unwrap_or(Duration::from_secs(2));
-    let host = table.get("host").and_then(|host| {
+fn read_health_check(table: &Table) -> Option<HealthCheck> {
+    let interval = table.duration(&HEALTH_CHECK.interval);
+    let timeout = table.duration(&HEALTH_CHECK.timeout);
+    let host = table.get(&HEALTH_CHECK.host).and_then(|host| {
         let is_host = |text: &str| text.parse::<Authority>().is_ok() && !text.contains('@');
         let help = "write a name such as `api.example.com`, with no scheme or path";
         host.parsed("a host", help, |text| is_host(text).then(|| text.to_owned()))
     });
     let parse = |text: &str| text.parse().ok().filter(|_| text.starts_with('/'));
-    let path = table.require("path", "`path = \"/healthz\"`")?;
-    Some(HealthCheck {
-        path: path.parsed("a path", "start it with `/`", parse)?,
-        host,
-        interval,
-        timeout,
-    })
+    let path = table.get(&HEALTH_CHECK.path)?.parsed("a path", "start it with `/`", parse)?;
+    Some(HealthCheck { path, host, interval, timeout })
 }
 
-fn read_tls(table: &Table, upstream: &mut Upstream) {
-    upstream.ca = table.get("ca").and_then(Value::path);
-    upstream.client_certificate = read_certificate(table);
-    upstream.http2 = table.flag("http2").unwrap_or(true);
-    upstream.server_name = table.get("server_name").and_then(|name| {
-        let help = "write the name in the server's certificate";
-        name.parsed("a host name", help, |text| text.to_owned().try_into().ok())
-    });
-    if let (Some(key), None) = (table.get("key"), table.get("cert")) {
+fn check_companions(table: &Table, upstream: &Upstream) {
+    if !table.has(&UPSTREAM.max_in_flight) {
+        if let Some(wait) = table.get(&UPSTREAM.max_wait).filter(|_| !upstream.respect_retry_after)
+        {
+            let help = "add `max_in_flight` or `respect_retry_after = true`, or leave it out";
+            wait.mistake("nothing waits for this upstream, so `max_wait` has no effect", help);
+        }
+        if let Some(weights) = table.get(&UPSTREAM.plan_weights) {
+            weights.mistake("there is no queue to weigh plans in", "add `max_in_flight`");
+        }
+    }
+    if let (Some(key), None) = (table.get(&CLIENT_TLS.key), table.get(&CLIENT_TLS.cert)) {
         key.mistake("a client key needs its certificate", "add `cert`");
     }
     if !upstream.uses_tls() && !upstream.servers.is_empty() {
-        for setting in ["ca", "cert", "server_name", "http2"].map(|name| table.get(name)) {
-            let Some(setting) = setting else { continue };
-            let cause = format!("`{}` is for https servers, and there are none", setting.name);
-            setting
-                .mistake(cause, "use `https://` (or `h2c://` for plain HTTP/2), or leave it out");
+        let help = "use `https://` (or `h2c://` for plain HTTP/2), or leave it out";
+        for it in
+            table.given(&[&CLIENT_TLS.ca, &CLIENT_TLS.cert, &UPSTREAM.server_name, &UPSTREAM.http2])
+        {
+            it.mistake(format!("`{}` is for https servers, and there are none", it.name), help);
         }
     }
 }

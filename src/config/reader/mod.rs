@@ -3,10 +3,8 @@
 //! serde would stop at the first mistake, and lose positions in a setting that takes several forms.
 
 mod text;
+mod typed;
 
-use std::cell::RefCell;
-use std::fmt::Display;
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use toml::Spanned;
@@ -14,21 +12,9 @@ use toml::de::{DeTable, DeValue};
 
 use super::report::{Located, Place, Report, suggest};
 use super::secrets;
+use super::setting::{Declaration, Section};
 
-/// Settings under which nothing decides a request's route or limits, though it may name a client.
-const FOR_SERVING: [&str; 11] = [
-    "listeners",
-    "upstreams",
-    "redis",
-    "admin",
-    "log",
-    "jwt",
-    "keys",
-    "file",
-    "state_file",
-    "request_headers",
-    "response_headers",
-];
+pub(super) use typed::Read;
 
 pub(super) struct Document<'a> {
     report: &'a Report,
@@ -41,6 +27,7 @@ impl Document<'_> {
         path: &Path,
         text: &str,
         report: &Report,
+        section: &'static Section,
         read: impl FnOnce(&Table) -> T,
     ) -> Option<T> {
         let (root, errors) = DeTable::parse_recoverable(text);
@@ -54,7 +41,15 @@ impl Document<'_> {
             return None;
         }
         let document = Document { report, start, folder: path.parent().unwrap_or(Path::new("")) };
-        Some(read(&Table::new(&document, root.get_ref(), start, false)))
+        let item = &Spanned::new(0..0, DeValue::Table(root.into_inner()));
+        Some(read(
+            &Value { document: &document, item, name: "", for_serving: false }.table(section)?,
+        ))
+    }
+
+    fn without_file<T>(read: impl FnOnce(&Document) -> T) -> T {
+        let (report, start) = (&Report::default(), Place::default());
+        read(&Document { report, start, folder: Path::new("") })
     }
 }
 
@@ -76,55 +71,56 @@ fn help_for(cause: &str, rest: &str) -> &'static str {
     }
 }
 
-/// A table of settings. When it is dropped, the keys that nobody asked for are reported.
+/// A table of settings.
 pub(super) struct Table<'a> {
     document: &'a Document<'a>,
-    entries: &'a DeTable<'a>,
+    section: &'static Section,
+    /// `None` for a table that the file leaves out.
+    entries: Option<&'a DeTable<'a>>,
     pub(super) place: Place,
-    known: RefCell<Vec<&'static str>>,
     for_serving: bool,
 }
 
 impl<'a> Table<'a> {
-    fn new(
-        document: &'a Document<'a>,
-        entries: &'a DeTable<'a>,
-        place: Place,
-        for_serving: bool,
-    ) -> Self {
-        Self { document, entries, place, known: RefCell::default(), for_serving }
+    /// What `read` makes of a table that sets nothing.
+    pub(super) fn of_defaults<T>(section: &'static Section, read: impl FnOnce(&Table) -> T) -> T {
+        let place = Place::default();
+        Document::without_file(|document| {
+            read(&Table { document, section, entries: None, place, for_serving: false })
+        })
     }
 
     pub(super) fn report(&self) -> &'a Report {
         self.document.report
     }
 
-    pub(super) fn get(&self, name: &'static str) -> Option<Value<'a>> {
-        let mut known = self.known.borrow_mut();
-        if !known.contains(&name) {
-            known.push(name);
-        }
-        let for_serving = self.for_serving || FOR_SERVING.contains(&name);
-        self.entries.get(name).map(|item| Value {
-            document: self.document,
-            item,
-            name,
-            for_serving,
-        })
+    pub(super) fn get(&self, setting: &Declaration) -> Option<Value<'a>> {
+        debug_assert!(self.section.settings().any(|own| own.name == setting.name));
+        let (name, for_serving) = (setting.name, self.for_serving || setting.is_for_serving);
+        Some(Value { document: self.document, item: self.entries?.get(name)?, name, for_serving })
     }
 
-    /// A setting that must be there. `example` shows what to add.
-    pub(super) fn require(&self, name: &'static str, example: &str) -> Option<Value<'a>> {
-        let value = self.get(name);
+    pub(super) fn has(&self, setting: &Declaration) -> bool {
+        self.get(setting).is_some()
+    }
+
+    /// Those of `settings` that the file gives.
+    pub(super) fn given(&self, settings: &[&Declaration]) -> Vec<Value<'a>> {
+        settings.iter().filter_map(|setting| self.get(setting)).collect()
+    }
+
+    /// A setting that another one makes necessary. `example` shows what to add.
+    pub(super) fn require(&self, setting: &Declaration, example: &str) -> Option<Value<'a>> {
+        let value = self.get(setting);
         if value.is_none() {
-            self.mistake(format!("`{name}` is missing"), format!("add {example}"));
+            self.mistake(format!("`{}` is missing", setting.name), format!("add {example}"));
         }
         value
     }
 
     /// The one of several settings that exclude each other.
-    pub(super) fn one_of(&self, names: &[&'static str]) -> Option<Value<'a>> {
-        let given: Vec<_> = names.iter().filter_map(|name| self.get(name)).collect();
+    pub(super) fn one_of(&self, settings: &[&Declaration]) -> Option<Value<'a>> {
+        let given = self.given(settings);
         for later in given.iter().skip(1) {
             let cause = format!("`{}` cannot go with `{}`", later.name, given[0].name);
             later.mistake(cause, "keep one of the two");
@@ -132,34 +128,22 @@ impl<'a> Table<'a> {
         given.first().copied()
     }
 
-    pub(super) fn flag(&self, name: &'static str) -> Option<bool> {
-        Some(self.get(name)?.flag()? && !self.report().switches_off(name))
-    }
-
     /// The items of a list that may be absent, each read by `read`.
     pub(super) fn list<T>(
         &self,
-        name: &'static str,
+        setting: &Declaration,
         read: impl FnMut(Value<'a>) -> Option<T>,
     ) -> Vec<T> {
-        self.get(name).map(Value::items).unwrap_or_default().into_iter().filter_map(read).collect()
+        self.get(setting).map(|list| list.each(read)).unwrap_or_default()
+    }
+
+    /// The entries of a table of the user's own names, which may be absent.
+    pub(super) fn named(&self, setting: &Declaration) -> Vec<Value<'a>> {
+        self.get(setting).map(Value::named_entries).unwrap_or_default()
     }
 
     pub(super) fn mistake(&self, cause: impl Into<String>, help: impl Into<String>) {
         self.report().mistake(self.place, cause, help);
-    }
-}
-
-impl Drop for Table<'_> {
-    fn drop(&mut self) {
-        let known = self.known.borrow();
-        #[cfg(test)]
-        super::schema::tests::note(self.entries, &known);
-        for key in self.entries.keys().filter(|key| !known.contains(&&**key.get_ref())) {
-            let cause = format!("unknown setting `{}`", key.get_ref());
-            let help = suggest(key.get_ref(), known.iter().copied());
-            self.report().mistake(self.place.within(key.span()), cause, help);
-        }
     }
 }
 
@@ -199,6 +183,10 @@ impl<'a> Value<'a> {
         self.reject(format!("`{}` takes {kind}, not this {found}", self.name), help)
     }
 
+    pub(super) fn is(self, setting: &Declaration) -> bool {
+        self.name == setting.name
+    }
+
     pub(super) fn is_table(self) -> bool {
         self.item.get_ref().is_table()
     }
@@ -207,17 +195,26 @@ impl<'a> Value<'a> {
         self.item.get_ref().is_str()
     }
 
-    pub(super) fn table(self) -> Option<Table<'a>> {
-        match self.item.get_ref() {
-            DeValue::Table(entries) => {
-                Some(Table::new(self.document, entries, self.place(), self.for_serving))
-            }
-            _ => self.expected("a table", "write `[name]` with single brackets, or `{ ... }`"),
+    /// Reports the settings in it that are unknown or missing.
+    pub(super) fn table(self, section: &'static Section) -> Option<Table<'a>> {
+        let Some(entries) = self.item.get_ref().as_table() else {
+            return self.expected("a table", "write `[name]` with single brackets, or `{ ... }`");
+        };
+        let (Self { document, for_serving, .. }, place) = (self, self.place());
+        let names = || section.settings().map(|setting| setting.name);
+        for key in entries.keys().filter(|key| !names().any(|name| name == key.get_ref())) {
+            let cause = format!("unknown setting `{}`", key.get_ref());
+            self.report().mistake(place.within(key.span()), cause, suggest(key.get_ref(), names()));
         }
+        let table = Table { document, section, entries: Some(entries), place, for_serving };
+        for setting in section.settings() {
+            setting.required_example.and_then(|example| table.require(setting, example));
+        }
+        Some(table)
     }
 
     /// The entries of a table whose keys are the user's own names.
-    pub(super) fn named_entries(self) -> Vec<Self> {
+    fn named_entries(self) -> Vec<Self> {
         let Some(entries) = self.item.get_ref().as_table() else {
             let help = format!("give each its name, as in `[{}.NAME]`", self.name);
             return self.expected("a table of names", &help).unwrap_or_default();
@@ -233,6 +230,10 @@ impl<'a> Value<'a> {
         }
     }
 
+    pub(super) fn each<T>(self, read: impl FnMut(Self) -> Option<T>) -> Vec<T> {
+        self.items().into_iter().filter_map(read).collect()
+    }
+
     /// The items of a list that would mean nothing if it were empty.
     pub(super) fn some_items<T>(self, read: impl FnMut(Self) -> Option<T>) -> Vec<T> {
         let items = self.items();
@@ -240,27 +241,5 @@ impl<'a> Value<'a> {
             self.mistake(format!("`{}` is empty", self.name), "add an entry, or leave it out");
         }
         items.into_iter().filter_map(read).collect()
-    }
-
-    pub(super) fn flag(self) -> Option<bool> {
-        let flag = self.item.get_ref().as_bool();
-        flag.or_else(|| self.expected("true or false", "write `true` or `false`, without quotes"))
-    }
-
-    /// A whole number. It may be in quotes, so that it can come from the environment.
-    pub(super) fn number<N>(self, range: RangeInclusive<N>) -> Option<N>
-    where
-        N: TryFrom<i64> + PartialOrd + Display,
-    {
-        let number = match self.item.get_ref() {
-            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
-            DeValue::String(_) => self.text()?.parse().ok(),
-            _ => None,
-        };
-        let fitting = number.and_then(|n| N::try_from(n).ok()).filter(|n| range.contains(n));
-        fitting.or_else(|| {
-            let help = format!("write a whole number from {} to {}", range.start(), range.end());
-            self.reject(format!("`{}` cannot have this value", self.name), help)
-        })
     }
 }

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
+use http::{HeaderName, Method};
+
 use super::Value;
 use crate::config::report::{Located, suggest};
+use crate::config::units::parse_rate;
+use crate::limit::Rate;
 
-/// Settings whose files are seldom found away from the server.
-const SECRET_FILES: [&str; 5] = ["ca", "cert", "key", "public_key", "file"];
+const HEADER_NAME_HELP: &str = "use letters, digits and `-`, as in `X-Api-Key`";
 
 impl Value<'_> {
     fn as_str(&self) -> Option<&str> {
@@ -15,7 +18,7 @@ impl Value<'_> {
 
     /// A string exactly as given, with `${NAME}` and `${NAME:-default}` read from the environment.
     /// `$${` stands for `${`.
-    pub(in crate::config) fn verbatim(self) -> Option<String> {
+    pub(crate) fn verbatim(self) -> Option<String> {
         let (mut text, mut expanded) = (self.as_str()?, String::new());
         while let Some((before, part)) = text.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -46,12 +49,12 @@ impl Value<'_> {
     }
 
     /// A string without the spaces round it, and not empty.
-    pub(in crate::config) fn text(self) -> Option<String> {
+    pub(crate) fn text(self) -> Option<String> {
         self.trimmed(&self.verbatim()?)
     }
 
     /// The same for a string that someone else may have chosen, which reads no environment.
-    pub(in crate::config) fn literal(self) -> Option<String> {
+    pub(crate) fn literal(self) -> Option<String> {
         self.trimmed(self.as_str()?)
     }
 
@@ -64,7 +67,7 @@ impl Value<'_> {
     }
 
     /// A string that `parse` accepts. `kind` says what it should have been.
-    pub(in crate::config) fn parsed<T>(
+    pub(crate) fn parsed<T>(
         self,
         kind: &str,
         help: &str,
@@ -75,7 +78,7 @@ impl Value<'_> {
     }
 
     /// One of a few words, in any letter case.
-    pub(in crate::config) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
+    pub(super) fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
         let text = self.text()?;
         let plain = |word: &str| word.to_lowercase().replace(['-', ' '], "_");
         let chosen = choices.iter().find(|(word, _)| plain(word) == plain(&text));
@@ -85,18 +88,38 @@ impl Value<'_> {
         })
     }
 
-    /// A path, which starts from the folder of the file that gives it.
-    pub(in crate::config) fn path(self) -> Option<Located<PathBuf>> {
+    /// A path, which starts from the folder of the file that gives it. Certificates, keys and
+    /// consumers are seldom found away from the server, so a command that serves nothing does without.
+    pub(crate) fn path(self) -> Option<Located<PathBuf>> {
         let path = self.beside(&self.text()?);
         let is_spared = self.for_serving
-            && SECRET_FILES.contains(&self.name)
             && self.report().is_for_advice()
             && std::fs::File::open(&path).is_err()
             && self.report().does_without(path.display().to_string());
         (!is_spared).then(|| self.located(path))
     }
 
-    pub(in crate::config) fn beside(self, path: &str) -> PathBuf {
+    pub(crate) fn beside(self, path: &str) -> PathBuf {
         self.document.folder.join(path)
+    }
+
+    pub(crate) fn rate(self) -> Option<Rate> {
+        let text = if self.is_text() { self.text()? } else { String::new() };
+        parse_rate(&text).map_or_else(|help| self.reject("this is not a rate", help), Some)
+    }
+
+    pub(crate) fn method(self) -> Option<Method> {
+        let parse = |text: &str| text.to_uppercase().parse().ok();
+        self.parsed("a method", "write one method, such as `POST`, to each entry", parse)
+    }
+
+    pub(crate) fn header_name(self) -> Option<HeaderName> {
+        self.parsed("a header name", HEADER_NAME_HELP, |text| text.parse().ok())
+    }
+
+    /// The key that the value stands under, as a header name.
+    pub(crate) fn key_as_header_name(self) -> Option<HeaderName> {
+        let name = self.name.parse().ok();
+        name.or_else(|| self.reject(format!("`{}` is no header name", self.name), HEADER_NAME_HELP))
     }
 }

@@ -5,13 +5,22 @@ mod uses;
 
 use std::collections::HashSet;
 
+use super::forms::Text;
 use super::keys::Identities;
 use super::limits::LimitEntry;
 use super::reader::{Table, Value};
 use super::report::Place;
+use super::setting::section;
 use super::{Upstream, edits};
 use crate::policy::{Action, Filter, LimitUse, PathPattern, Rewrite, Route};
 use settings::Settings;
+use uses::COST;
+
+pub(super) use settings::ROUTE;
+
+section!(NAMED_ROUTE + ROUTE + COST {
+    name: Text, by_default("made from methods, host and path") => "For logs and metrics. It is also the value of the `route` key, so a new name starts new counts.";
+});
 
 pub(super) struct RouteEntry {
     pub(super) route: Route,
@@ -21,21 +30,19 @@ pub(super) struct RouteEntry {
 }
 
 pub(super) fn read(
-    root: &Table,
+    list: Option<Value>,
+    defaults: &Table,
     limits: &[LimitEntry],
     identities: &Identities,
     upstreams: &mut Vec<Upstream>,
 ) -> Vec<RouteEntry> {
-    let defaults = root.get("route_defaults").and_then(Value::table);
-    let defaults = defaults.map(|table| Settings::read(&table, limits, identities, upstreams));
-    let defaults = defaults.unwrap_or_default();
-    let example = "`[[routes]]` with `path = \"/\"` and `upstream = \"http://127.0.0.1:3000\"`";
-    let Some(list) = root.require("routes", example) else { return Vec::new() };
+    let defaults = Settings::read(defaults, limits, identities, upstreams);
+    let Some(list) = list else { return Vec::new() };
 
     let mut names = HashSet::new();
     let mut entries = list.some_items(|item| {
-        let table = item.table()?;
-        let name = table.get("name").and_then(|name| match name.text()? {
+        let table = item.table(NAMED_ROUTE.section)?;
+        let name = table.get(&NAMED_ROUTE.name).and_then(|name| match name.text()? {
             text if names.insert(text.clone()) => Some(text),
             text => name.reject(format!("two routes are named `{text}`"), "rename this one"),
         });
@@ -46,7 +53,7 @@ pub(super) fn read(
     });
 
     for route in entries.iter_mut().map(|entry| &mut entry.route).filter(|r| r.name.is_empty()) {
-        let summary = super::describe::matching(route);
+        let summary = matching(route);
         let numbered = (2..).map(|number| format!("{summary} #{number}"));
         let mut candidates = std::iter::once(summary.clone()).chain(numbered);
         route.name = candidates.find(|name| names.insert(name.clone())).unwrap_or_default();
@@ -69,8 +76,8 @@ fn combine(
     limits: &[LimitEntry],
 ) -> Option<Route> {
     let report = table.report();
-    let everything = Some(PathPattern::Prefix("/".into()));
-    let path = own.path.clone().or_else(|| defaults.path.clone()).unwrap_or(everything)?;
+    let path = own.path.clone().or_else(|| defaults.path.clone());
+    let path = path.unwrap_or_else(|| Some(ROUTE.path.default_by(settings::read_path)))?;
     for param in own.params.iter().chain(&defaults.params).filter(|p| !path.has_param(&p.value)) {
         let cause = format!("`{}` has no parameter `{}`", path.text(), param.value);
         report.mistake(param.place, cause, "name a part of the path, as in `/users/{id}`");
@@ -83,8 +90,8 @@ fn combine(
     };
     let action = action?;
     if !matches!(action, Action::Forward(_)) {
-        let unused = ["replace_prefix", "rewrite", "request_headers"].map(|name| table.get(name));
-        for setting in unused.into_iter().flatten() {
+        for setting in table.given(&[&ROUTE.replace_prefix, &ROUTE.rewrite, &ROUTE.request_headers])
+        {
             let cause = format!("this route has no upstream, so `{}` has no effect", setting.name);
             setting.mistake(cause, "leave it out");
         }
@@ -106,7 +113,7 @@ fn combine(
             when: own.when.or_else(|| defaults.when.clone()).unwrap_or_default(),
             unless: own.unless.or_else(|| defaults.unless.clone()).unwrap_or_default(),
         },
-        priority: own.priority.or(defaults.priority).unwrap_or(0),
+        priority: own.priority.or(defaults.priority).unwrap_or_else(|| ROUTE.priority.default()),
         allow_ips: own.allow_ips.or_else(|| defaults.allow_ips.clone()),
         deny_ips: own.deny_ips.into_iter().chain(defaults.deny_ips.clone()).collect(),
         limits: if reports_all { uses::per_client(limits) } else { charged },
@@ -126,7 +133,8 @@ fn combine_limits(
     limits: &[LimitEntry],
     path: &PathPattern,
 ) -> Vec<LimitUse> {
-    let inherits = own.inherit_limits.or(defaults.inherit_limits).unwrap_or(true);
+    let inherits = own.inherit_limits.or(defaults.inherit_limits);
+    let inherits = inherits.unwrap_or_else(|| ROUTE.inherit_limits.default());
     let cost = own.cost.as_ref().or(defaults.cost.as_ref());
     let named: Vec<_> = defaults.limits.iter().filter(|_| inherits).chain(&own.limits).collect();
     // A limit that is named again is charged once, on the later terms.
@@ -134,4 +142,16 @@ fn combine_limits(
         |position: &usize| named[position + 1..].iter().all(|l| l.id != named[*position].id);
     let last_named = (0..named.len()).filter(is_last).map(|position| named[position]);
     last_named.map(|limit| limit.on_route(limits, path, cost, table.report())).collect()
+}
+
+/// The methods, hosts and path. It is also the name of a route that was given none.
+pub(super) fn matching(route: &Route) -> String {
+    let methods: Vec<_> = route.methods.iter().map(ToString::to_string).collect();
+    let hosts: Vec<_> = route.hosts.iter().map(ToString::to_string).collect();
+    let mark = match route.path {
+        PathPattern::Exact(_) => "=",
+        PathPattern::Regex(_) => "~",
+        PathPattern::Prefix(_) => "",
+    };
+    format!("{} {}{mark}{}", methods.join(","), hosts.join(","), route.path.text()).trim().into()
 }

@@ -2,20 +2,54 @@
 
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::Method;
 
-use super::uses::{self, LimitRef};
-use crate::config::edits::{self, Params};
+use super::uses::{self, COST, LIMIT_USE, LimitRef};
+use crate::config::conditions::{self, CONDITION};
+use crate::config::edits::{self, HEADER_EDITS, Params, RESPOND};
+use crate::config::forms::{
+    ADDRESS, Either, Flag, List, METHOD, Nested, Number, Status, Text, TextLike,
+};
 use crate::config::keys::Identities;
 use crate::config::limits::LimitEntry;
-use crate::config::reader::{Table, Value};
-use crate::config::{Located, Upstream, addresses, conditions, cors, upstreams};
+use crate::config::reader::{Read, Table, Value};
+use crate::config::setting::section;
+use crate::config::{Located, Upstream, addresses, cors, upstreams};
 use crate::policy::{
     Action, AddressSet, Condition, Cors, HeaderEdits, HostPattern, PathPattern, PathRegex, Rewrite,
 };
 
+section!(ROUTE + COST {
+    hosts: List(&TextLike(&["api.example.com", "*.example.org"])), by_default("any") => "The hosts that it takes: `[\"api.example.com\", \"*.example.org\"]`.";
+    path: TextLike(&["/api", "/users/{id}"]) = "/" => "Takes [this path and all below it](routing.md), by whole segments unless it ends in `*`. Give only one of `path`, `path_exact` and `path_regex`.";
+    path_exact: TextLike(&["/healthz"]) => "Takes only this path.";
+    path_regex: Text => "Takes the paths that match this regular expression.";
+    methods: List(&METHOD), by_default("any") => "The methods that it takes. `GET` takes `HEAD` too.";
+    when: List(&Nested(CONDITION.section)) => "The route matches only if one of these [conditions](routing.md#conditions) holds.";
+    unless: List(&Nested(CONDITION.section)) => "The route does not match if one of these conditions holds.";
+    priority: Number<i64>(-1_000_000, 1_000_000) = 0 => "A higher one wins over any more specific route.";
+    upstream: Text => "Forwards to this upstream's name or this URL. A route needs one of `upstream`, `respond`, `redirect` and `usage`.";
+    respond: Nested(RESPOND.section) => "Answers by itself: `{ status = 200, body = \"ok\", content_type = \"text/plain\" }`.";
+    redirect: Nested(REDIRECT.section) => "Redirects: `{ to = \"https://{host}{uri}\" }`.";
+    usage: Flag => "`true` [reports the client's usage](limits.md#usage).";
+    replace_prefix: Text => "[Replaces](routing.md#rewrites) the part of the path that `path` matched.";
+    rewrite: Text => "[Replaces](routing.md#rewrites) the whole path. It may hold placeholders, and `$1` for a group.";
+    max_body: Either(&TextLike(&["10MiB"]), &BYTES) => "Larger bodies get 413.";
+    allow_ips: List(&ADDRESS), by_default("all") => "Other addresses get 403.";
+    deny_ips: List(&ADDRESS) => "These addresses get 403.";
+    request_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the upstream gets.";
+    response_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the client gets.";
+    cors: Nested(cors::CORS.section) => "Answers preflights uncharged, and lets pages read a 429 and its headers.";
+    limits: List(&Either(&Text, &Nested(LIMIT_USE.section))) => "Names of limits, or `{ name = \"a\", burst = 5, queue = 0, max_wait = \"1s\", cost = 2 }` for the same count on this route's terms.";
+    inherit_limits: Flag = true => "`false` drops the limits of `[route_defaults]`, and tells `check` that escaping other routes' limits is meant.";
+});
+section!(REDIRECT {
+    to: TextLike(&["https://{host}{uri}"]), required("`to = \"https://{host}{uri}\"`") => "Where to. It may hold [placeholders](routing.md#placeholders).";
+    status: Status(300, 308) = 308 => "The status.";
+});
+const BYTES: Number<u64> = Number(0, i64::MAX as u64);
+
 /// `None` is a setting that was not given. `Some(None)` is one that was given wrongly.
-#[derive(Default)]
 pub(super) struct Settings {
     pub(super) hosts: Option<Vec<HostPattern>>,
     pub(super) path: Option<Option<PathPattern>>,
@@ -45,27 +79,40 @@ impl Settings {
         upstreams: &mut Vec<Upstream>,
     ) -> Self {
         let mut params = Params::new();
-        let address_set = |name| table.get(name).map(|list| Arc::new(addresses::read(list)));
-        let action = table.one_of(&["upstream", "respond", "redirect", "usage"]);
-        let rewrite = table.one_of(&["replace_prefix", "rewrite"]);
+        let address_set = |setting| table.get(setting).map(|list| Arc::new(addresses::read(list)));
+        let action =
+            table.one_of(&[&ROUTE.upstream, &ROUTE.respond, &ROUTE.redirect, &ROUTE.usage]);
+        let rewrite = table.one_of(&[&ROUTE.replace_prefix, &ROUTE.rewrite]);
         Self {
-            hosts: table.get("hosts").map(|_| table.list("hosts", read_host)),
-            path: table.one_of(&["path", "path_exact", "path_regex"]).map(read_path),
-            methods: table.get("methods").map(|list| list.some_items(Value::method)),
-            when: conditions::read(table, "when", identities),
-            unless: conditions::read(table, "unless", identities),
-            priority: table.get("priority").and_then(|rank| rank.number(-1_000_000..=1_000_000)),
+            hosts: table.get(&ROUTE.hosts).map(|list| list.each(read_host)),
+            path: table.one_of(&[&ROUTE.path, &ROUTE.path_exact, &ROUTE.path_regex]).map(read_path),
+            methods: table.get(&ROUTE.methods).map(|list| list.some_items(Value::method)),
+            when: conditions::read(table.get(&ROUTE.when), identities),
+            unless: conditions::read(table.get(&ROUTE.unless), identities),
+            priority: table.read(&ROUTE.priority),
             action: action.map(|action| read_action(action, upstreams, &mut params)),
-            limits: table.list("limits", |entry| uses::read(entry, limits)),
-            inherit_limits: table.flag("inherit_limits"),
-            cost: table.get("cost").and_then(uses::read_cost),
-            rewrite: rewrite.and_then(|to| Some(to.located(edits::read_rewrite(to, &mut params)?))),
-            max_body: table.get("max_body").and_then(Value::size),
-            allow_ips: address_set("allow_ips"),
-            deny_ips: address_set("deny_ips"),
-            cors: table.get("cors").and_then(cors::read),
-            request_headers: edits::read_header_edits(table.get("request_headers"), &mut params),
-            response_headers: edits::read_header_edits(table.get("response_headers"), &mut params),
+            limits: table.list(&ROUTE.limits, |entry| uses::read(entry, limits)),
+            inherit_limits: table.read(&ROUTE.inherit_limits),
+            cost: table.located(&COST.cost),
+            rewrite: rewrite.and_then(|to| {
+                Some(to.located(edits::read_rewrite(
+                    to,
+                    to.is(&ROUTE.replace_prefix),
+                    &mut params,
+                )?))
+            }),
+            max_body: table.get(&ROUTE.max_body).and_then(read_size),
+            allow_ips: address_set(&ROUTE.allow_ips),
+            deny_ips: address_set(&ROUTE.deny_ips),
+            cors: table.get(&ROUTE.cors).and_then(cors::read),
+            request_headers: edits::read_header_edits(
+                table.get(&ROUTE.request_headers),
+                &mut params,
+            ),
+            response_headers: edits::read_header_edits(
+                table.get(&ROUTE.response_headers),
+                &mut params,
+            ),
             params,
         }
     }
@@ -76,11 +123,19 @@ fn read_host(value: Value) -> Option<HostPattern> {
     value.parsed("a host", help, HostPattern::parse)
 }
 
-fn read_path(value: Value) -> Option<PathPattern> {
-    if value.name == "path_regex" {
+fn read_size(value: Value) -> Option<u64> {
+    if !value.is_text() {
+        return BYTES.read(value);
+    }
+    let parse = |text: &str| text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    value.parsed("a size", "write a number and a unit, such as `64KiB` or `10MB`", parse)
+}
+
+pub(super) fn read_path(value: Value) -> Option<PathPattern> {
+    if value.is(&ROUTE.path_regex) {
         return conditions::read_regex(value, PathRegex::new).map(PathPattern::Regex);
     }
-    let (text, is_prefix) = (value.text()?, value.name == "path");
+    let (text, is_prefix) = (value.text()?, value.is(&ROUTE.path));
     match PathPattern::fault_in(&text, is_prefix) {
         Some(help) => value.reject(format!("`{}` cannot be matched as written", value.name), help),
         None if is_prefix => Some(PathPattern::Prefix(text)),
@@ -89,22 +144,19 @@ fn read_path(value: Value) -> Option<PathPattern> {
 }
 
 fn read_action(value: Value, upstreams: &mut Vec<Upstream>, params: &mut Params) -> Option<Action> {
-    match value.name {
-        "upstream" => upstreams::find_or_add(value, upstreams).map(Action::Forward),
-        "respond" => {
-            let table = value.table()?;
-            let status = table.get("status").and_then(|status| status.status(200..=599));
-            let content = edits::read_content(&table, params)?;
-            Some(Action::Respond { status: status.unwrap_or(StatusCode::OK), content })
-        }
-        "redirect" => {
-            let table = value.table()?;
-            let status = table.get("status").and_then(|status| status.status(300..=308));
-            let to = table.require("to", "`to = \"https://{host}{uri}\"`")?;
-            let to = to.text().and_then(|_| edits::read_line(to, params))?;
-            Some(Action::Redirect { status: status.unwrap_or(StatusCode::PERMANENT_REDIRECT), to })
-        }
-        _ if value.flag()? => Some(Action::Usage),
-        _ => value.reject("`usage` can only be `true`", "leave it out"),
+    if value.is(&ROUTE.upstream) {
+        upstreams::find_or_add(value, upstreams).map(Action::Forward)
+    } else if value.is(&ROUTE.respond) {
+        let table = value.table(RESPOND.section)?;
+        let status = table.value(&RESPOND.status);
+        Some(Action::Respond { status, content: edits::read_content(&table, params)? })
+    } else if value.is(&ROUTE.redirect) {
+        let table = value.table(REDIRECT.section)?;
+        let (status, to) = (table.value(&REDIRECT.status), table.get(&REDIRECT.to)?);
+        Some(Action::Redirect { status, to: to.text().and_then(|_| edits::read_line(to, params))? })
+    } else if Flag.read(value)? {
+        Some(Action::Usage)
+    } else {
+        value.reject("`usage` can only be `true`", "leave it out")
     }
 }

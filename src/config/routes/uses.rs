@@ -1,39 +1,53 @@
 //! A route's `limits`.
 
+use crate::config::allowance::{BURST_QUEUE, BurstAndQueue};
+use crate::config::forms::{Number, Text};
 use crate::config::limits::LimitEntry;
 use crate::config::reader::Value;
 use crate::config::report::{Located, Place, Report, suggest};
-use crate::config::shape::Depth;
+use crate::config::setting::section;
 use crate::policy::{Attribute, LimitUse, PathPattern};
+
+section!(LIMIT_USE + BURST_QUEUE {
+    name: Text, required("`name = \"per_ip\"`") => "The limit. Its count is the same on every route.";
+    cost: Number<u32>(0, MAX_COST), by_default("the route's `cost`") => "Units charged in this limit.";
+});
+section!(COST {
+    cost: Number<u32>(0, MAX_COST) = 1 => "Units charged in each rate limit. `concurrency` counts a request as one. `0` charges nothing.";
+});
+const MAX_COST: u32 = 1_000_000_000;
 
 #[derive(Clone)]
 pub(super) struct LimitRef {
     pub(super) id: usize,
     place: Place,
-    depth: Depth,
+    burst_queue: BurstAndQueue,
     cost: Option<Located<u32>>,
-}
-
-pub(super) fn read_cost(value: Value) -> Option<Located<u32>> {
-    Some(value.located(value.number(0..=1_000_000_000)?))
 }
 
 pub(super) fn read(entry: Value, limits: &[LimitEntry]) -> Option<LimitRef> {
     if !entry.is_table() {
         let id = find(entry, limits)?;
-        return Some(LimitRef { id, place: entry.place(), depth: Depth::default(), cost: None });
+        return Some(LimitRef {
+            id,
+            place: entry.place(),
+            burst_queue: BurstAndQueue::default(),
+            cost: None,
+        });
     }
-    let table = entry.table()?;
-    let cost = table.get("cost").and_then(read_cost);
-    let id = table.require("name", "`name = \"per_ip\"`").and_then(|name| find(name, limits));
+    let table = entry.table(LIMIT_USE.section)?;
+    let cost = table.located(&LIMIT_USE.cost);
+    let id = table.get(&LIMIT_USE.name).and_then(|name| find(name, limits));
     let kind = id.map_or(crate::limit::Kind::TokenBucket, |id| limits[id].policy.limit.kind);
-    let depth = Depth::read(&table, kind);
-    let shapes = limits[id?].shapes.at_depth(depth);
-    shapes.check_depth(&table);
-    if let Some(wait) = table.get("max_wait").filter(|_| shapes.all().all(|s| s.places() == 0)) {
+    let burst_queue = BurstAndQueue::read(&table, kind);
+    let allowances = limits[id?].allowances.with_overrides(burst_queue);
+    allowances.check_refill(&table);
+    if let Some(wait) =
+        table.get(&BURST_QUEUE.max_wait).filter(|_| allowances.all().all(|s| s.queue_length() == 0))
+    {
         wait.mistake("nothing waits without a `queue`", "add `queue = 100`, or leave it out");
     }
-    Some(LimitRef { id: id?, place: entry.place(), depth, cost })
+    Some(LimitRef { id: id?, place: entry.place(), burst_queue, cost })
 }
 
 fn find(name: Value, limits: &[LimitEntry]) -> Option<usize> {
@@ -59,18 +73,21 @@ impl LimitRef {
                 report.mistake(self.place, cause, "name a part of the path, as in `/users/{id}`");
             }
         }
-        let shapes = entry.shapes.at_depth(self.depth);
-        let is_slot = entry.policy.limit.kind == crate::limit::Kind::Concurrency;
+        let allowances = entry.allowances.with_overrides(self.burst_queue);
+        let is_concurrency = entry.policy.limit.kind == crate::limit::Kind::Concurrency;
         // One request in progress is one, whatever it costs.
-        let cost = self.cost.as_ref().or(route_cost.filter(|cost| !is_slot || cost.value == 0));
-        let least = shapes.all().map(|shape| shape.capacity()).min().unwrap_or(u64::MAX);
+        let cost =
+            self.cost.as_ref().or(route_cost.filter(|cost| !is_concurrency || cost.value == 0));
+        let least =
+            allowances.all().map(|allowance| allowance.capacity()).min().unwrap_or(u64::MAX);
         if let Some(cost) = cost.filter(|cost| u64::from(cost.value) > least) {
             let cause =
                 format!("a cost of {} never fits `{name}`, which holds {least}", cost.value);
             report.mistake(cost.place, cause, "lower the cost, or raise the limit or its `burst`");
         }
-        let cost = cost.map_or(1, |cost| cost.value);
-        LimitUse { id: self.id, cost, rules: shapes.rules(cost) }
+        let cost = cost
+            .map_or_else(|| if is_concurrency { 1 } else { COST.cost.default() }, |it| it.value);
+        LimitUse { id: self.id, cost, rules: allowances.rules(cost) }
     }
 }
 

@@ -1,39 +1,52 @@
 //! The numbers of a limit or a plan as written, and the rule that they come to on a route.
 
-use super::reader::{Table, Value};
+use super::forms::{Number, PerPeriod, Time};
+use super::reader::{Read, Table};
+use super::setting::section;
 use crate::limit::{Kind, LONGEST_REFILL, Nanos, Period, Queue, Quota, Rate, Rule, SECOND};
+use crate::policy::Rules;
 
-pub(super) const LONGEST_QUEUE: u32 = 10_000_000;
+section!(AMOUNT {
+    rate: PerPeriod => "How many in what time, such as `100/min`. Every algorithm but `concurrency` requires it.";
+    max: Number<u32>(1, u32::MAX) => "The most requests in progress at once. `concurrency` requires it.";
+});
+section!(BURST_QUEUE {
+    burst: Number<u32>(1, u32::MAX), by_default("the rate's count; 1 for `leaky_bucket`") => "For buckets: the most at once.";
+    queue: Number<u32>(0, MAX_QUEUE), by_default("0; the rate's count for `leaky_bucket`") => "How many requests may wait, for each key.";
+    max_wait: Time, by_default("the time that a full queue takes; `30s` for `concurrency`") => "The longest wait in the [queue](limits.md#queues).";
+});
+
+const MAX_QUEUE: u32 = 10_000_000;
 
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct Allowance {
     pub(super) kind: Kind,
     /// For `concurrency`, the count is `max`.
     pub(super) rate: Rate,
-    pub(super) depth: Depth,
+    pub(super) burst_queue: BurstAndQueue,
     pub(super) max_keys: usize,
     pub(super) dry_run: bool,
 }
 
 /// What a route may choose for itself.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Depth {
+pub(super) struct BurstAndQueue {
     pub(super) burst: Option<u32>,
     pub(super) queue: Option<u32>,
     pub(super) max_wait: Option<Nanos>,
 }
 
-impl Depth {
+impl BurstAndQueue {
     pub(super) fn read(table: &Table, kind: Kind) -> Self {
-        let burst = table.get("burst").and_then(|burst| {
+        let burst = table.get(&BURST_QUEUE.burst).and_then(|burst| {
             if !kind.is_bucket() {
                 let cause = format!("`burst` is for buckets, not for `{}`", kind.name());
                 return burst.reject(cause, "leave it out, or use `token_bucket`");
             }
-            burst.number(1..=u32::MAX)
+            BURST_QUEUE.burst.form.read(burst)
         });
-        let queue = table.get("queue").and_then(|queue| queue.number(0..=LONGEST_QUEUE));
-        Self { burst, queue, max_wait: table.get("max_wait").and_then(Value::nanos) }
+        let (queue, max_wait) = (table.read(&BURST_QUEUE.queue), table.read(&BURST_QUEUE.max_wait));
+        Self { burst, queue, max_wait }
     }
 
     pub(super) fn or(self, other: Self) -> Self {
@@ -45,16 +58,16 @@ impl Depth {
 /// `rate`, or for `concurrency` its `max`, if it is there and right.
 pub(super) fn read_rate(table: &Table, kind: Kind) -> Option<Rate> {
     if kind == Kind::Concurrency {
-        if let Some(rate) = table.get("rate") {
+        if let Some(rate) = table.get(&AMOUNT.rate) {
             rate.mistake("`concurrency` has no rate", "use `max`, the most in progress at once");
         }
-        return Some(Quota::slots(table.get("max")?.number(1..=u32::MAX)?.into()).rate);
+        return Some(Quota::slots(table.read(&AMOUNT.max)?.into()).rate);
     }
-    if let Some(max) = table.get("max") {
+    if let Some(max) = table.get(&AMOUNT.max) {
         let cause = format!("`max` is for `concurrency`, not for `{}`", kind.name());
         max.mistake(cause, "use `rate`, or set `algorithm = \"concurrency\"`");
     }
-    let value = table.get("rate")?;
+    let value = table.get(&AMOUNT.rate)?;
     let rate = value.rate()?;
     if rate.period == Period::Month && kind != Kind::FixedWindow {
         let help = "set `algorithm = \"fixed_window\"`, or write `30days`";
@@ -72,25 +85,25 @@ pub(super) fn read_rate(table: &Table, kind: Kind) -> Option<Rate> {
     Some(rate)
 }
 
-impl Shape {
+impl Allowance {
     pub(super) fn capacity(&self) -> u64 {
         let default = if self.kind == Kind::LeakyBucket { 1 } else { self.rate.count };
-        self.depth.burst.map_or(default, u64::from)
+        self.burst_queue.burst.map_or(default, u64::from)
     }
 
-    pub(super) fn places(&self) -> u32 {
+    pub(super) fn queue_length(&self) -> u32 {
         let default = if self.kind == Kind::LeakyBucket { self.rate.count } else { 0 };
-        self.depth.queue.unwrap_or(default.min(LONGEST_QUEUE.into()) as u32)
+        self.burst_queue.queue.unwrap_or(default.min(MAX_QUEUE.into()) as u32)
     }
 
-    pub(super) fn is_too_deep(&self) -> bool {
+    pub(super) fn refills_too_slowly(&self) -> bool {
         let quota = self.rule(1).quota;
         self.kind.is_bucket() && quota.interval.saturating_mul(quota.capacity) > LONGEST_REFILL
     }
 
     pub(super) fn rule(&self, cost: u32) -> Rule {
-        let (mut quota, places) = (Quota::new(self.rate, self.capacity()), self.places());
-        let queue = match (self.kind, self.depth.max_wait) {
+        let (mut quota, places) = (Quota::new(self.rate, self.capacity()), self.queue_length());
+        let queue = match (self.kind, self.burst_queue.max_wait) {
             _ if self.dry_run || places == 0 => Queue::default(),
             (Kind::Concurrency, wait) => Queue::for_slots(places, wait.unwrap_or(30 * SECOND)),
             (_, Some(wait)) => Queue::within(places, wait),
@@ -98,11 +111,46 @@ impl Shape {
         };
         // A dry run never delays, so what would have waited passes as if there were more room.
         if self.dry_run && (self.kind.is_bucket() || self.kind == Kind::Concurrency) {
-            let in_time = self.depth.max_wait.filter(|_| self.kind.is_bucket());
+            let in_time = self.burst_queue.max_wait.filter(|_| self.kind.is_bucket());
             let waiting = (u64::from(places) * u64::from(cost))
                 .min(in_time.map_or(u64::MAX, |wait| wait / quota.interval));
             quota.capacity = (quota.capacity + waiting).min(u32::MAX.into());
         }
         Rule { quota, queue, max_keys: self.max_keys }
+    }
+}
+
+pub(super) struct Allowances {
+    pub(super) own: Allowance,
+    pub(super) plans: Vec<(String, Option<Allowance>)>,
+}
+
+impl Allowances {
+    /// The limit's own allowance and each plan's, with a route's choices laid over them.
+    pub(super) fn with_overrides(&self, burst_queue: BurstAndQueue) -> Self {
+        let overridden = |allowance: Allowance| Allowance {
+            burst_queue: burst_queue.or(allowance.burst_queue),
+            ..allowance
+        };
+        let plans =
+            self.plans.iter().map(|(plan, allowance)| (plan.clone(), allowance.map(overridden)));
+        Self { own: overridden(self.own), plans: plans.collect() }
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Allowance> {
+        std::iter::once(&self.own)
+            .chain(self.plans.iter().filter_map(|(_, allowance)| allowance.as_ref()))
+    }
+
+    pub(super) fn rules(&self, cost: u32) -> Rules {
+        let rule = |allowance: Allowance| allowance.rule(cost);
+        let plans = self.plans.iter().map(|(plan, allowance)| (plan.clone(), allowance.map(rule)));
+        Rules { own: rule(self.own), plans: plans.collect() }
+    }
+
+    pub(super) fn check_refill(&self, table: &Table) {
+        if self.all().any(Allowance::refills_too_slowly) {
+            table.mistake("this bucket would take over 100 years to refill", "lower its `burst`");
+        }
     }
 }
