@@ -38,8 +38,14 @@ pub(super) fn read(table: &Table) -> Consumers {
         && let Some(text) = table.report().read_file(&file.value, Some(file.place))
     {
         Document::read(&file.value, &text, table.report(), CONSUMERS_FILE.section, |root| {
-            // Such a file is often written from sign-ups, so it reads no environment.
-            add_list(&root.nested_or_empty(&CONSUMERS_FILE.consumers), |value| value.literal())
+            let table = root.nested_or_empty(&CONSUMERS_FILE.consumers);
+            if !table.has(&CONSUMER_LIST.list) {
+                // A failed export leaves such a file, and every customer would be anonymous.
+                let help = "add `[[consumers.list]]` entries to it";
+                root.report().warn(file.place, "this file lists no consumers", help);
+            }
+            // The file is often written from sign-ups, so it reads no environment.
+            add_list(&table, |value| value.literal())
         });
     }
     consumers

@@ -139,6 +139,8 @@ fn a_sign_that_only_looks_like_toml_is_named() {
         ("log.level =\u{a0}'warn'", "no-break space"),
         ("log.level = 'warn'\u{a0}", "no-break space"),
         ("\u{a0}\u{a0}log.level = 'warn'", "no-break space"),
+        ("log.level =\u{a0} 'warn'", "no-break space"),
+        ("```toml\nlog.level = 'warn'\n```", "Markdown fence"),
         ("log.level = warn", "texts need quotes"),
     ] {
         assert_one_mistake(text, expected);
@@ -188,6 +190,14 @@ fn a_weight_for_a_plan_that_nobody_has_draws_a_warning() {
     assert_eq!(with_weight_for("pro"), (false, String::new()));
     let (has_mistakes, rendered) = with_weight_for("proo");
     assert!(!has_mistakes && rendered.contains("did you mean `pro`?"), "{rendered}");
+}
+
+#[test]
+fn an_empty_file_of_consumers_draws_a_warning() {
+    let (report, text) =
+        (Report::with_every_file(""), format!("{LISTENER}consumers.file = 'a'{ROUTE}"));
+    Origin::Text { name: "gateway.toml", text }.load(&report);
+    assert!(!report.has_mistakes() && report.causes() == ["this file lists no consumers"]);
 }
 
 #[test]

@@ -36,7 +36,8 @@ impl Document<'_> {
         // Later syntax errors are mostly echoes of the first.
         if let Some(error) = errors.first() {
             let span = error.span().unwrap_or_default();
-            let help = help_for(error.message(), text.get(span.start..).unwrap_or_default());
+            let (before, rest) = text.split_at_checked(span.start).unwrap_or_default();
+            let help = help_for(error.message(), before, rest);
             report.mistake(start.within(span), error.message(), help);
             return None;
         }
@@ -53,9 +54,11 @@ impl Document<'_> {
     }
 }
 
-/// `rest` is the text from the syntax error on. Pasted text brings signs that look like TOML's own.
-fn help_for(cause: &str, rest: &str) -> &'static str {
+/// The syntax error is between `before` and `rest`. Pasted text brings signs that are not TOML.
+fn help_for(cause: &str, before: &str, rest: &str) -> &'static str {
     let word = rest.split([' ', '\n']).next().unwrap_or_default();
+    let line = before.rsplit('\n').next().unwrap_or_default().trim_end_matches(' ');
+    let is_odd_space = |sign: char| sign.is_whitespace() && !sign.is_ascii();
     if cause.contains("escape") {
         "put a text with backslashes in 'single quotes'"
     } else if cause.contains("duplicate") {
@@ -64,8 +67,10 @@ fn help_for(cause: &str, rest: &str) -> &'static str {
         "save the file with LF or CRLF line ends"
     } else if word.contains(['“', '”', '‘', '’']) {
         "use straight quotes in place of these curly ones"
-    } else if word.contains(|sign: char| sign.is_whitespace() && !sign.is_ascii()) {
+    } else if word.contains(is_odd_space) || line.ends_with(is_odd_space) {
         "this has a no-break space or the like; type a plain one"
+    } else if line.starts_with("```") || word.starts_with("```") {
+        "delete this Markdown fence"
     } else {
         "mend the TOML here; texts need quotes, as in `rate = \"100/min\"`"
     }
