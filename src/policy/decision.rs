@@ -73,7 +73,7 @@ impl<'p> Target<'p, '_> {
         body: &[u8],
         asks: impl Fn(usize) -> bool,
     ) -> Result<(Verdict<'_>, Claims<'p>), Rejection> {
-        let mut offline = Offline { body, read: &[], asks, claims: Claims::new() };
+        let mut offline = Offline { sent: body, read: &[], asks, claims: Claims::new() };
         // None of its steps waits.
         let verdict = self.decide(&mut offline).now_or_never().ok_or(Rejection::NoRoute)??;
         Ok((verdict, offline.claims))
@@ -86,7 +86,7 @@ impl<'p> Target<'p, '_> {
 }
 
 struct Offline<'b, 'p, A> {
-    body: &'b [u8],
+    sent: &'b [u8],
     read: &'b [u8],
     asks: A,
     claims: Claims<'p>,
@@ -96,7 +96,7 @@ impl<'p, A: Fn(usize) -> bool> Checks<'p> for Offline<'_, 'p, A> {
     type Refusal = Rejection;
 
     fn cap_body(&mut self, most: u64) -> Result<(), Rejection> {
-        if self.body.len() as u64 > most { Err(Rejection::BodyTooLarge) } else { Ok(()) }
+        if self.sent.len() as u64 > most { Err(Rejection::BodyTooLarge) } else { Ok(()) }
     }
 
     fn body_wanted(&self) -> BodyNeed {
@@ -106,8 +106,8 @@ impl<'p, A: Fn(usize) -> bool> Checks<'p> for Offline<'_, 'p, A> {
     async fn read_body(&mut self, need: BodyNeed) -> Result<(), Rejection> {
         self.read = match need {
             BodyNeed::None => &[],
-            BodyNeed::Start => self.body.get(..MAX_KEPT).unwrap_or(self.body),
-            BodyNeed::Whole => self.cap_body(MAX_KEPT as u64).map(|()| self.body)?,
+            BodyNeed::Start => self.sent.get(..MAX_KEPT).unwrap_or(self.sent),
+            BodyNeed::Whole => self.cap_body(MAX_KEPT as u64).map(|()| self.sent)?,
         };
         Ok(())
     }

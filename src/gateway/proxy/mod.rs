@@ -18,6 +18,8 @@ mod refusal;
 mod request_guard;
 mod response_body;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use downstream::Downstream;
 pub(crate) use hints::EarlyHints;

@@ -1,0 +1,119 @@
+//! The pipeline on paused time.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::once;
+use http_body::Frame;
+use http_body_util::StreamBody;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Downstream, RequestGuard, ResponseBody, Snapshot, WorkerState, serve};
+use crate::gateway::clock;
+use crate::gateway::shield::Shield;
+use crate::gateway::telemetry::Meters;
+use crate::http::Incoming;
+use crate::http::response::Response;
+use crate::limit::tests::key;
+use crate::policy::{ConnectionInfo, Scheme};
+use crate::tools::fuzz::load;
+
+const LOGIN: &str = "limits.a = { rate = '2/h' }\nlimits.b = { rate = '1/h', key = 'form:user' }";
+
+/// One client, and a gateway whose only route answers by itself, behind the limits `a` and `b`.
+struct Rig(Rc<WorkerState>, Rc<Downstream>, #[expect(dead_code, reason = "kept open")] TcpListener);
+
+impl Rig {
+    async fn new(settings: &str) -> Self {
+        let route = "routes = [{ respond = {}, limits = ['a', 'b'] }]";
+        let config = load(&format!("listeners.address = '127.0.0.1:0'\n{route}\n{settings}"));
+        let snapshot = Snapshot {
+            meters: Meters::new(&config.policy, std::iter::empty::<&String>(), None, None),
+            server: config.server,
+            policy: config.policy,
+            header_styles: config.header_styles,
+            upstreams: Vec::new(),
+            fleet: None,
+            waiting_room: Arc::default(),
+            redis_state: Arc::default(),
+            bans: Arc::default(),
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let peer = ConnectionInfo::new([192, 0, 2, 1].into(), Scheme::Http, 80);
+        let permit = Arc::new(Shield::default()).admit(Some(key(1)), 1, false).ok().unwrap();
+        let (socket, task) = (Rc::new(RefCell::new(socket)), Waker::noop().clone());
+        let downstream = Downstream::new(peer, socket, permit, false, task);
+        // The clock's origin may be later than the moment at which this runtime was paused.
+        sleep_until(clock::instant_of(clock::now())).await;
+        Self(WorkerState::new(snapshot.into(), None).into(), downstream.into(), listener)
+    }
+
+    /// Posts a form that takes `seconds` to arrive.
+    async fn post(&self, form: &'static str, seconds: u64) -> Response<ResponseBody> {
+        let request = http::Request::post("/").header("host", "a");
+        let request = request.header("content-type", "application/x-www-form-urlencoded");
+        let body: Incoming = Box::pin(StreamBody::new(once(async move {
+            sleep(Duration::from_secs(seconds)).await;
+            Ok(Frame::data(Bytes::from(form)))
+        })));
+        let head = request.body(()).unwrap().into_parts().0;
+        serve(head, Some(body), RequestGuard::begin(&self.1), None, self.0.clone()).await
+    }
+
+    /// The status, and after how many whole seconds it came.
+    async fn timed(&self, form: &'static str, seconds: u64) -> (u16, u64) {
+        let start = Instant::now();
+        (self.post(form, seconds).await.status.as_u16(), start.elapsed().as_secs())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_over_its_limit_is_refused_before_its_body_is_read() {
+    let rig = Rig::new(LOGIN).await;
+    assert_eq!(rig.timed("user=ann", 3).await, (200, 3));
+    assert_eq!(rig.timed("user=bob", 3).await, (200, 3));
+    assert_eq!(rig.timed("user=cy", 3).await, (429, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_a_later_step_refuses_costs_its_address_nothing() {
+    let rig = Rig::new(&format!("{LOGIN}\nserver.body_timeout = '20s'")).await;
+    assert_eq!(rig.timed("user=ann", 0).await, (200, 0));
+    assert_eq!(rig.timed("user=ann", 0).await, (429, 0));
+    assert_eq!(rig.timed("user=bob", 60).await, (408, 20));
+    assert_eq!(rig.timed("user=bob", 0).await, (200, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_is_held_until_the_responses_body_ends() {
+    let slot = "limits.b = { algorithm = 'concurrency', max = 1, queue = 1 }";
+    let rig = Rig::new(&format!("limits.a = {{ rate = '9/s' }}\n{slot}")).await;
+    let first = rig.post("", 0).await.body;
+    let send_slowly = async {
+        sleep(Duration::from_secs(4)).await;
+        drop(first);
+    };
+    assert_eq!(tokio::join!(rig.timed("", 0), send_slowly).0, (200, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paced_refusal_tells_the_wait_that_is_left() {
+    let rig = Rig::new("limits.a = { rate = '1/h' }\nlimits.b = { rate = '9/s' }").await;
+    let start = Instant::now();
+    assert_eq!(rig.timed("", 0).await, (200, 0));
+    for _ in 0..1000 {
+        let refusal = rig.post("", 0).await;
+        if start.elapsed().as_secs() > 0 {
+            assert_eq!(start.elapsed().as_secs(), 1);
+            return assert_eq!(refusal.fields.get("retry-after"), Some("3599"));
+        }
+        assert_eq!(refusal.fields.get("retry-after"), Some("3600"));
+    }
+    panic!("no refusal was paced");
+}
