@@ -30,8 +30,8 @@ impl<'g> Counts<'g> {
         subject: &Subject<'_>,
     ) -> Result<Standing, Problem> {
         let (claim, now) = (claim(limit, subject, None), clock::now());
-        let shared = self.ask(Op::new(Verb::Look, &claim), limit).await?;
-        Ok(shared.map_or_else(|| claim.look(now), |answer| answer.standing(now)))
+        let in_redis = self.ask(Op::new(Verb::Look, &claim), limit).await?;
+        Ok(in_redis.map_or_else(|| claim.look(now), |answer| answer.standing(now)))
     }
 
     pub(super) async fn banned_until(
@@ -65,7 +65,7 @@ impl<'g> Counts<'g> {
         match limit.limit.sharing {
             None => claim.set_used(clock::now(), units),
             // What memory counted while Redis was away would apply again the next time.
-            Some(_) => claim.forget_alone(clock::now()),
+            Some(_) => claim.forget_local_share(clock::now()),
         }
         let mut op = Op::new(Verb::Set, &claim);
         self.snapshot.fleet.iter().for_each(|fleet| fleet.debts.forget(&op));
@@ -75,16 +75,16 @@ impl<'g> Counts<'g> {
         if let Ok(Some(answer)) = &outcome {
             claim.remember(answer.standing(asked_at), asked_at);
         }
-        self.forget_notes(limit, claim);
+        self.forget_cached(limit, claim);
         outcome.map(drop)
     }
 
     pub(super) async fn pardon(&self, limit: &LimitPolicy, ban_key: Key) -> Result<(), Problem> {
         let claim = ban_claim(limit, ban_key);
         claim.pardon();
-        claim.alone(1).pardon();
+        claim.local_share(1).pardon();
         let outcome = self.ask(Op::new(Verb::Pardon, &claim), limit).await;
-        self.forget_notes(limit, claim);
+        self.forget_cached(limit, claim);
         outcome?;
         let id = Bans::offender_id(&limit.limit, ban_key);
         self.snapshot.bans.offenders(&limit.limit).lift(&id, clock::now());
@@ -92,7 +92,7 @@ impl<'g> Counts<'g> {
     }
 
     /// A refusal is remembered for each cost and depth that a route asks with.
-    fn forget_notes(&self, limit: &LimitPolicy, like: Claim) {
+    fn forget_cached(&self, limit: &LimitPolicy, like: Claim) {
         let policy = &self.snapshot.policy;
         let uses = policy.routes.iter().flat_map(|route| &route.limits);
         let mut seen = HashSet::new();

@@ -1,12 +1,11 @@
 //! `/api/v1/history`: the last half hour of request totals, for whoever arrives after the trouble.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Desk;
 use super::answer::{self, Outcome};
 use crate::gateway::clock;
 use crate::gateway::telemetry::{self, RequestTotals};
@@ -56,10 +55,9 @@ impl History {
 }
 
 /// Never returns.
-pub(super) async fn record(desk: Rc<Desk>) {
+pub(super) async fn record(history: &RefCell<History>, totals: impl Fn() -> RequestTotals) {
     loop {
-        let totals = desk.shared.view.load().snapshot.meters.requests();
-        desk.history.borrow_mut().push(Sample::of(&totals));
+        history.borrow_mut().push(Sample::of(&totals()));
         tokio::time::sleep(STEP).await;
     }
 }

@@ -8,8 +8,9 @@ use tracing::info;
 use super::answer::{self, Outcome, Problem};
 use super::counts::Counts;
 use super::input::Fields;
-use super::limits;
 use crate::gateway::clock;
+use crate::gateway::proxy::Snapshot;
+use crate::gateway::telemetry::Heavy;
 use crate::limit::{Key, Kind, Nanos, Standing, whole_seconds};
 use crate::policy::{ANONYMOUS_PLAN, KeyForm, LimitPolicy, Subject};
 
@@ -59,7 +60,7 @@ fn unknown_limit(name: &str, counts: &Counts) -> Problem {
 /// An id means nothing the next morning, so the log also gets the key as the dashboard shows it.
 fn for_log(limit: &LimitPolicy, key: Key, counts: &Counts) -> String {
     let position = counts.snapshot.policy.limits.element_offset(limit);
-    match position.and_then(|position| limits::heavy(counts.snapshot, position, key)) {
+    match position.and_then(|position| heavy(counts.snapshot, position, key)) {
         Some(heavy) => format!("{} ({:?})", id(key), heavy.label.text),
         None => id(key),
     }
@@ -85,7 +86,7 @@ fn subjects<'p>(
     if let Some(key) =
         decoded.strip_prefix("id:").and_then(Key::from_hex).filter(|_| form.is_none())
     {
-        let seen = || limits::heavy(counts.snapshot, policy.limits.element_offset(limit)?, key);
+        let seen = || heavy(counts.snapshot, policy.limits.element_offset(limit)?, key);
         let plan = plan.or_else(|| seen()?.label.plan.clone());
         return Ok(vec![limit.subject_with(key, plan.as_deref().unwrap_or(ANONYMOUS_PLAN))]);
     }
@@ -96,8 +97,7 @@ fn subjects<'p>(
     let subjects = subjects.map_err(|why| Problem::bad("key", why))?;
     // Only its requests tell the plan of a token's owner.
     let as_seen = |subject: Subject<'p>| {
-        let seen =
-            || limits::heavy(counts.snapshot, policy.limits.element_offset(limit)?, subject.key);
+        let seen = || heavy(counts.snapshot, policy.limits.element_offset(limit)?, subject.key);
         match seen().and_then(|heavy| heavy.label.plan.clone()) {
             Some(seen) if plan.is_none() && policy.jwt.is_some() => {
                 Subject { rule: limit.subject_with(subject.key, &seen).rule, plan: seen, ..subject }
@@ -195,4 +195,9 @@ fn describe(limit: &LimitPolicy, found: &Found) -> Value {
         "reset": is_timed.then(|| whole_seconds(reset_at)),
         "banned_until": banned_until.map(whole_seconds),
     })
+}
+
+/// What has been seen of a key, while it is among the limit's heaviest.
+fn heavy(snapshot: &Snapshot, id: usize, key: Key) -> Option<Heavy> {
+    snapshot.meters.heaviest(id, clock::now()).into_iter().find(|heavy| heavy.key == key)
 }

@@ -8,8 +8,7 @@ use super::{bans, keys, status};
 use crate::config::words;
 use crate::gateway::clock;
 use crate::gateway::proxy::Snapshot;
-use crate::gateway::telemetry::Heavy;
-use crate::limit::{Key, Kind};
+use crate::limit::Kind;
 
 const USUAL_TOP: usize = 10;
 const LARGEST_TOP: usize = 100;
@@ -21,11 +20,6 @@ pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
     })?;
     let each = |id| describe(snapshot, id, top.unwrap_or(USUAL_TOP));
     answer::ok(&json!({ "limits": (0..snapshot.policy.limits.len()).map(each).collect::<Value>() }))
-}
-
-/// What has been seen of a key, while it is among the limit's heaviest.
-pub(super) fn heavy(snapshot: &Snapshot, id: usize, key: Key) -> Option<Heavy> {
-    snapshot.meters.heaviest(id, clock::now()).into_iter().find(|heavy| heavy.key == key)
 }
 
 fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {

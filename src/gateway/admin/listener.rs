@@ -16,7 +16,8 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use super::{Desk, Socket, routes};
+use super::routes;
+use super::state::{Socket, ThreadState};
 
 const MAX_CONNECTIONS: usize = 64;
 const LARGEST_HEAD: usize = 64 * 1024;
@@ -27,20 +28,23 @@ const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
 const LAST_ANSWER: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-pub(super) async fn serve(mut sockets: watch::Receiver<Option<Arc<Socket>>>, desk: Rc<Desk>) {
+pub(super) async fn serve(
+    mut sockets: watch::Receiver<Option<Arc<Socket>>>,
+    state: Rc<ThreadState>,
+) {
     let mut connections = VecDeque::new();
     loop {
         let socket = sockets.borrow_and_update().clone();
         tokio::select! {
             changed = sockets.changed() => if changed.is_err() { return },
-            never = accept(socket, &desk, &mut connections) => match never {},
+            never = accept(socket, &state, &mut connections) => match never {},
         }
     }
 }
 
 async fn accept(
     socket: Option<Arc<Socket>>,
-    desk: &Rc<Desk>,
+    state: &Rc<ThreadState>,
     connections: &mut VecDeque<JoinHandle<()>>,
 ) -> Infallible {
     let Some(socket) = socket else { return std::future::pending().await };
@@ -60,16 +64,20 @@ async fn accept(
         if connections.len() >= MAX_CONNECTIONS {
             connections.pop_front().inspect(JoinHandle::abort);
         }
-        connections.push_back(spawn_local(converse(stream, socket.configured, desk.clone())));
+        connections.push_back(spawn_local(serve_connection(
+            stream,
+            socket.configured,
+            state.clone(),
+        )));
         tokio::task::yield_now().await;
     }
 }
 
-async fn converse(stream: TcpStream, listener_config: SocketAddr, desk: Rc<Desk>) {
+async fn serve_connection(stream: TcpStream, listener_config: SocketAddr, state: Rc<ThreadState>) {
     stream.set_nodelay(true).ok();
     let service = service_fn(|request| {
-        let desk = desk.clone();
-        async move { Ok::<_, Infallible>(routes::answer(request, listener_config, &desk).await) }
+        let state = state.clone();
+        async move { Ok::<_, Infallible>(routes::answer(request, listener_config, &state).await) }
     });
     let mut connection = pin!(
         http1::Builder::new()

@@ -14,88 +14,31 @@ mod limits;
 mod listener;
 mod metrics;
 mod routes;
+mod state;
 mod status;
 
-use std::cell::RefCell;
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use futures_util::future::join;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tracing::info;
 
 use crate::config::{self, Report};
 use crate::gateway::clock;
-use crate::gateway::proxy::Snapshot;
 use crate::gateway::shield::Shield;
-use crate::gateway::store::redis::Link;
-use crate::gateway::tls::Certificates;
-use crate::limit::Nanos;
+use state::{GatewayState, Socket, ThreadState};
 
-/// What the admin listener sees of one load of the file.
-pub(crate) struct View {
-    pub(crate) settings: Option<config::Admin>,
-    pub(crate) snapshot: Arc<Snapshot>,
-    pub(crate) certificates: Vec<Arc<Certificates>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Starting,
-    Ready,
-    Draining,
-}
-
-impl Phase {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Ready => "ready",
-            Self::Draining => "draining",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Reloads {
-    taken: u64,
-    failed: u64,
-    has_last_failed: bool,
-}
-
-/// How a reload went.
-#[derive(Default)]
-pub(crate) struct Reloaded {
-    pub(crate) is_taken: bool,
-    pub(crate) report: Report,
-    /// The settings that have changed and that only a restart changes.
-    pub(crate) needs_restart: Vec<&'static str>,
-}
-
-pub(crate) type ReloadRequest = oneshot::Sender<Reloaded>;
-
-/// A listening socket, with its address as the file has it, where the port may be 0.
-pub(crate) struct Socket {
-    configured: SocketAddr,
-    listener: TcpListener,
-}
-
-struct Shared {
-    view: ArcSwap<View>,
-    shield: Arc<Shield>,
-    started_at: Nanos,
-    phase: Mutex<Phase>,
-    reloads: Mutex<Reloads>,
-    reloader: mpsc::Sender<ReloadRequest>,
-}
+pub(crate) use state::{Phase, ReloadRequest, Reloaded, View};
 
 /// The main thread's hold on the admin listener.
 pub(crate) struct Admin {
-    shared: Arc<Shared>,
+    gateway: Arc<GatewayState>,
     socket: watch::Sender<Option<Arc<Socket>>>,
 }
 
@@ -134,7 +77,7 @@ impl Admin {
         shield: Arc<Shield>,
         reloader: mpsc::Sender<ReloadRequest>,
     ) -> io::Result<Self> {
-        let shared = Shared {
+        let gateway = GatewayState {
             view: ArcSwap::from_pointee(view),
             started_at: clock::now(),
             phase: Mutex::new(Phase::Starting),
@@ -142,17 +85,18 @@ impl Admin {
             shield,
             reloader,
         };
-        let admin = Self { shared: Arc::new(shared), socket: watch::Sender::new(None) };
-        let (shared, sockets) = (admin.shared.clone(), admin.socket.subscribe());
+        let admin = Self { gateway: Arc::new(gateway), socket: watch::Sender::new(None) };
+        let (gateway, sockets) = (admin.gateway.clone(), admin.socket.subscribe());
         let (started, outcome) = std::sync::mpsc::channel();
         std::thread::Builder::new().name("admin".into()).spawn(move || {
             match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     drop(started);
                     let (link, history) = Default::default();
-                    let desk = Rc::new(Desk { shared, link, history });
-                    runtime.spawn_local(history::record(desk.clone()));
-                    runtime.block_on(listener::serve(sockets, desk));
+                    let state = Rc::new(ThreadState { gateway, link, history });
+                    let totals = || state.gateway.view.load().snapshot.meters.requests();
+                    let recording = history::record(&state.history, totals);
+                    runtime.block_on(join(recording, listener::serve(sockets, state.clone())));
                 }
                 Err(error) => drop(started.send(error)),
             }
@@ -163,7 +107,7 @@ impl Admin {
     }
 
     pub(crate) fn adopt(&self, view: View, socket: Option<Arc<Socket>>) {
-        self.shared.view.store(Arc::new(view));
+        self.gateway.view.store(Arc::new(view));
         self.listen_on(socket);
     }
 
@@ -180,28 +124,12 @@ impl Admin {
     }
 
     pub(crate) fn enter(&self, phase: Phase) {
-        *self.shared.phase.lock() = phase;
+        *self.gateway.phase.lock() = phase;
     }
 
     pub(crate) fn count_reload(&self, is_taken: bool) {
-        let reloads = &mut *self.shared.reloads.lock();
+        let reloads = &mut *self.gateway.reloads.lock();
         *(if is_taken { &mut reloads.taken } else { &mut reloads.failed }) += 1;
         reloads.has_last_failed = !is_taken;
-    }
-}
-
-/// What the admin thread's requests share.
-struct Desk {
-    shared: Arc<Shared>,
-    link: RefCell<Option<Rc<Link>>>,
-    history: RefCell<history::History>,
-}
-
-impl Desk {
-    /// This thread's own way to the gateway's Redis.
-    fn link(&self, snapshot: &Snapshot) -> Option<Rc<Link>> {
-        let (fleet, mut kept) = (snapshot.fleet.as_ref()?, self.link.borrow_mut());
-        kept.take_if(|link| !Arc::ptr_eq(&link.fleet, fleet));
-        Some(kept.get_or_insert_with(|| Link::new(fleet.clone())).clone())
     }
 }

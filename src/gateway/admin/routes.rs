@@ -13,7 +13,8 @@ use tokio::sync::oneshot;
 use super::answer::{self, Answer, Outcome, Problem};
 use super::counts::Counts;
 use super::input::Fields;
-use super::{Desk, Phase, bans, dashboard, guard, keys, limits, metrics, status};
+use super::state::{Phase, ThreadState};
+use super::{bans, dashboard, guard, keys, limits, metrics, status};
 
 const READ: &str = "GET, HEAD";
 const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, /healthz, /readyz, \
@@ -24,13 +25,17 @@ const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) async fn answer(
     request: Request<Incoming>,
     listener_config: SocketAddr,
-    desk: &Desk,
+    state: &ThreadState,
 ) -> Answer {
-    route(request, listener_config, desk).await.unwrap_or_else(Problem::into_answer)
+    route(request, listener_config, state).await.unwrap_or_else(Problem::into_answer)
 }
 
-async fn route(request: Request<Incoming>, listener_config: SocketAddr, desk: &Desk) -> Outcome {
-    let ((head, body), view) = (request.into_parts(), desk.shared.view.load_full());
+async fn route(
+    request: Request<Incoming>,
+    listener_config: SocketAddr,
+    state: &ThreadState,
+) -> Outcome {
+    let ((head, body), view) = (request.into_parts(), state.gateway.view.load_full());
     // The guards of a new address may be too weak for a connection made to the old one.
     let Some(settings) = view.settings.as_ref().filter(|new| new.address.value == listener_config)
     else {
@@ -41,7 +46,7 @@ async fn route(request: Request<Incoming>, listener_config: SocketAddr, desk: &D
         guard::check_browser(&head)?;
     }
     let (path, reads) = (head.uri.path(), [Method::GET, Method::HEAD].contains(&head.method));
-    if let Some(answer) = health(path, desk).or_else(|| dashboard::file(path)) {
+    if let Some(answer) = health(path, state).or_else(|| dashboard::file(path)) {
         return if reads { Ok(answer) } else { Err(Problem::only(READ)) };
     }
     if let Some(token) = &settings.token {
@@ -49,13 +54,13 @@ async fn route(request: Request<Incoming>, listener_config: SocketAddr, desk: &D
     }
 
     let (query, body) = (Fields::of_query(&head), Fields::of_body(&head, body).await?);
-    let counts = Counts { snapshot: &view.snapshot, link: desk.link(&view.snapshot) };
+    let counts = Counts { snapshot: &view.snapshot, link: state.link(&view.snapshot) };
     let method = if reads { "GET" } else { head.method.as_str() };
     let segments: Vec<_> = path.splitn(7, '/').skip(1).collect();
     match (&segments[..], method) {
-        (["metrics"], "GET") => Ok(metrics::answer(&desk.shared, &view)),
-        (["api", "v1", "status"], "GET") => status::answer(&desk.shared, &view),
-        (["api", "v1", "history"], "GET") => desk.history.borrow().answer(),
+        (["metrics"], "GET") => Ok(metrics::answer(&state.gateway, &view)),
+        (["api", "v1", "status"], "GET") => status::answer(&state.gateway, &view),
+        (["api", "v1", "history"], "GET") => state.history.borrow().answer(),
         (["api", "v1", "limits"], "GET") => limits::list(&query, &view.snapshot),
         (["metrics"] | ["api", "v1", "status" | "history" | "limits"], _) => {
             Err(Problem::only(READ))
@@ -70,7 +75,7 @@ async fn route(request: Request<Incoming>, listener_config: SocketAddr, desk: &D
             bans::lift(&decode(&id.join("/")), &counts).await
         }
         (["api", "v1", "bans", ..], _) => Err(Problem::only("DELETE")),
-        (["api", "v1", "reload"], "POST") => reload(&body, desk).await,
+        (["api", "v1", "reload"], "POST") => reload(&body, state).await,
         (["api", "v1", "reload"], _) => Err(Problem::only("POST")),
         _ => Err(Problem::not_found("path", NO_SUCH_PATH)),
     }
@@ -80,8 +85,8 @@ fn decode(segment: &str) -> String {
     percent_decode_str(segment).decode_utf8_lossy().into()
 }
 
-fn health(path: &str, desk: &Desk) -> Option<Answer> {
-    let (status, word) = match (path, *desk.shared.phase.lock()) {
+fn health(path: &str, state: &ThreadState) -> Option<Answer> {
+    let (status, word) = match (path, *state.gateway.phase.lock()) {
         ("/healthz", _) => (StatusCode::OK, "alive"),
         ("/readyz", phase @ Phase::Ready) => (StatusCode::OK, phase.name()),
         ("/readyz", phase) => (StatusCode::SERVICE_UNAVAILABLE, phase.name()),
@@ -90,12 +95,12 @@ fn health(path: &str, desk: &Desk) -> Option<Answer> {
     Some(answer::json(status, &json!({ "status": word })))
 }
 
-async fn reload(body: &Fields, desk: &Desk) -> Outcome {
+async fn reload(body: &Fields, state: &ThreadState) -> Outcome {
     body.allow(&[])?;
     let unavailable = |detail| Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail);
     let (request, outcome) = oneshot::channel();
     let asking = async {
-        desk.shared.reloader.send(request).await.ok()?;
+        state.gateway.reloader.send(request).await.ok()?;
         outcome.await.ok()
     };
     let reloaded = tokio::time::timeout(RELOAD_TIMEOUT, asking).await;

@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::{Map, Value, json};
 
 use super::answer::{self, Outcome};
-use super::{Shared, View, bans};
+use super::bans;
+use super::state::{GatewayState, View};
 use crate::gateway::clock;
 use crate::gateway::counters::Histogram;
 use crate::gateway::proxy::Snapshot;
@@ -14,21 +15,21 @@ use crate::gateway::store::redis::Fleet;
 use crate::gateway::telemetry;
 use crate::limit::{MILLISECOND, SECOND};
 
-pub(super) fn answer(shared: &Shared, view: &View) -> Outcome {
-    let (snapshot, now, reloads) = (&*view.snapshot, clock::now(), *shared.reloads.lock());
+pub(super) fn answer(gateway: &GatewayState, view: &View) -> Outcome {
+    let (snapshot, now, reloads) = (&*view.snapshot, clock::now(), *gateway.reloads.lock());
     let shield =
-        Action::ALL.map(|action| (action.name().into(), shared.shield.count(action).into()));
+        Action::ALL.map(|action| (action.name().into(), gateway.shield.count(action).into()));
     let of_limits =
         snapshot.policy.limits.iter().map(|limit| bans::count_of_limit(snapshot, limit));
     answer::ok(&json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "status": shared.phase.lock().name(),
+        "status": gateway.phase.lock().name(),
         "time_ms": now / MILLISECOND,
-        "started": shared.started_at / SECOND,
-        "uptime_seconds": now.saturating_sub(shared.started_at) / SECOND,
+        "started": gateway.started_at / SECOND,
+        "uptime_seconds": now.saturating_sub(gateway.started_at) / SECOND,
         "requests": requests(snapshot),
         "waiting": snapshot.waiting_room.occupied(),
-        "connections": shared.shield.connections(),
+        "connections": gateway.shield.connections(),
         "upstreams": (0..snapshot.upstreams.len()).map(|at| upstream(snapshot, at)).collect::<Value>(),
         "redis": snapshot.fleet.as_deref().map(redis),
         "shield": Map::from_iter(shield),

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::StatusCode;
 
 use super::answer::{self, Answer};
-use super::{Shared, View, bans};
+use super::bans;
+use super::state::{GatewayState, View};
 use crate::gateway::clock;
 use crate::gateway::proxy::Snapshot;
 use crate::gateway::shield::Action;
@@ -20,14 +21,14 @@ use crate::limit::SECOND;
 use crate::policy::LimitPolicy;
 use text::Page;
 
-pub(super) fn answer(shared: &Shared, view: &View) -> Answer {
+pub(super) fn answer(gateway: &GatewayState, view: &View) -> Answer {
     let mut page = Page::default();
     requests(&mut page, &view.snapshot);
     limits(&mut page, &view.snapshot);
     upstreams(&mut page, &view.snapshot);
     view.snapshot.fleet.iter().for_each(|fleet| redis(&mut page, fleet));
-    defences(&mut page, shared, &view.snapshot);
-    running(&mut page, shared, view);
+    defences(&mut page, gateway, &view.snapshot);
+    running(&mut page, gateway, view);
     process::write(&mut page);
     answer::content(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page.0)
 }
@@ -164,20 +165,20 @@ fn redis(page: &mut Page, fleet: &Fleet) {
     .buckets(&[], &calls.latency);
 }
 
-fn defences(page: &mut Page, shared: &Shared, snapshot: &Snapshot) {
+fn defences(page: &mut Page, gateway: &GatewayState, snapshot: &Snapshot) {
     page.gauge("sluicegate_connections", "Open connections of clients.")
-        .only(shared.shield.connections());
+        .only(gateway.shield.connections());
     page.counter(
         "sluicegate_shield_actions_total",
         "What the shield did to refusals and connections.",
     )
-    .by("action", Action::ALL.map(|action| (action.name(), shared.shield.count(action))));
+    .by("action", Action::ALL.map(|action| (action.name(), gateway.shield.count(action))));
     page.gauge("sluicegate_banned_networks", "Operators' bans that are in force.")
         .only(snapshot.bans.networks.count_live(clock::now()));
 }
 
-fn running(page: &mut Page, shared: &Shared, view: &View) {
-    let reloads = *shared.reloads.lock();
+fn running(page: &mut Page, gateway: &GatewayState, view: &View) {
+    let reloads = *gateway.reloads.lock();
     page.counter("sluicegate_reloads_total", "Reloads of the configuration.")
         .by("result", [("taken", reloads.taken), ("failed", reloads.failed)]);
     page.gauge(
@@ -195,5 +196,5 @@ fn running(page: &mut Page, shared: &Shared, view: &View) {
     page.gauge("sluicegate_build_info", "Always 1.")
         .by("version", [(env!("CARGO_PKG_VERSION"), 1)]);
     page.gauge("process_start_time_seconds", "When the process started.")
-        .only(shared.started_at / SECOND);
+        .only(gateway.started_at / SECOND);
 }
