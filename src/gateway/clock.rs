@@ -8,9 +8,10 @@ use tokio::time::Instant;
 
 use crate::limit::{MILLISECOND, Nanos};
 
-/// A start on the monotonic clock, and the Unix time that it stands for.
+/// A start on the monotonic clock, and the Unix time that it stands for. The start is not read
+/// from tokio, whose clock one runtime may have paused and moved ahead of the others.
 static ORIGIN: LazyLock<(Instant, AtomicU64)> =
-    LazyLock::new(|| (Instant::now(), AtomicU64::new(unix_time(SystemTime::now()))));
+    LazyLock::new(|| (std::time::Instant::now().into(), unix_time(SystemTime::now()).into()));
 
 pub(crate) fn unix_time(time: SystemTime) -> Nanos {
     let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();

@@ -24,16 +24,16 @@ pub(crate) struct Claim<'a> {
     pub(crate) would_refuse: bool,
     pub(crate) waited: Nanos,
     pub(crate) bans_until: Nanos,
-    pub(super) stage: Stage,
+    pub(super) state: State,
     pub(super) standing: Option<Standing>,
 }
 
 pub(crate) type Claims<'a> = SmallVec<[Claim<'a>; 2]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum State {
     Ahead,
-    InLine { place: Place, joined: Nanos },
+    InLine(Place),
     Held,
     Closed,
 }
@@ -41,7 +41,7 @@ pub(super) enum Stage {
 impl<'a> Claim<'a> {
     pub(crate) fn new(limit: &'a Limit, id: usize, rule: &Rule, key: Key, cost: u32) -> Self {
         let ban_key = limit.ban.is_some_and(|ban| ban.scope == BanScope::Key).then_some(key);
-        let (stage, standing) = (Stage::Ahead, None);
+        let (state, standing) = (State::Ahead, None);
         Self {
             limit,
             id,
@@ -53,7 +53,7 @@ impl<'a> Claim<'a> {
             would_refuse: false,
             waited: 0,
             bans_until: 0,
-            stage,
+            state,
             standing,
         }
     }
@@ -125,15 +125,15 @@ impl<'a> Claim<'a> {
 
     pub(super) fn settle(&mut self, moment: Moment, units: u64) {
         self.standing = Some(self.limit.memory.counts.settle(self.ask(), moment, units));
-        self.stage = Stage::Closed;
+        self.state = State::Closed;
     }
 
     pub(super) fn withdraw(&mut self) {
         let counts = &self.limit.memory.counts;
-        match std::mem::replace(&mut self.stage, Stage::Closed) {
-            Stage::InLine { place, .. } => counts.leave_line(self.key, place),
-            Stage::Held => counts.release(self.key, self.cost),
-            Stage::Ahead | Stage::Closed => {}
+        match std::mem::replace(&mut self.state, State::Closed) {
+            State::InLine(place) => counts.leave_line(self.key, place),
+            State::Held => counts.release(self.key, self.cost),
+            State::Ahead | State::Closed => {}
         }
     }
 }

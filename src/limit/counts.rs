@@ -2,13 +2,11 @@
 
 use std::task::Waker;
 
-use super::algorithm::{
-    Algorithm, Bucket, Concurrency, FixedWindow, Kind, SlidingCounter, SlidingLog,
-};
+use super::algorithm::{Algorithm, Bucket, Concurrency, FixedWindow, SlidingCounter, SlidingLog};
 use super::line::Place;
 use super::shard::{Ask, Moment, Outcome, Shard, Standing};
 use super::table::{Sharded, Totals};
-use super::{Key, Nanos, Rule};
+use super::{Key, Kind, Nanos, Rule};
 
 /// Each method is the [`Shard`] method of the same name, under that shard's lock.
 pub(super) trait Counts: Send + Sync {
@@ -29,10 +27,6 @@ pub(super) trait Counts: Send + Sync {
     /// The keys that are not at rest, encoded one after another.
     fn save(&self, now: Nanos) -> postcard::Result<Vec<u8>>;
     fn restore(&self, saved: &[u8], rule: &Rule, now: Nanos) -> postcard::Result<()>;
-
-    /// The number of keys, and of units held in them.
-    #[cfg(test)]
-    fn census(&self) -> (usize, u64);
 }
 
 pub(super) fn new(kind: Kind, max_keys: usize) -> Box<dyn Counts> {
@@ -61,7 +55,7 @@ impl<A: Algorithm> Counts for Sharded<Shard<A>> {
     }
 
     fn leave_line(&self, key: Key, place: Place) {
-        self.lock(key).leave_line(key, place);
+        self.lock(key).lines.leave(key, place);
     }
 
     fn settle(&self, ask: Ask<'_>, moment: Moment, units: u64) -> Standing {
@@ -93,7 +87,7 @@ impl<A: Algorithm> Counts for Sharded<Shard<A>> {
     }
 
     fn waiting(&self) -> usize {
-        self.each().map(|shard| shard.waiting()).sum()
+        self.each().map(|shard| shard.lines.waiting()).sum()
     }
 
     fn totals(&self) -> &Totals {
@@ -120,13 +114,5 @@ impl<A: Algorithm> Counts for Sharded<Shard<A>> {
             }
         }
         Ok(())
-    }
-
-    #[cfg(test)]
-    fn census(&self) -> (usize, u64) {
-        self.each().fold((0, 0), |(keys, held), shard| {
-            let here: u64 = shard.table.iter().map(|entry| u64::from(entry.held)).sum();
-            (keys + shard.table.iter().count(), held + here)
-        })
     }
 }

@@ -1,38 +1,24 @@
-//! A gateway's share of a limit whose store is away: a part of what was last known to be left.
+//! A gateway's share of a limit while Redis is away: a part of what was last known to be left.
 
-use super::ttl_map::{Note, TtlMap};
-use super::{Claim, ConcurrencyGuard, Key, Kind, Nanos, OnFailure, Standing};
-
-/// What the store last said of a key. It is handed to the count in memory once.
-#[derive(Default)]
-pub(super) struct LastKnown {
-    used: u64,
-    at: Nanos,
-    reset_at: Nanos,
-}
-
-impl Note for LastKnown {
-    fn expires_at(&self) -> Nanos {
-        self.reset_at
-    }
-}
+use super::memory::LastKnown;
+use super::{Claim, Key, Kind, Nanos, OnFailure, Standing, TtlMap};
 
 impl Claim<'_> {
     /// The same claim on this gateway's own memory, as one of `gateways` unless the limit says
     /// how many there are.
-    pub(crate) fn alone(&self, gateways: u32) -> Self {
+    pub(crate) fn local_share(&self, gateways: u32) -> Self {
         let (key, ban_key) = (self.local_key(), self.ban_key.map(|key| self.rehash(key)));
         let rule = self.rule.share(self.cost, self.nodes(gateways));
         Self { rule, key, ban_key, standing: None, ..*self }
     }
 
-    /// Like [`Self::alone`], and brings that count up to what the store last said. Without news
+    /// Like [`Self::local_share`], and brings that count up to what Redis last said. Without news
     /// the count stays as it is, so a second outage is no second share.
     pub(crate) fn fall_back(&self, gateways: u32, now: Nanos) -> Self {
-        let (alone, memory) = (self.alone(gateways), &self.limit.memory);
-        let Some(notes) = memory.last_known.get() else { return alone };
+        let (local, memory) = (self.local_share(gateways), &self.limit.memory);
+        let Some(notes) = memory.last_known.get() else { return local };
         // Under the note's lock, so that no other worker spends from the old count meanwhile.
-        notes.with(alone.key, now, |note| {
+        notes.with(local.key, now, |note| {
             let (known, quota) = (std::mem::take(note), self.rule.quota);
             let left = quota.capacity.saturating_sub(known.used);
             let share = (left / u64::from(self.nodes(gateways))).max(left.min(self.cost.into()));
@@ -41,13 +27,13 @@ impl Claim<'_> {
                 Kind::SlidingLog => known.reset_at.saturating_sub(quota.rate.period.length()),
                 _ => known.at,
             };
-            let used = alone.rule.quota.capacity.saturating_sub(share);
-            memory.counts.set_used(alone.ask(), now, spent_at.min(now), used);
+            let used = local.rule.quota.capacity.saturating_sub(share);
+            memory.counts.set_used(local.ask(), now, spent_at.min(now), used);
         });
-        alone
+        local
     }
 
-    /// Keeps what the store said when it was asked `at` that time.
+    /// Keeps what Redis said when it was asked `at` that time.
     pub(crate) fn remember(&self, standing: Standing, at: Nanos) {
         if !self.falls_back() || self.limit.kind == Kind::Concurrency {
             return;
@@ -55,28 +41,32 @@ impl Claim<'_> {
         let used = self.rule.quota.capacity.saturating_sub(standing.remaining);
         let notes = self.limit.memory.last_known.get_or_init(|| TtlMap::new(self.rule.max_keys));
         notes.write(self.local_key(), at, |note| {
-            // Workers hear their answers in any order.
+            // Workers get their answers in any order.
             if at >= note.at {
                 *note = LastKnown { used, at, reset_at: standing.reset_at };
             }
         });
     }
 
-    /// Counts a slot that the store has granted against this gateway's share, while `lease` lives.
-    pub(crate) fn mirror_slot(&self, concurrency_guard: &mut ConcurrencyGuard, now: Nanos) {
+    /// Counts a slot that Redis has granted against this gateway's share, until it is released.
+    pub(crate) fn mirror_slot(&self, now: Nanos) {
         if self.falls_back() {
-            let (alone, memory) = (self.alone(1), &self.limit.memory);
-            memory.counts.hold(alone.ask(), now);
-            concurrency_guard.keep(memory, alone.key, self.cost);
+            self.limit.memory.counts.hold(self.local_share(1).ask(), now);
         }
     }
 
-    /// Drops this gateway's own count of the key, and what the store last said of it.
-    pub(crate) fn forget_alone(&self, now: Nanos) {
+    pub(crate) fn release_mirrored_slot(&self) {
+        if self.falls_back() {
+            self.limit.memory.counts.release(self.local_key(), self.cost);
+        }
+    }
+
+    /// Drops this gateway's own count of the key, and what Redis last said of it.
+    pub(crate) fn forget_local_share(&self, now: Nanos) {
         if let Some(notes) = self.limit.memory.last_known.get() {
             notes.with(self.local_key(), now, std::mem::take);
         }
-        self.alone(1).set_used(now, 0);
+        self.local_share(1).set_used(now, 0);
     }
 
     /// In memory, keys are ones that clients cannot work out.

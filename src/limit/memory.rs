@@ -1,24 +1,39 @@
 //! All that a limit remembers. It outlives a reload, and through the state file a restart.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::ban::{Bans, Record};
 use super::counts::{self, Counts};
-use super::fallback::LastKnown;
-use super::{Key, KeyHasher, Kind, Nanos, Rule, TtlMap};
+use super::line::Lines;
+use super::{Key, KeyHasher, Kind, Nanos, Note, Rule, TtlMap};
 
 pub(crate) struct Memory {
     seed: [u8; 16],
     pub(super) counts: Box<dyn Counts>,
     pub(super) bans: Bans,
-    /// Of counts that are kept elsewhere, for when they cannot be reached.
+    /// Of counts in Redis, for when it is away.
     pub(super) last_known: OnceLock<TtlMap<LastKnown>>,
     pub(crate) tally: Tally,
-    /// Requests in line for a count that is kept elsewhere.
-    pub(crate) waiting_elsewhere: AtomicUsize,
+    /// The requests that wait for a count in Redis.
+    pub(super) redis_lines: Mutex<Lines>,
+}
+
+/// What Redis last said of a key. It is handed to the count in memory once.
+#[derive(Default)]
+pub(super) struct LastKnown {
+    pub(super) used: u64,
+    pub(super) at: Nanos,
+    pub(super) reset_at: Nanos,
+}
+
+impl Note for LastKnown {
+    fn expires_at(&self) -> Nanos {
+        self.reset_at
+    }
 }
 
 /// What has happened since the log last summed it up.
@@ -40,8 +55,8 @@ impl Memory {
     /// must be one that clients cannot guess.
     pub(crate) fn new(kind: Kind, max_keys: usize, seed: [u8; 16]) -> Self {
         let (counts, bans) = (counts::new(kind, max_keys), Bans::new(max_keys));
-        let (last_known, tally, waiting_elsewhere) = Default::default();
-        Self { seed, counts, bans, last_known, tally, waiting_elsewhere }
+        let (last_known, tally, redis_lines) = Default::default();
+        Self { seed, counts, bans, last_known, tally, redis_lines }
     }
 
     pub(crate) fn hasher(&self) -> KeyHasher {
@@ -59,7 +74,7 @@ impl Memory {
     }
 
     pub(crate) fn waiting(&self) -> usize {
-        self.counts.waiting() + self.waiting_elsewhere.load(Relaxed)
+        self.counts.waiting() + self.redis_lines.lock().waiting()
     }
 
     /// Calls `visit` with each banned key and the end of its ban, under a lock.

@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
-use super::claim::Stage;
+use super::claim::State;
 use super::shard::{Moment, Outcome};
-use super::{Claim, Claims, ConcurrencyGuard, Kind, Nanos, whole_seconds};
+use super::{Claim, Claims, Kind, Nanos, whole_seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -25,18 +25,30 @@ pub(crate) struct Denial {
 
 /// Holds the cost in each limit in turn, and spends it in all once it has passed the last.
 /// A reservation that is neither denied nor settled must be abandoned, or its holds stay for good.
+#[derive(Default)]
 pub(crate) struct Reservation<'a> {
     claims: Claims<'a>,
     /// The claim to take next.
     next: usize,
     due: Nanos,
     progress: Progress,
-    /// Other limits come after these, so nothing is spent until the caller says so.
-    only_holds: bool,
+    pub(crate) goal: Goal,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// How far a poll takes a request whose limits all have room.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Goal {
+    #[default]
+    Spend,
+    /// Redis or the upstream's queue comes next, so nothing is spent until the caller says so.
+    Hold,
+    /// More limits will be added. A pause is waited out with those.
+    HoldEarly,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Progress {
+    #[default]
     Arrived,
     Waiting,
     Admitted,
@@ -45,9 +57,18 @@ enum Progress {
 
 impl<'a> Reservation<'a> {
     pub(crate) fn new(mut claims: Claims<'a>, now: Nanos) -> Self {
-        // A flood that held a shared limit while it waited on its own would starve polite clients.
-        claims.sort_by_key(|claim| (claim.is_aggregate, claim.rule.queue.places > 0));
-        Self { claims, next: 0, due: now, progress: Progress::Arrived, only_holds: false }
+        put_in_order(&mut claims);
+        Self { claims, due: now, ..Self::default() }
+    }
+
+    /// Takes on further limits, `elapsed` after its last poll. What it holds stays held.
+    pub(crate) fn add(&mut self, mut claims: Claims<'a>, elapsed: Nanos) {
+        put_in_order(&mut claims);
+        match self.claims.is_empty() {
+            true => self.claims = claims,
+            false => self.claims.append(&mut claims),
+        }
+        (self.due, self.progress) = (self.due + elapsed, Progress::Arrived);
     }
 
     pub(crate) fn claims(&self) -> &[Claim<'a>] {
@@ -64,37 +85,35 @@ impl<'a> Reservation<'a> {
             }
         }
         while self.next < self.claims.len() {
-            let last =
-                self.next + 1 == self.claims.len() && paused_until <= now && !self.only_holds;
+            let last = self.next + 1 == self.claims.len()
+                && paused_until <= now
+                && self.goal == Goal::Spend;
             let claim = &mut self.claims[self.next];
-            let (place, joined) = match claim.stage {
-                Stage::InLine { place, joined } => (Some(place), joined),
+            let place = match claim.state {
+                State::InLine(place) => Some(place),
                 _ if claim.cost == 0 => {
                     self.next += 1;
                     continue;
                 }
-                _ => (None, now),
+                _ => None,
             };
-            if place.is_some() {
-                claim.waited = now.saturating_sub(joined).max(1);
+            if let Some(place) = place {
+                claim.waited = now.saturating_sub(place.joined).max(1);
             }
             let moment = Moment { now, due: self.due.max(paused_until.min(now)) };
             let spend = last && claim.is_spent_on_admission();
             match claim.limit.memory.counts.take(claim.ask(), moment, spend, place, waker) {
-                Outcome::Held { due } => (claim.stage, self.due) = (Stage::Held, due),
+                Outcome::Held { due } => (claim.state, self.due) = (State::Held, due),
                 Outcome::Spent { due, standing } => {
-                    (claim.stage, claim.standing, self.due) = (Stage::Closed, Some(standing), due);
+                    (claim.state, claim.standing, self.due) = (State::Closed, Some(standing), due);
                 }
                 Outcome::Waiting { place, until } => {
-                    claim.stage = Stage::InLine { place, joined };
-                    let deadline = claim.rule.queue.deadline(joined, paused_until);
-                    if now >= deadline {
-                        return self.refuse(now);
-                    }
-                    return Step::Wait(until.min(deadline));
+                    claim.state = State::InLine(place);
+                    let wake_at = place.wake_at(&claim.rule.queue, until, paused_until, now);
+                    return wake_at.map_or_else(|| self.refuse(now), Step::Wait);
                 }
                 Outcome::Refused if claim.limit.charging.dry_run => {
-                    (claim.stage, claim.would_refuse) = (Stage::Closed, true);
+                    (claim.state, claim.would_refuse) = (State::Closed, true);
                     if claim.limit.charging.refused_too {
                         claim.limit.memory.counts.spend_refused(claim.ask(), now);
                     }
@@ -103,18 +122,14 @@ impl<'a> Reservation<'a> {
             }
             self.next += 1;
         }
-        if paused_until > now {
+        if paused_until > now && self.goal != Goal::HoldEarly {
             return Step::Wait(paused_until);
         }
-        self.due = self.due.max(paused_until);
-        if !self.only_holds {
+        self.due = self.due.max(paused_until.min(now));
+        if self.goal == Goal::Spend {
             self.spend(now);
         }
         Step::Admitted
-    }
-
-    pub(crate) fn only_hold(&mut self) {
-        self.only_holds = true;
     }
 
     /// Spends what was held only to pass the other limits.
@@ -127,7 +142,7 @@ impl<'a> Reservation<'a> {
     pub(crate) fn spend_ahead(&mut self, now: Nanos, is_due: impl Fn(&Claim) -> bool) {
         let moment = Moment { now, due: self.due };
         for claim in &mut self.claims {
-            if claim.stage == Stage::Held && claim.is_spent_on_admission() && is_due(claim) {
+            if claim.state == State::Held && claim.is_spent_on_admission() && is_due(claim) {
                 claim.settle(moment, claim.cost.into());
             }
         }
@@ -169,54 +184,61 @@ impl<'a> Reservation<'a> {
         Step::Denied(Denial { id, retry_after: whole_seconds(retry_at - now).max(1) })
     }
 
-    /// Charges the limits that waited for the response, and hands over the concurrency slots.
+    /// Charges the limits that waited for the response. Concurrency slots stay held.
     /// `reported` gives the cost that the response states for a claim, if it states one.
-    pub(crate) fn settle(
+    pub(crate) fn charge_response(
         &mut self,
         now: Nanos,
         status: u16,
         reported: impl Fn(&Claim<'_>) -> Option<u64>,
-    ) -> ConcurrencyGuard {
-        self.progress = Progress::Closed;
-        let mut guard = ConcurrencyGuard::default();
-        for claim in self.claims.iter_mut().filter(|claim| claim.stage == Stage::Held) {
-            if claim.limit.kind == Kind::Concurrency {
-                (claim.standing, claim.stage) = (Some(claim.survey(now).0), Stage::Closed);
-                guard.keep(&claim.limit.memory, claim.key, claim.cost);
-            } else {
-                claim.settle(Moment::at(now), claim.charge(status, &reported));
+    ) {
+        for claim in self.claims.iter_mut().filter(|claim| claim.state == State::Held) {
+            match claim.limit.kind {
+                Kind::Concurrency => claim.standing = Some(claim.survey(now).0),
+                _ => claim.settle(Moment::at(now), claim.charge(status, &reported)),
             }
         }
-        guard
+    }
+
+    /// The same for a response that has ended, so its slots are freed too.
+    pub(crate) fn settle(&mut self, now: Nanos, status: u16, cost: impl Fn(&Claim) -> Option<u64>) {
+        self.charge_response(now, status, cost);
+        self.abandon(now);
     }
 
     pub(crate) fn holds_anything(&self) -> bool {
-        self.claims.iter().any(|claim| claim.stage == Stage::Held)
+        self.claims.iter().any(|claim| claim.state == State::Held)
     }
 
     /// Whether abandoning it would change anything.
     pub(crate) fn is_open(&self) -> bool {
         match self.progress {
-            Progress::Arrived | Progress::Waiting => true,
+            Progress::Arrived | Progress::Waiting => !self.claims.is_empty(),
             Progress::Admitted => self.holds_anything(),
             Progress::Closed => false,
         }
     }
 
-    /// Ends a request that got no response. Before admission it is charged nothing. After it, it
-    /// is charged whatever the status would have been, or leaving early would make guesses free.
+    /// Ends the request. Before admission it is charged nothing. After it, a limit that awaits the
+    /// response is charged whatever the status, or leaving early would make guesses free.
     pub(crate) fn abandon(&mut self, now: Nanos) {
         let progress = std::mem::replace(&mut self.progress, Progress::Closed);
         for claim in &mut self.claims {
-            if progress == Progress::Admitted && claim.stage == Stage::Held {
+            let is_slot = claim.limit.kind == Kind::Concurrency;
+            if progress == Progress::Admitted && claim.state == State::Held && !is_slot {
                 claim.settle(Moment::at(now), claim.cost.into());
                 continue;
             }
-            let uncharged = progress == Progress::Waiting && claim.stage != Stage::Closed;
+            let uncharged = progress == Progress::Waiting && claim.state != State::Closed;
             if uncharged && claim.limit.charging.refused_too && claim.cost > 0 {
                 claim.limit.memory.counts.spend_refused(claim.ask(), now);
             }
             claim.withdraw();
         }
     }
+}
+
+/// A flood that held an aggregate limit while it waited on its own would starve polite clients.
+fn put_in_order(claims: &mut Claims) {
+    claims.sort_by_key(|claim| (claim.is_aggregate, claim.rule.queue.places > 0));
 }

@@ -97,7 +97,7 @@ impl Queue {
     }
 
     /// When a request that joined at `joined` stops waiting.
-    pub(crate) fn deadline(&self, joined: Nanos, paused_until: Nanos) -> Nanos {
+    pub(super) fn deadline(&self, joined: Nanos, paused_until: Nanos) -> Nanos {
         // The user set no time, so an upstream's pause does not run the clock.
         let start = if self.grace == MINUTE { joined.max(paused_until) } else { joined };
         start.saturating_add(self.max_wait).saturating_add(self.grace)

@@ -3,11 +3,10 @@
 //! Beside each key's state stand the units held and, while someone waits, a line. A hold succeeds
 //! when it fits beside the others. Room never shrinks with time, so a hold can always be spent.
 
-use std::collections::HashMap;
 use std::task::Waker;
 
 use super::algorithm::Algorithm;
-use super::line::{Line, Place};
+use super::line::{Lines, Place};
 use super::table::{Entry, Table, Worth};
 use super::{Key, MILLISECOND, NEVER, Nanos, Quota, Rule};
 
@@ -68,15 +67,14 @@ pub(super) enum Outcome {
 
 pub(super) struct Shard<A> {
     pub(super) table: Table<A>,
-    lines: HashMap<Key, Line>,
-    last_place: Place,
+    pub(super) lines: Lines,
     /// Threads read the clock before they take the lock, so times can arrive out of order.
     latest: Nanos,
 }
 
 impl<A: Algorithm> Shard<A> {
     pub(super) fn new(table: Table<A>) -> Self {
-        Self { table, lines: HashMap::new(), last_place: Place::default(), latest: 0 }
+        Self { table, lines: Lines::default(), latest: 0 }
     }
 
     fn catch_clock(&mut self, now: Nanos) -> Nanos {
@@ -85,7 +83,7 @@ impl<A: Algorithm> Shard<A> {
     }
 
     pub(super) fn entry(&mut self, key: Key, rule: &Rule, now: Nanos) -> &mut Entry<A> {
-        let lines = &self.lines;
+        let lines = &self.lines.by_key;
         let entry = self.table.entry(key, rule.max_keys, |entry| {
             if entry.held > 0 || lines.contains_key(&entry.key) {
                 return Worth::Pinned;
@@ -113,11 +111,7 @@ impl<A: Algorithm> Shard<A> {
         let now = self.catch_clock(moment.now);
         let from = Moment { now, ..moment }.for_algorithm::<A>();
         let quota = &ask.rule.quota;
-        let first = match (self.lines.get_mut(&ask.key), place) {
-            (None, _) => true,
-            (Some(line), Some(place)) => line.attend(place, waker),
-            (Some(_), None) => false,
-        };
+        let first = self.lines.is_first(ask.key, place, waker);
         let entry = self.entry(ask.key, ask.rule, now);
         let ready_at = match entry.held.checked_add(ask.cost) {
             Some(units) if first && u64::from(units) <= quota.capacity => {
@@ -141,35 +135,18 @@ impl<A: Algorithm> Shard<A> {
             Outcome::Held { due }
         };
         if let Some(place) = place {
-            self.leave_line(ask.key, place);
+            self.lines.leave(ask.key, place);
         }
         outcome
     }
 
     fn join(&mut self, ask: Ask<'_>, now: Nanos, waker: &Waker) -> Option<Place> {
-        let queue = &ask.rule.queue;
-        let (waiting, ahead) = self.lines.get(&ask.key).map_or((0, 0), |l| (l.len(), l.units()));
-        if waiting >= queue.places as usize {
-            return None;
-        }
-        let entry = self.table.get(ask.key)?;
-        let ahead = ahead + u64::from(entry.held);
-        if entry.state.turn_at(&ask.rule.quota, now, ahead, ask.cost.into()) - now > queue.max_wait
-        {
-            return None;
-        }
-        let place = self.last_place.take_next();
-        self.lines.entry(ask.key).or_default().join(place, ask.cost, waker);
-        Some(place)
-    }
-
-    pub(super) fn leave_line(&mut self, key: Key, place: Place) {
-        if let Some(line) = self.lines.get_mut(&key) {
-            line.leave(place);
-            if line.len() == 0 {
-                self.lines.remove(&key);
-            }
-        }
+        let (Rule { quota, queue, .. }, table) = (ask.rule, &mut self.table);
+        self.lines.join((ask.key, ask.cost.into()), queue, now, waker, |ahead, cost| {
+            let turn_at =
+                |it: &mut Entry<A>| it.state.turn_at(quota, now, ahead + u64::from(it.held), cost);
+            table.get(ask.key).map_or(NEVER, turn_at)
+        })
     }
 
     /// Turns a hold into a charge of `units`, which may be none, or more than were held.
@@ -195,7 +172,7 @@ impl<A: Algorithm> Shard<A> {
     pub(super) fn release(&mut self, key: Key, cost: u32) {
         let Some(entry) = self.table.get(key) else { return };
         entry.held = entry.held.saturating_sub(cost);
-        if let Some(line) = self.lines.get(&key) {
+        if let Some(line) = self.lines.by_key.get(&key) {
             line.wake_first();
         } else if entry.held == 0 && entry.state.rests_at() <= self.latest {
             // Requests that another limit refuses must not fill this one with empty keys.
@@ -228,16 +205,7 @@ impl<A: Algorithm> Shard<A> {
         let found = self.table.get(ask.key).map(|entry| (entry.state.clone(), entry.held));
         let (mut state, held) = found.unwrap_or_default();
         state.advance(quota, now);
-        standing(
-            &state,
-            u64::from(held) + self.lines.get(&ask.key).map_or(0, Line::units),
-            quota,
-            now,
-        )
-    }
-
-    pub(super) fn waiting(&self) -> usize {
-        self.lines.values().map(Line::len).sum()
+        standing(&state, u64::from(held) + self.lines.units(ask.key), quota, now)
     }
 
     /// The key's standing, and the first time at which this request would not be refused.
@@ -253,20 +221,11 @@ impl<A: Algorithm> Shard<A> {
         let mut unseen = Entry::default();
         let entry = self.table.get(ask.key).unwrap_or(&mut unseen);
         entry.state.advance(quota, now);
-        let line = self.lines.get(&ask.key);
-        let (waiting, lined) = line.map_or((0, 0), |line| (line.len(), line.units()));
         let held = if holds_count { entry.held.into() } else { 0 };
-
-        let turn_at = entry.state.turn_at(quota, now, held + lined, ask.cost.into());
-        let mut retry_at = turn_at;
-        if queue.places > 0 {
-            retry_at = turn_at.saturating_sub(queue.max_wait).max(now);
-            if let Some((line, excess)) = line.zip(waiting.checked_sub(queue.places as usize)) {
-                let (ahead, cost) = line.units_around(excess);
-                retry_at = retry_at.max(entry.state.turn_at(quota, now, held + ahead, cost));
-            }
-        }
-        (standing(&entry.state, u64::from(entry.held) + lined, quota, now), retry_at)
+        let turn_at = |ahead, cost| entry.state.turn_at(quota, now, held + ahead, cost);
+        let retry_at = self.lines.retry_at((ask.key, ask.cost.into()), queue, now, turn_at);
+        let promised = u64::from(entry.held) + self.lines.units(ask.key);
+        (standing(&entry.state, promised, quota, now), retry_at)
     }
 }
 

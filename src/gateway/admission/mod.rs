@@ -5,11 +5,13 @@ mod permit;
 mod redis;
 mod room;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod turn;
 mod wait;
 
 pub(crate) use permit::Permit;
-pub(crate) use redis::RedisState;
+pub(crate) use redis::DecisionCache as RedisState;
 pub(crate) use room::WaitingRoom;
 pub(crate) use stage::{Redis, Stage};
 pub(crate) use wait::{Declined, WaitOptions};

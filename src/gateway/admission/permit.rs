@@ -3,66 +3,55 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::wait::Waiter;
 use super::{Declined, Redis, Stage, WaitOptions, turn};
 use crate::gateway::clock;
 use crate::gateway::store::redis::{Op, Verb};
 use crate::gateway::upstream::{UpstreamLimiter, UpstreamPermit};
-use crate::limit::{Applicant, Claim, Claims, ConcurrencyGuard, Nanos};
+use crate::limit::{Applicant, Claim, Claims, Goal, Nanos};
 
 /// A request is charged in all its limits or in none. Dropping the permit frees what it holds.
 pub(crate) struct Permit<'p> {
-    redis: Redis<'p>,
-    /// The limits that were asked before the request's body and identity were known.
-    early: Option<Box<Stage<'p>>>,
-    last: Option<Stage<'p>>,
-    slots: ConcurrencyGuard,
+    limits: Stage<'p>,
     /// Its place under `max_in_flight`.
     pub(crate) upstream: Option<Rc<UpstreamPermit>>,
     /// What a success would mark the client as known by.
     pub(crate) marks: Vec<Claim<'p>>,
+    /// How often it has asked limits for room.
+    steps: u8,
     is_admitted: bool,
 }
 
 impl<'p> Permit<'p> {
     pub(crate) fn new(redis: Redis<'p>) -> Self {
-        let slots = ConcurrencyGuard::default();
-        Self {
-            redis,
-            early: None,
-            last: None,
-            slots,
-            upstream: None,
-            marks: Vec::new(),
-            is_admitted: false,
-        }
-    }
-
-    fn stages(&self) -> impl Iterator<Item = &Stage<'p>> + Clone {
-        self.early.as_deref().into_iter().chain(&self.last)
-    }
-
-    fn stages_mut(&mut self) -> impl Iterator<Item = &mut Stage<'p>> {
-        self.early.as_deref_mut().into_iter().chain(&mut self.last)
+        let limits = Stage::empty(redis);
+        Self { limits, upstream: None, marks: Vec::new(), steps: 0, is_admitted: false }
     }
 
     /// When its limits were last looked at, if they have been.
     pub(crate) fn now(&self) -> Option<Nanos> {
-        self.stages().map(|stage| stage.memory.now).max()
+        (self.steps > 0).then_some(self.limits.memory.now)
     }
 
     /// With those that memory decided in place of Redis.
     pub(crate) fn claims(&self) -> impl Iterator<Item = &Claim<'p>> + Clone {
-        self.stages().flat_map(Stage::claims)
+        self.limits.claims()
     }
 
     /// One for each key.
     pub(crate) fn own_claims(&self) -> impl Iterator<Item = &Claim<'p>> {
-        self.stages().flat_map(Stage::own_claims)
+        self.limits.own_claims()
     }
 
     /// How long the request has stood in queues.
     pub(crate) fn waited(&self) -> Nanos {
-        self.stages().map(Stage::waited).sum()
+        self.limits.waited()
+    }
+
+    fn add(&mut self, claims: Claims<'p>) -> &mut Stage<'p> {
+        self.steps += 1;
+        self.limits.add(claims);
+        &mut self.limits
     }
 
     /// Holds room in these limits, ahead of [`Self::admit`]. A `departure` ends when the client
@@ -73,9 +62,7 @@ impl<'p> Permit<'p> {
         options: WaitOptions<'_>,
         departure: impl Fn() -> F,
     ) -> Result<(), Declined> {
-        let stage = self.early.insert(Box::new(Stage::new(claims, self.redis)));
-        stage.expect_more();
-        stage.hold(false, &WaitOptions { pause: None, ..options }, &departure).await
+        self.add(claims).take(Goal::HoldEarly, &mut Waiter::new(options, departure)).await
     }
 
     /// Waits for room in these last limits, and then charges the request in all.
@@ -85,8 +72,9 @@ impl<'p> Permit<'p> {
         options: WaitOptions<'_>,
         departure: impl Fn() -> F,
     ) -> Result<(), Declined> {
-        let now = self.hold_last(claims, true, options, &departure).await?;
-        self.spend(now);
+        self.add(claims).take(Goal::Spend, &mut Waiter::new(options, departure)).await?;
+        self.limits.commit_in_redis();
+        self.spend();
         Ok(())
     }
 
@@ -98,49 +86,29 @@ impl<'p> Permit<'p> {
         options: WaitOptions<'_>,
         departure: impl Fn() -> F,
     ) -> Result<UpstreamPermit, Declined> {
-        let since = self.hold_last(claims, false, options, &departure).await?;
+        let mut waiter = Waiter::new(options, departure);
+        self.add(claims).take(Goal::Hold, &mut waiter).await?;
+        self.limits.commit_in_redis();
         // Held, a request that is shed costs its client nothing. But a limit that would refill
         // during the wait is charged now, or its holds would turn the overload into 429s.
         let refills = |claim: &Claim| {
             let quota = claim.rule.quota;
             quota.interval.saturating_mul(quota.capacity) <= who.max_wait
         };
-        let mut has_waited = false;
+        let (memory, mut waits_since) = (&mut self.limits.memory, None);
         let on_waiting = || {
-            has_waited = true;
-            self.stages_mut().for_each(|it| it.memory.reservation.spend_ahead(since, refills));
+            waits_since = Some(memory.now);
+            memory.reservation.spend_ahead(memory.now, refills);
         };
-        let slot = turn::take_slot(limiter, who, &options, departure, on_waiting).await;
-        let now = clock::now();
-        if let Some(stage) = &mut self.last {
-            stage.memory.now = now;
-            stage.memory.waited += if has_waited { (now - since).max(1) } else { 0 };
-        }
-        slot.inspect(|_| self.spend(now))
+        let slot = turn::take_slot((limiter, who), waiter, on_waiting).await;
+        memory.now = clock::now();
+        memory.waited += waits_since.map_or(0, |since| (memory.now - since).max(1));
+        slot.inspect(|_| self.spend())
     }
 
-    /// Gives the time at which all had room. Redis is charged by then.
-    async fn hold_last<F: Future<Output = ()>>(
-        &mut self,
-        claims: Claims<'p>,
-        is_only: bool,
-        mut options: WaitOptions<'_>,
-        departure: &impl Fn() -> F,
-    ) -> Result<Nanos, Declined> {
-        if options.pause.is_some() {
-            let in_queues = self.claims().chain(&claims).map(|claim| claim.rule.queue.max_wait);
-            options.longest_pause = in_queues.fold(options.longest_pause, Nanos::max);
-        }
-        let stage = self.last.insert(Stage::new(claims, self.redis));
-        stage.hold(is_only, &options, departure).await?;
-        let now = stage.memory.now;
-        self.stages_mut().for_each(|stage| stage.commit_in_redis(now));
-        Ok(now)
-    }
-
-    fn spend(&mut self, now: Nanos) {
+    fn spend(&mut self) {
         self.is_admitted = true;
-        self.stages_mut().for_each(|stage| stage.memory.reservation.spend(now));
+        self.limits.memory.reservation.spend(self.limits.memory.now);
     }
 
     pub(crate) fn is_admitted(&self) -> bool {
@@ -149,16 +117,17 @@ impl<'p> Permit<'p> {
 
     /// Gives back what a request that is not going on holds.
     pub(crate) fn release(&mut self) {
-        self.stages_mut().for_each(Stage::abandon);
-        // They had room, and the client is told where it stands in them too.
-        if let Some(early) = self.early.as_mut().filter(|_| self.last.is_some()) {
-            early.memory.reservation.survey(clock::now());
+        // The early limits had room, and the client is told where it stands in them too.
+        let lacks_standings = self.steps > 1 && self.limits.memory.reservation.is_open();
+        self.limits.abandon();
+        if lacks_standings {
+            self.limits.memory.reservation.survey(self.limits.memory.now);
         }
     }
 
     /// Whether any charge waits for the response's head.
     pub(crate) fn awaits_response(&self) -> bool {
-        self.is_admitted && self.stages().any(Stage::has_more_to_settle)
+        self.is_admitted && self.limits.has_more_to_settle()
     }
 
     /// Makes those charges. `reported` is the cost that the response states for a claim.
@@ -168,14 +137,12 @@ impl<'p> Permit<'p> {
         reported: impl Fn(&Claim) -> Option<u64>,
         is_whole: bool,
     ) {
-        for stage in self.early.as_deref_mut().into_iter().chain(&mut self.last) {
-            stage.settle(status, &reported, &mut self.slots, is_whole).await;
-        }
+        self.limits.charge_response(status, reported, is_whole).await;
     }
 
     /// Charges one of its claims further units, as the response flows. The key may go into debt.
     pub(crate) fn charge_more(&self, claim: &Claim, units: u64) {
-        match self.redis.filter(|_| claim.limit.sharing.is_some()) {
+        match self.limits.redis.filter(|_| claim.limit.sharing.is_some()) {
             Some((link, _)) => link.hold(&mut Op::new(Verb::Hold, claim)).units_on_drop = units,
             None => claim.spend(clock::now(), units),
         }
@@ -183,7 +150,7 @@ impl<'p> Permit<'p> {
 
     /// Makes this all that the claim's key has used.
     pub(crate) fn set_used(&self, claim: &Claim) {
-        match self.redis.filter(|_| claim.limit.sharing.is_some()) {
+        match self.limits.redis.filter(|_| claim.limit.sharing.is_some()) {
             Some((link, _)) => link.post(Op::new(Verb::Set, claim)),
             None => claim.set_used(clock::now(), claim.cost.into()),
         }

@@ -9,28 +9,28 @@ pub(crate) struct WaitingRoom {
     pub(crate) turned_away: AtomicU64,
 }
 
-pub(super) struct Seat<'a>(&'a WaitingRoom);
+pub(super) struct WaitingPlace<'a>(&'a WaitingRoom);
 
 impl WaitingRoom {
     pub(crate) fn occupied(&self) -> usize {
         self.occupied.load(Relaxed)
     }
 
-    pub(super) fn spare(&self, seats: usize) -> usize {
-        seats.saturating_sub(self.occupied())
+    pub(super) fn spare(&self, max_waiting: usize) -> usize {
+        max_waiting.saturating_sub(self.occupied())
     }
 
-    pub(super) fn enter(&self, seats: usize) -> Option<Seat<'_>> {
-        let (taken, seat) = (self.occupied.fetch_add(1, Relaxed), Seat(self));
-        if taken >= seats {
+    pub(super) fn enter(&self, max_waiting: usize) -> Option<WaitingPlace<'_>> {
+        let (taken, place) = (self.occupied.fetch_add(1, Relaxed), WaitingPlace(self));
+        if taken >= max_waiting {
             self.turned_away.fetch_add(1, Relaxed);
             return None;
         }
-        Some(seat)
+        Some(place)
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for WaitingPlace<'_> {
     fn drop(&mut self) {
         self.0.occupied.fetch_sub(1, Relaxed);
     }

@@ -1,38 +1,53 @@
-//! The limits that a request asks in one step, each in its store.
+//! A request's limits, each in its store.
 
 use std::rc::Rc;
 
+use super::Declined;
 use super::memory::MemoryPermit;
-use super::redis::{RedisPermit, RedisState};
-use super::{Declined, WaitOptions};
+use super::redis::{DecisionCache, RedisPermit};
+use super::wait::Waiter;
 use crate::gateway::clock;
 use crate::gateway::store::redis::Link;
-use crate::limit::{Claim, Claims, ConcurrencyGuard, Nanos};
+use crate::limit::{Claim, Claims, Goal, NEVER, Nanos};
 
 /// A worker's way to Redis, if there is one.
-pub(crate) type Redis<'p> = Option<(&'p Rc<Link>, &'p RedisState)>;
+pub(crate) type Redis<'p> = Option<(&'p Rc<Link>, &'p DecisionCache)>;
 
+/// Dropping it frees all that the request holds, in every store.
 pub(crate) struct Stage<'p> {
+    pub(super) redis: Redis<'p>,
     pub(super) memory: MemoryPermit<'p>,
-    redis: Option<Box<RedisPermit<'p>>>,
+    /// One for each step that had limits in Redis.
+    in_redis: Vec<RedisPermit<'p>>,
     /// For limits in Redis that memory decides while Redis is away.
     fallback: Option<Box<MemoryPermit<'p>>>,
 }
 
 impl<'p> Stage<'p> {
+    pub(super) fn empty(redis: Redis<'p>) -> Self {
+        Self { redis, memory: MemoryPermit::default(), in_redis: Vec::new(), fallback: None }
+    }
+
     pub(crate) fn new(claims: Claims<'p>, redis: Redis<'p>) -> Self {
+        let mut stage = Self::empty(redis);
+        stage.add(claims);
+        stage
+    }
+
+    pub(super) fn add(&mut self, claims: Claims<'p>) {
         let is_in_redis = |claim: &Claim| claim.limit.sharing.is_some();
-        let Some((link, state)) = redis.filter(|_| claims.iter().any(is_in_redis)) else {
-            return Self { memory: MemoryPermit::new(claims), redis: None, fallback: None };
+        let Some((link, cache)) = self.redis.filter(|_| claims.iter().any(is_in_redis)) else {
+            return self.memory.add(claims);
         };
         let (in_redis, in_memory) = claims.into_iter().partition(is_in_redis);
-        let redis = Some(Box::new(RedisPermit::new(in_redis, link, state)));
-        Self { memory: MemoryPermit::new(in_memory), redis, fallback: None }
+        self.in_redis.reserve_exact(1);
+        self.in_redis.push(RedisPermit::new(in_redis, link, cache));
+        self.memory.add(in_memory);
     }
 
     /// One for each key, whether its store or the fallback decided it.
     pub(crate) fn own_claims(&self) -> impl Iterator<Item = &Claim<'p>> + Clone {
-        let in_redis = self.redis.as_ref().map_or(&[][..], |redis| &redis.claims);
+        let in_redis = self.in_redis.iter().flat_map(|redis| &redis.claims);
         self.memory.reservation.claims().iter().chain(in_redis)
     }
 
@@ -41,94 +56,94 @@ impl<'p> Stage<'p> {
             .chain(self.fallback.as_ref().map_or(&[][..], |it| it.reservation.claims()))
     }
 
+    fn in_memory(&mut self) -> impl Iterator<Item = &mut MemoryPermit<'p>> {
+        std::iter::once(&mut self.memory).chain(self.fallback.as_deref_mut())
+    }
+
     pub(super) fn waited(&self) -> Nanos {
-        let in_redis = self.redis.as_ref().map_or(0, |redis| redis.waited);
+        let in_redis: Nanos = self.in_redis.iter().map(|redis| redis.waited).sum();
         self.memory.waited + in_redis + self.fallback.as_ref().map_or(0, |it| it.waited)
     }
 
-    /// Waits until every limit has room. If this `is_only` step, the last limit asked is charged
-    /// at once, which saves a second look at it.
-    pub(super) async fn hold<F: Future<Output = ()>>(
+    /// Waits until the limits last added have room.
+    pub(super) async fn take<F: Future<Output = ()>>(
         &mut self,
-        is_only: bool,
-        options: &WaitOptions<'_>,
-        departure: &impl Fn() -> F,
+        goal: Goal,
+        waiter: &mut Waiter<'_, impl Fn() -> F>,
     ) -> Result<(), Declined> {
-        if !is_only || self.redis.is_some() {
-            self.memory.reservation.only_hold();
+        if waiter.pause.is_some() {
+            // Whether a pause is too long is only known once all the queues are.
+            let least = if goal == Goal::HoldEarly { NEVER } else { waiter.options.longest_pause };
+            let in_queues = self.claims().map(|claim| claim.rule.queue.max_wait);
+            waiter.options.longest_pause = in_queues.fold(least, Nanos::max);
         }
+        match self.in_redis.last() {
+            Some(redis) if redis.is_new() => Box::pin(self.take_with_redis(goal, waiter)).await,
+            _ => self.memory.take(goal, waiter).await,
+        }
+    }
+
+    async fn take_with_redis<F: Future<Output = ()>>(
+        &mut self,
+        goal: Goal,
+        waiter: &Waiter<'_, impl Fn() -> F>,
+    ) -> Result<(), Declined> {
+        let Some(redis) = self.in_redis.last_mut() else { return Ok(()) };
+        let goal = if goal == Goal::Spend { Goal::Hold } else { goal };
         // Memory is asked first, since what it refuses need not trouble Redis.
-        self.memory.admit(options, departure).await?;
-        match self.redis {
-            Some(_) => Box::pin(self.hold_in_redis(options, departure)).await,
-            None => Ok(()),
-        }
-    }
-
-    /// Redis then holds what it would charge, until [`Self::commit_in_redis`].
-    pub(super) fn expect_more(&mut self) {
-        self.redis.iter_mut().for_each(|redis| redis.only_holds = true);
-    }
-
-    async fn hold_in_redis<F: Future<Output = ()>>(
-        &mut self,
-        options: &WaitOptions<'_>,
-        departure: &impl Fn() -> F,
-    ) -> Result<(), Declined> {
-        let Some(redis) = &mut self.redis else { return Ok(()) };
-        let taken = redis.take(options, departure()).await;
+        self.memory.take(goal, waiter).await?;
+        let taken = redis.take(goal, waiter).await;
         self.memory.now = clock::now();
         taken?;
-        redis.keep_holds_alive();
         let claims = redis.fall_back()?;
         if claims.is_empty() {
             return Ok(());
         }
-        let fallback = self.fallback.insert(Box::new(MemoryPermit::new(claims)));
-        fallback.reservation.only_hold();
-        let outcome = fallback.admit(options, departure).await;
+        let fallback = self.fallback.get_or_insert_default();
+        fallback.add(claims);
+        let outcome = fallback.take(goal, waiter).await;
         self.memory.now = fallback.now;
         redis.take_note_of(fallback.reservation.claims());
         outcome
     }
 
-    pub(super) fn commit_in_redis(&mut self, now: Nanos) {
-        self.fallback.iter_mut().for_each(|fallback| fallback.reservation.spend(now));
-        self.redis.iter_mut().for_each(|redis| redis.commit());
+    /// Every limit has room. Those in Redis are charged now, ahead of any wait for the upstream.
+    pub(super) fn commit_in_redis(&mut self) {
+        let now = self.memory.now;
+        self.fallback.iter_mut().for_each(|it| it.reservation.spend(now));
+        self.in_redis.iter_mut().for_each(RedisPermit::commit);
     }
 
     /// Gives back what is only held. What has been admitted is charged in full.
     pub(super) fn abandon(&mut self) {
-        self.memory.abandon();
-        self.fallback.iter_mut().for_each(|fallback| fallback.abandon());
-        self.redis.iter_mut().for_each(|redis| redis.abandon());
+        self.in_memory().for_each(MemoryPermit::abandon);
+        self.in_redis.iter_mut().for_each(RedisPermit::abandon);
     }
 
     /// Most requests have been charged in full by the time they are admitted.
     pub(super) fn has_more_to_settle(&self) -> bool {
         self.memory.reservation.holds_anything()
             || self.fallback.is_some()
-            || self.redis.as_ref().is_some_and(|redis| redis.holds_anything())
+            || self.in_redis.iter().any(RedisPermit::holds_anything)
     }
 
-    /// Charges what depended on the response's head. The slots of `concurrency` limits go into
-    /// `slots`; in Redis they are freed at once if the response `is_whole` already.
-    pub(super) async fn settle(
+    /// Charges what depended on the response's head. Slots in Redis are freed too if the response
+    /// `is_whole` already.
+    pub(super) async fn charge_response(
         &mut self,
         status: u16,
-        reported: &impl Fn(&Claim) -> Option<u64>,
-        slots: &mut ConcurrencyGuard,
+        reported: impl Fn(&Claim) -> Option<u64>,
         is_whole: bool,
     ) {
         let now = clock::now();
-        for memory in std::iter::once(&mut self.memory).chain(self.fallback.as_deref_mut()) {
-            memory.now = now;
-            slots.absorb(memory.reservation.settle(now, status, reported));
+        self.memory.now = now;
+        self.in_memory().for_each(|it| it.reservation.charge_response(now, status, &reported));
+        // All are sent before any is awaited, so a client that leaves meanwhile changes no charge.
+        for redis in &mut self.in_redis {
+            redis.settle(|claim| claim.charge(status, &reported), is_whole);
         }
-        if let Some(redis) = self.redis.as_mut().filter(|redis| redis.holds_anything()) {
-            redis
-                .settle(|claim| claim.charge(status, reported), (!is_whole).then_some(slots))
-                .await;
+        for redis in &mut self.in_redis {
+            redis.await_settlement().await;
         }
     }
 
@@ -136,10 +151,17 @@ impl<'p> Stage<'p> {
     /// is partial: this gateway's share, missing, or short of what is still to be charged.
     pub(crate) async fn survey(&mut self) -> Result<bool, Declined> {
         self.memory.reservation.survey(self.memory.now);
-        let Some(redis) = &mut self.redis else { return Ok(false) };
+        let Some(redis) = self.in_redis.last_mut() else { return Ok(false) };
         let is_partial = redis.survey().await;
-        let fallback = self.fallback.insert(Box::new(MemoryPermit::new(redis.fall_back()?)));
+        let fallback = self.fallback.get_or_insert_default();
+        fallback.add(redis.fall_back()?);
         fallback.reservation.survey(fallback.now);
         Ok(is_partial)
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        self.abandon();
     }
 }

@@ -1,23 +1,24 @@
-//! What a request may have to wait in, and how that can end.
+//! The one way in which a request waits: for a limit in either store, or for its upstream.
 
-use super::room::WaitingRoom;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Poll, Waker, ready};
+
+use super::room::{WaitingPlace, WaitingRoom};
+use crate::gateway::clock;
 use crate::gateway::upstream::Pause;
-use crate::limit::{Denial, Nanos};
+use crate::http::Deadline;
+use crate::limit::{Denial, Nanos, whole_seconds};
 
 /// What a request may have to wait in, and for.
 #[derive(Clone, Copy)]
 pub(crate) struct WaitOptions<'a> {
     pub(crate) room: &'a WaitingRoom,
+    /// `max_waiting`.
     pub(crate) seats: usize,
     pub(crate) pause: Option<&'a Pause>,
     /// The longest pause that is waited out.
     pub(crate) longest_pause: Nanos,
-}
-
-impl WaitOptions<'_> {
-    pub(super) fn paused_until(&self) -> Nanos {
-        self.pause.map_or(0, Pause::until)
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,4 +35,68 @@ pub(crate) enum Declined {
     },
     StoreUnavailable,
     ClientLeft,
+}
+
+pub(super) trait Paused {
+    fn until(&self) -> Nanos;
+}
+
+impl Paused for Pause {
+    fn until(&self) -> Nanos {
+        self.until()
+    }
+}
+
+/// A request that may have to wait. Its `departure` ends when the client has left.
+pub(super) struct Waiter<'a, D> {
+    pub(super) options: WaitOptions<'a>,
+    pub(super) pause: Option<&'a dyn Paused>,
+    pub(super) departure: D,
+}
+
+impl<'a, D: Fn() -> F, F: Future<Output = ()>> Waiter<'a, D> {
+    pub(super) fn new(options: WaitOptions<'a>, departure: D) -> Self {
+        Self { options, pause: options.pause.map(|pause| pause as _), departure }
+    }
+
+    /// The end of the upstream's pause, unless that is too long to wait out.
+    pub(super) fn paused_until(&self, now: Nanos) -> Result<Nanos, Declined> {
+        let until = self.pause.map_or(0, Paused::until);
+        if until.saturating_sub(now) > self.options.longest_pause {
+            return Err(Declined::Paused { retry_after: whole_seconds(until - now) });
+        }
+        Ok(until)
+    }
+
+    pub(super) fn begin(&self) -> Result<Wait<'a, F>, Declined> {
+        let place = self.options.room.enter(self.options.seats).ok_or(Declined::TooManyWaiting)?;
+        let departure = Box::pin((self.departure)());
+        Ok(Wait { _place: place, departure, timer: Deadline::default() })
+    }
+}
+
+/// Has one of the `max_waiting` places for as long as it lives.
+pub(super) struct Wait<'a, F> {
+    _place: WaitingPlace<'a>,
+    departure: Pin<Box<F>>,
+    timer: Deadline,
+}
+
+impl<F: Future<Output = ()>> Wait<'_, F> {
+    /// Calls `step` until it gives `None`: at once, when it is woken, and at the time that it gives.
+    pub(super) async fn run(
+        &mut self,
+        mut step: impl FnMut(Nanos, &Waker) -> Result<Option<Nanos>, Declined>,
+    ) -> Result<(), Declined> {
+        poll_fn(|context| {
+            while self.departure.as_mut().poll(context).is_pending() {
+                let Some(until) = step(clock::now(), context.waker())? else {
+                    return Poll::Ready(Ok(()));
+                };
+                ready!(self.timer.poll(context, clock::instant_of(until)));
+            }
+            Poll::Ready(Err(Declined::ClientLeft))
+        })
+        .await
+    }
 }

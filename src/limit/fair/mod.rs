@@ -31,10 +31,10 @@ pub(crate) struct Applicant {
 pub(crate) struct Turn(usize, u64, u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reception {
+pub(crate) enum TurnStatus {
     /// The slot must be released.
     Granted,
-    /// The turn must be attended until it is decided, or left.
+    /// The turn must be polled until it is decided, or left.
     Waiting(Turn),
     Shed,
 }
@@ -119,14 +119,14 @@ impl FairQueue {
     }
 
     /// `spare_places` is how many more may wait. With none, the last in the queue may be displaced.
-    pub(crate) fn arrive(&mut self, who: Applicant, spare_places: usize, now: Nanos) -> Reception {
+    pub(crate) fn arrive(&mut self, who: Applicant, spare_places: usize, now: Nanos) -> TurnStatus {
         if self.in_flight < self.slots {
             // A flood must not earn a place among the regulars, nor crowd them out of the table.
             if !self.grant(who.client, now) && !self.is_overloaded(now) {
                 let regular = Regular { since: now, last_served: now };
                 self.regulars.write(who.client, now, |new| *new = regular);
             }
-            return Reception::Granted;
+            return TurnStatus::Granted;
         }
         if self.waiters.is_empty() && !self.is_overloaded(now) {
             self.backlog = Backlog { began: now, ..Backlog::default() };
@@ -157,7 +157,7 @@ impl FairQueue {
             || (spare_places <= places && !self.displace_one_behind(turn))
         {
             self.backlog.has_overflowed = true;
-            return Reception::Shed;
+            return TurnStatus::Shed;
         }
 
         let lane = &mut self.lanes[lane];
@@ -167,16 +167,20 @@ impl FairQueue {
         });
         (client.0, client.1, lane.waiting) = (own + 1, turn.1, lane.waiting + 1);
         self.waiters.insert(turn, (who, Waker::noop().clone()));
-        Reception::Waiting(turn)
+        TurnStatus::Waiting(turn)
     }
 
     /// Says where a waiter stands, and notes how to wake it.
-    pub(crate) fn attend(&mut self, turn: Turn, waker: &Waker) -> Reception {
+    pub(crate) fn poll(&mut self, turn: Turn, waker: &Waker) -> TurnStatus {
         if let Some((_, known)) = self.waiters.get_mut(&turn) {
             known.clone_from(waker);
-            return Reception::Waiting(turn);
+            return TurnStatus::Waiting(turn);
         }
-        if self.decided.remove(&turn) == Some(true) { Reception::Granted } else { Reception::Shed }
+        if self.decided.remove(&turn) == Some(true) {
+            TurnStatus::Granted
+        } else {
+            TurnStatus::Shed
+        }
     }
 
     /// Gives up a turn, and the slot if it was granted meanwhile.

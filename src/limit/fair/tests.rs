@@ -18,9 +18,9 @@ fn client(number: u64) -> Applicant {
     Applicant { client, weight: 1, is_consumer: false, max_wait: 10 * SECOND }
 }
 
-struct Bell(Turn, Arc<Mutex<Vec<Turn>>>);
+struct WakeLog(Turn, Arc<Mutex<Vec<Turn>>>);
 
-impl Wake for Bell {
+impl Wake for WakeLog {
     fn wake(self: Arc<Self>) {
         self.1.lock().push(self.0);
     }
@@ -61,10 +61,10 @@ impl World {
 
     fn send(&mut self, group: usize, who: Applicant) {
         match self.queue.arrive(who, self.places - self.queue.waiting(), self.now) {
-            Reception::Granted => self.serve(group, self.now),
-            Reception::Shed => self.fates[group].shed_at_once += 1,
-            Reception::Waiting(turn) => {
-                self.queue.attend(turn, &Arc::new(Bell(turn, self.woken.clone())).into());
+            TurnStatus::Granted => self.serve(group, self.now),
+            TurnStatus::Shed => self.fates[group].shed_at_once += 1,
+            TurnStatus::Waiting(turn) => {
+                self.queue.poll(turn, &Arc::new(WakeLog(turn, self.woken.clone())).into());
                 self.waiting.insert(turn, (group, self.now));
                 self.deadlines.push_back((self.now + who.max_wait, turn));
             }
@@ -85,8 +85,8 @@ impl World {
             }
             for turn in std::mem::take(&mut *self.woken.clone().lock()) {
                 let (group, arrived) = self.waiting.remove(&turn).unwrap();
-                match self.queue.attend(turn, Waker::noop()) {
-                    Reception::Granted => self.serve(group, arrived),
+                match self.queue.poll(turn, Waker::noop()) {
+                    TurnStatus::Granted => self.serve(group, arrived),
                     _ => self.fates[group].shed_later += 1,
                 }
             }
@@ -179,28 +179,32 @@ fn a_full_queue_makes_room_for_a_light_client_at_a_heavy_ones_cost() {
 fn a_slot_granted_to_a_waiter_that_has_left_goes_to_the_next() {
     let mut queue = FairQueue::new(1);
     let turns = [1, 2, 3, 4].map(|number| queue.arrive(client(number), PLACES, HOUR));
-    let [Reception::Granted, Reception::Waiting(a), Reception::Waiting(b), Reception::Waiting(c)] =
-        turns
+    let [
+        TurnStatus::Granted,
+        TurnStatus::Waiting(a),
+        TurnStatus::Waiting(b),
+        TurnStatus::Waiting(c),
+    ] = turns
     else {
         panic!("{turns:?}")
     };
     queue.release(HOUR);
     queue.leave(a, false, HOUR);
-    assert_eq!(queue.attend(b, Waker::noop()), Reception::Granted);
-    assert_eq!(queue.attend(c, Waker::noop()), Reception::Waiting(c));
+    assert_eq!(queue.poll(b, Waker::noop()), TurnStatus::Granted);
+    assert_eq!(queue.poll(c, Waker::noop()), TurnStatus::Waiting(c));
     queue.resize(2, HOUR);
-    assert_eq!((queue.attend(c, Waker::noop()), queue.in_flight()), (Reception::Granted, 2));
+    assert_eq!((queue.poll(c, Waker::noop()), queue.in_flight()), (TurnStatus::Granted, 2));
 }
 
 #[test]
 fn after_the_upstream_has_hung_requests_may_wait_again() {
     let mut queue = FairQueue::new(1);
-    assert_eq!(queue.arrive(client(1), PLACES, HOUR), Reception::Granted);
+    assert_eq!(queue.arrive(client(1), PLACES, HOUR), TurnStatus::Granted);
     queue.arrive(client(2), PLACES, HOUR);
     queue.backlog.has_overflowed = true;
     let later = HOUR + 60 * SECOND;
     queue.release(later);
-    assert!(matches!(queue.arrive(client(3), PLACES, later), Reception::Waiting(_)));
+    assert!(matches!(queue.arrive(client(3), PLACES, later), TurnStatus::Waiting(_)));
 }
 
 #[test]

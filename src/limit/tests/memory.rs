@@ -20,7 +20,7 @@ fn a_flood_of_new_keys_frees_no_active_offender() {
                 assert!(request(&[(&limit, &rule)], key(0), 1, START).is_err(), "{kind:?}");
             }
         }
-        assert_eq!(limit.memory.counts.census().0, 1000);
+        assert_eq!(limit.memory.keys(), 1000);
     }
 }
 
@@ -36,7 +36,7 @@ fn exhausted_keys_outlast_lightly_used_ones_even_unseen() {
 fn idle_keys_make_room_before_the_table_is_full() {
     let (limit, rule) = (limit(Kind::TokenBucket), rule(1, 1, 1));
     (0..5000).for_each(|n| request(&[(&limit, &rule)], key(n), 1, START + n * SECOND).unwrap());
-    assert!(limit.memory.counts.census().0 <= 128);
+    assert!(limit.memory.keys() <= 128);
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_lowered_cap_is_reached() {
     for (keys, rule) in [(0..1000, &wide), (1000..2000, &narrow)] {
         keys.for_each(|number| request(&[(&limit, rule)], key(number), 1, START).unwrap());
     }
-    assert_eq!(limit.memory.counts.census().0, 100);
+    assert_eq!(limit.memory.keys(), 100);
 }
 
 #[test]

@@ -17,24 +17,18 @@ use super::*;
 /// 2026-01-01T00:00:00Z, the start of every kind of window.
 const START: Nanos = 1_767_225_600 * SECOND;
 
-fn limit(kind: Kind) -> Limit {
+pub(crate) fn limit(kind: Kind) -> Limit {
     let memory = Arc::new(Memory::new(kind, 1000, [7; 16]));
-    Limit {
-        name: kind.name().into(),
-        kind,
-        charging: Charging::default(),
-        ban: None,
-        memory,
-        sharing: None,
-    }
+    let (name, charging) = (kind.name().into(), Charging::default());
+    Limit { name, kind, charging, ban: None, memory, sharing: None }
 }
 
-fn rule(count: u64, seconds: u32, capacity: u64) -> Rule {
+pub(crate) fn rule(count: u64, seconds: u32, capacity: u64) -> Rule {
     let quota = Quota::new(Rate { count, period: Period::Seconds(seconds) }, capacity);
     Rule { quota, queue: Queue::default(), max_keys: 1000 }
 }
 
-fn queued(kind: Kind, rule: Rule, places: u32) -> Rule {
+pub(crate) fn queued(kind: Kind, rule: Rule, places: u32) -> Rule {
     let queue = match kind {
         Kind::Concurrency => Queue::for_slots(places, 30 * SECOND),
         _ => Queue::draining_in(places, kind.drain_time(&rule.quota, places, 1)),
@@ -42,7 +36,7 @@ fn queued(kind: Kind, rule: Rule, places: u32) -> Rule {
     Rule { queue, ..rule }
 }
 
-fn key(number: u64) -> Key {
+pub(crate) fn key(number: u64) -> Key {
     let mut hasher = KeyHasher::new(&[0; 16]);
     hasher.part(0, &number.to_le_bytes());
     hasher.finish()
@@ -75,7 +69,7 @@ fn request(uses: &[(&Limit, &Rule)], key: Key, cost: u32, now: Nanos) -> Result<
     }
 }
 
-fn remaining(limit: &Limit, rule: &Rule, key: Key, now: Nanos) -> u64 {
+pub(crate) fn remaining(limit: &Limit, rule: &Rule, key: Key, now: Nanos) -> u64 {
     Claim::new(limit, 0, rule, key, 1).survey(now).0.remaining
 }
 

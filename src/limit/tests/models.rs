@@ -116,19 +116,19 @@ proptest! {
         max in 1..6u64,
         events in prop::collection::vec((any::<bool>(), any::<prop::sample::Index>()), 1..80),
     ) {
-        let (limit, rule, mut in_progress) = (limit(Kind::Concurrency), rule(max, 1, max), Vec::new());
+        let (limit, rule, mut in_progress) = (limit(Kind::Concurrency), rule(max, 1, max), Vec::<Reservation>::new());
         for (arrives, which) in events {
             if !arrives && !in_progress.is_empty() {
-                in_progress.swap_remove(which.index(in_progress.len()));
+                in_progress.swap_remove(which.index(in_progress.len())).abandon(START);
                 continue;
             }
             let mut reservation = reservation(&[(&limit, &rule)], key(1), 1, START);
             let passed = reservation.poll(START, 0, Waker::noop()) == Step::Admitted;
             prop_assert_eq!(passed, (in_progress.len() as u64) < max);
-            in_progress.extend(passed.then(|| reservation.settle(START, 200, |_| None)));
+            in_progress.extend(passed.then_some(reservation));
         }
-        in_progress.clear();
-        prop_assert_eq!(limit.memory.counts.census(), (0, 0));
+        in_progress.iter_mut().for_each(|it| it.settle(START, 200, |_| None));
+        prop_assert_eq!(limit.memory.keys(), 0);
     }
 }
 

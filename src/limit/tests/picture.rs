@@ -29,12 +29,14 @@ fn departures(kind: Kind) -> [Option<Nanos>; ARRIVALS.len()] {
         if kind == Kind::LeakyBucket { queued(kind, rule(5, 10, 1), 5) } else { rule(5, 10, 5) };
     let (mut world, mut left, mut running) = (World::new(), [None; ARRIVALS.len()], Vec::new());
     for tenth in 0..500 {
-        running.retain(|(ends_at, _)| *ends_at > world.now);
+        for (_, mut ended) in running.extract_if(.., |(ends_at, _)| *ends_at <= world.now) {
+            Reservation::abandon(&mut ended, world.now);
+        }
         world.arrive(&[(&limit, &rule)], usize::from(ARRIVALS.contains(&tenth)));
         world.run_for(SECOND / 10);
-        for (number, at, mut reservation) in world.admitted.drain(..) {
+        for (number, at, reservation) in world.admitted.drain(..) {
             left[number] = Some(at);
-            running.push((at + RESPONSE_TIME, reservation.settle(at, 200, |_| None)));
+            running.push((at + RESPONSE_TIME, reservation));
         }
     }
     left

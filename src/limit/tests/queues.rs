@@ -11,30 +11,6 @@ fn leaky(per_second: u64, places: u32) -> (Limit, Rule) {
 }
 
 #[test]
-fn a_leaky_bucket_spaces_requests_evenly_in_order_of_arrival() {
-    let ((limit, rule), mut world) = (leaky(10, 3), World::new());
-    world.arrive(&[(&limit, &rule)], 6);
-    world.run_for(150 * MILLISECOND);
-    world.arrive(&[(&limit, &rule)], 1);
-    world.run_for(SECOND);
-    assert_eq!(world.departures(), [(0, 0), (1, 100), (2, 200), (3, 300), (6, 400)]);
-    assert_eq!(
-        world.denied.iter().map(|(n, at, _)| (*n, *at)).collect::<Vec<_>>(),
-        [(4, START), (5, START)]
-    );
-}
-
-#[test]
-fn a_waiter_that_leaves_gives_up_its_turn() {
-    let ((limit, rule), mut world) = (leaky(10, 4), World::new());
-    world.arrive(&[(&limit, &rule)], 5);
-    world.leave(1);
-    world.leave(3);
-    world.run_for(SECOND);
-    assert_eq!(world.departures(), [(0, 0), (2, 100), (4, 200)]);
-}
-
-#[test]
 fn a_coarse_timer_does_not_lower_the_rate() {
     let ((limit, rule), mut world) = (leaky(1500, 1500), World::new());
     world.tick = 2 * MILLISECOND;
@@ -54,10 +30,10 @@ fn a_long_stall_is_not_made_up_with_a_burst() {
 
 #[test]
 fn stacked_queues_release_no_burst() {
-    let ((own, own_rule), (shared, shared_rule)) = (leaky(2, 5), leaky(10, 50));
+    let ((own, own_rule), (global, global_rule)) = (leaky(2, 5), leaky(10, 50));
     let mut world = World::new();
-    world.arrive(&[(&shared, &shared_rule)], 20);
-    world.arrive(&[(&own, &own_rule), (&shared, &shared_rule)], 3);
+    world.arrive(&[(&global, &global_rule)], 20);
+    world.arrive(&[(&own, &own_rule), (&global, &global_rule)], 3);
     world.run_for(MINUTE);
     assert_eq!(world.departures()[20..], [(20, 2000), (21, 2500), (22, 3000)]);
 }
@@ -68,27 +44,6 @@ fn a_request_that_cannot_leave_in_time_is_refused_on_arrival() {
     let (limit, mut world) = (limit(Kind::LeakyBucket), World::new());
     world.arrive(&[(&limit, &rule)], 4);
     assert_eq!((world.waiting(), world.denied[0].2.retry_after), (vec![1, 2], 1));
-}
-
-#[test]
-fn a_waiter_for_a_slot_gets_the_next_one_or_gives_up() {
-    let (limit, rule) = (limit(Kind::Concurrency), queued(Kind::Concurrency, rule(1, 1, 1), 2));
-    let mut world = World::new();
-    world.arrive(&[(&limit, &rule)], 3);
-    world.run_for(SECOND);
-    drop(world.admitted[0].2.settle(START + SECOND, 200, |_| None));
-    world.run_for(MINUTE);
-    assert_eq!(world.departures(), [(0, 0), (1, 1000)]);
-    assert_eq!((world.denied[0].0, world.denied[0].1), (2, START + 30 * SECOND));
-}
-
-#[test]
-fn a_pause_holds_the_line_and_the_spacing_survives_it() {
-    let ((limit, rule), mut world) = (leaky(10, 5), World::new());
-    world.arrive(&[(&limit, &rule)], 4);
-    world.paused_until = START + 5 * MINUTE;
-    world.run_for(10 * MINUTE);
-    assert_eq!(world.departures(), [(0, 0), (1, 300_000), (2, 300_100), (3, 300_200)]);
 }
 
 proptest! {

@@ -14,12 +14,12 @@ const CLIENTS: u64 = 3;
 /// A limit before and after a reload: one memory and rate, with another depth and queue.
 struct Reloaded {
     generations: [(Limit, Rule); 2],
-    is_shared: bool,
+    is_aggregate: bool,
 }
 
 fn random_limit(rng: &mut Rng) -> Reloaded {
     let (kind, count, seconds) = (Kind::ALL[rng.usize(..6)], rng.u64(2..8), rng.u32(1..4));
-    let (memory, is_shared) = (limit(kind).memory, rng.u8(..3) == 0);
+    let (memory, is_aggregate) = (limit(kind).memory, rng.u8(..3) == 0);
     let statuses =
         if kind != Kind::Concurrency && rng.u8(..4) == 0 { vec![401..=401] } else { vec![] };
     let generations = [(); 2].map(|()| {
@@ -27,14 +27,14 @@ fn random_limit(rng: &mut Rng) -> Reloaded {
         let ban = BanRule { after: 4, within, duration, max_duration: 8 * SECOND, scope };
         let limit = Limit {
             charging: Charging { statuses: statuses.clone(), ..Charging::default() },
-            ban: (!is_shared && rng.bool()).then_some(ban),
+            ban: (!is_aggregate && rng.bool()).then_some(ban),
             memory: memory.clone(),
             ..limit(kind)
         };
         let rule = rule(count, seconds, if kind.is_bucket() { rng.u64(2..=count) } else { count });
         (limit, if rng.bool() { queued(kind, rule, rng.u32(1..8)) } else { rule })
     });
-    Reloaded { generations, is_shared }
+    Reloaded { generations, is_aggregate }
 }
 
 /// What each limit and key was charged, as seen from outside.
@@ -72,7 +72,7 @@ impl Ledger {
             }
         }
         match status {
-            Some(status) => drop(reservation.settle(now, status, |_| None)),
+            Some(status) => reservation.settle(now, status, |_| None),
             None => reservation.abandon(now),
         }
     }
@@ -112,16 +112,16 @@ fn simulate(seed: u64) -> [usize; 3] {
             0..45 => {
                 let (client, cost, route) = (rng.u64(..CLIENTS), rng.u32(1..3), rng.u8(1..16));
                 let claims = (0..4).filter(|id| route & 1 << id != 0).map(|id: usize| {
-                    let Reloaded { generations, is_shared } = &limits[id];
+                    let Reloaded { generations, is_aggregate } = &limits[id];
                     let (limit, rule) = &generations[generation];
                     let mut claim = Claim::new(
                         limit,
                         id,
                         rule,
-                        key(if *is_shared { CLIENTS } else { client }),
+                        key(if *is_aggregate { CLIENTS } else { client }),
                         cost,
                     );
-                    claim.is_aggregate = *is_shared;
+                    claim.is_aggregate = *is_aggregate;
                     claim
                 });
                 let before = world.waiting().len();
@@ -154,12 +154,11 @@ fn simulate(seed: u64) -> [usize; 3] {
     ledger.assert_within(&limits);
     world.run_for(HOUR);
     for (limit, rule) in limits.iter().map(|limit| &limit.generations[0]) {
-        assert_eq!(limit.memory.counts.census().1, 0, "seed {seed}: a hold leaked");
         for client in 0..=CLIENTS {
             assert_eq!(
                 remaining(limit, rule, key(client), world.now),
                 rule.quota.capacity,
-                "seed {seed}"
+                "seed {seed}: a hold leaked"
             );
         }
     }

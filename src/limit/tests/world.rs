@@ -6,9 +6,9 @@ use std::task::Wake;
 use super::*;
 
 #[derive(Default)]
-struct Bell(AtomicBool);
+struct Woken(AtomicBool);
 
-impl Wake for Bell {
+impl Wake for Woken {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Relaxed);
     }
@@ -17,7 +17,7 @@ impl Wake for Bell {
 struct Sleeper<'a> {
     number: usize,
     reservation: Reservation<'a>,
-    bell: Arc<Bell>,
+    woken: Arc<Woken>,
     until: Nanos,
 }
 
@@ -47,7 +47,7 @@ impl<'a> World<'a> {
         self.sleepers.push(Sleeper {
             number: self.arrivals,
             reservation,
-            bell: Arc::default(),
+            woken: Arc::default(),
             until: 0,
         });
         self.arrivals += 1;
@@ -68,7 +68,7 @@ impl<'a> World<'a> {
         let end = self.now + time;
         loop {
             let is_due = |sleeper: &Sleeper| {
-                sleeper.until <= self.now || sleeper.bell.0.swap(false, Relaxed)
+                sleeper.until <= self.now || sleeper.woken.0.swap(false, Relaxed)
             };
             if let Some(position) = self.sleepers.iter().position(is_due) {
                 self.poll(position);
@@ -82,7 +82,7 @@ impl<'a> World<'a> {
 
     fn poll(&mut self, position: usize) {
         let sleeper = &mut self.sleepers[position];
-        match sleeper.reservation.poll(self.now, self.paused_until, &sleeper.bell.clone().into()) {
+        match sleeper.reservation.poll(self.now, self.paused_until, &sleeper.woken.clone().into()) {
             Step::Wait(until) => {
                 assert!(until > self.now, "it would spin");
                 sleeper.until = until.next_multiple_of(self.tick);

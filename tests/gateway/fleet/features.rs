@@ -111,6 +111,27 @@ async fn a_dry_run_reports_the_same_in_any_order_and_store() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_refusal_in_the_second_step_costs_nothing_in_the_first() {
+    let more = "[limits.late]\nrate = '1/day'\nkey = 'form:user'
+                [[routes]]\npath = '/login'\nlimits = ['a', 'late']
+                [[routes]]\npath = '/late'\nlimits = ['late']";
+    for lease in ["", "lease = 2"] {
+        let ([one, _], _api, _redis) = pair(&format!("rate = '2/day'\n{lease}"), more).await;
+        let log_in = async |path| {
+            let form = "application/x-www-form-urlencoded";
+            one.post(path, "user=pat").header("Content-Type", form).await.status
+        };
+        assert_eq!([log_in("/late").await, log_in("/login").await], [200, 429]);
+        // A hold is released a moment after the refusal.
+        for _ in 0..2 {
+            eventually("a unit is left", async || one.get("/").await.status == 200).await;
+        }
+        assert_eq!(one.get("/").await.status, 429);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn retry_after_includes_the_refusals_own_charge() {
     let ([one, _], _api, _redis) =
         pair("algorithm = 'sliding_log'\nrate = '1/h'\ncount_refused = true", "").await;

@@ -27,21 +27,23 @@ async fn with_line(before: &str, line: &str) -> (Gateway, Api) {
 
 #[tokio::test]
 async fn a_leaky_bucket_spaces_requests_out() {
-    let (gateway, api) = limited("", "algorithm = 'leaky_bucket'\nrate = '10/s'").await;
+    let (gateway, api) = limited("", "algorithm = 'leaky_bucket'\nrate = '50/s'").await;
     let started = Instant::now();
     assert_eq!(gateway.get("/").passes_at_once(8).await, 8);
     for (turn, seen) in api.seen().iter().enumerate() {
-        assert!(seen.at - started >= Duration::from_millis(100) * turn as u32);
+        assert!(seen.at - started >= Duration::from_millis(20) * turn as u32);
     }
 }
 
 #[tokio::test]
 async fn any_window_can_delay_instead_of_refusing() {
-    for algorithm in ["token_bucket", "fixed_window", "sliding_log", "sliding_counter"] {
+    let delays = async |algorithm: &str| {
         let (gateway, _api) =
             limited("", &format!("algorithm = '{algorithm}'\nrate = '4/s'\nqueue = 2")).await;
         assert_eq!(gateway.get("/").passes_at_once(6).await, 6, "{algorithm}");
-    }
+    };
+    let algorithms = ["token_bucket", "fixed_window", "sliding_log", "sliding_counter"];
+    futures_util::future::join_all(algorithms.map(delays)).await;
 }
 
 #[tokio::test]

@@ -1,24 +1,13 @@
-//! One try at all of a request's shared limits: from memory where it can be, else in one script.
+//! One try at all of a request's limits in Redis: from memory where it can be, else in one script.
 
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::RedisPermit;
-use super::decision_cache::Receipt;
+use super::{Obstacle, Obstacles, RedisPermit};
 use crate::gateway::clock;
 use crate::gateway::store::redis::{Answer, Answers, Hold, Op, Status, Unanswered, Verb};
-use crate::limit::{Claim, Key, Nanos};
-
-/// A claim that stands in the way.
-#[derive(Clone, Copy)]
-pub(super) struct Obstacle {
-    pub(super) claim: usize,
-    pub(super) retry_at: Nanos,
-    pub(super) is_ban: bool,
-}
-
-pub(super) type Obstacles = SmallVec<[Obstacle; 2]>;
+use crate::limit::{Claim, Goal, Key, Nanos};
 
 /// One operation of an attempt.
 struct Question {
@@ -32,7 +21,7 @@ impl<'p> RedisPermit<'p> {
     /// Takes from every limit, or returns what stands in the way and takes nothing. A claim whose
     /// server fails is put in `failed`. `lag` is how long the request has waited in line.
     pub(super) async fn attempt(&mut self, lag: Nanos) -> Obstacles {
-        let mut obstacles = self.recall(clock::now());
+        let mut obstacles = self.cached_refusals(clock::now());
         while obstacles.is_empty() {
             let asked_at = clock::now();
             self.failed.clear();
@@ -45,7 +34,7 @@ impl<'p> RedisPermit<'p> {
             }
             let (questions, ops) = self.questions(&asking, lag, asked_at);
             let (answers, unanswered) = self.ask(ops).await;
-            obstacles = self.hear(questions, &answers, &unanswered, asked_at);
+            obstacles = self.read_answers(questions, &answers, &unanswered, asked_at);
             if obstacles.is_empty() {
                 return obstacles;
             }
@@ -58,12 +47,12 @@ impl<'p> RedisPermit<'p> {
     }
 
     /// The refusals that are known without asking. While Redis is away they last their whole time.
-    fn recall(&mut self, now: Nanos) -> Obstacles {
+    fn cached_refusals(&mut self, now: Nanos) -> Obstacles {
         let mut obstacles = Obstacles::new();
         for index in 0..self.claims.len() {
             let claim = &self.claims[index];
             let Some(known) =
-                self.redis.cache.refusal(claim, now).filter(|_| !claim.limit.charging.dry_run)
+                self.cache.refusal(claim, now).filter(|_| !claim.limit.charging.dry_run)
             else {
                 continue;
             };
@@ -88,8 +77,8 @@ impl<'p> RedisPermit<'p> {
         if self.drawn.iter().any(|(drawn, _)| *drawn == index) {
             return true;
         }
-        let drawn = (lease_size(claim) > 0).then(|| self.redis.cache.take_from_lease(claim, now));
-        let Some((standing, receipt)): Option<(_, Receipt)> = drawn.flatten() else { return false };
+        let drawn = (lease_size(claim) > 0).then(|| self.cache.take_from_lease(claim, now));
+        let Some((standing, receipt)) = drawn.flatten() else { return false };
         claim.set_standing(standing);
         self.drawn.push((index, receipt));
         true
@@ -99,7 +88,7 @@ impl<'p> RedisPermit<'p> {
     pub(super) fn put_back(&mut self) {
         self.holds.clear();
         for (index, receipt) in self.drawn.drain(..) {
-            self.redis.cache.give_back(&self.claims[index], receipt, clock::now());
+            self.cache.give_back(&self.claims[index], receipt, clock::now());
         }
     }
 
@@ -124,14 +113,15 @@ impl<'p> RedisPermit<'p> {
             }
         }
         // Keys in different slots cannot be spent in one script, so they are held first.
-        let is_split = self.only_holds || (self.link.fleet.is_cluster() && ops.len() > 1);
+        let is_split =
+            self.goal == Some(Goal::HoldEarly) || (self.link.fleet.is_cluster() && ops.len() > 1);
         let timeout = self.link.fleet.settings.timeout.as_nanos() as Nanos;
         for (question, op) in questions.iter_mut().zip(&mut ops).filter(|(_, op)| op.cost > 0) {
             let claim = &self.claims[question.claim];
             op.lag = lag;
             if lease_size(claim) > 0 {
-                // Should another limit refuse, these units go into the stock and are not lost.
-                op.extra = self.redis.cache.begin_refill(claim, lease_size(claim), now, timeout);
+                // Should another limit refuse, these units go into the lease and are not lost.
+                op.extra = self.cache.begin_refill(claim, lease_size(claim), now, timeout);
                 question.asks_for_lease = op.extra > 0;
             }
             if !question.asks_for_lease && (is_split || !claim.is_spent_on_admission()) {
@@ -156,7 +146,7 @@ impl<'p> RedisPermit<'p> {
         (answers, unanswered)
     }
 
-    fn hear(
+    fn read_answers(
         &mut self,
         questions: SmallVec<[Question; 2]>,
         answers: &[Answer],
@@ -168,14 +158,16 @@ impl<'p> RedisPermit<'p> {
         let is_refused =
             questions.iter().zip(answers).any(|(q, answer)| answer.refuses() && !is_dry(q));
         for (position, (question, answer)) in questions.into_iter().zip(answers).enumerate() {
-            let (index, cache) = (question.claim, &self.redis.cache);
+            let (index, cache) = (question.claim, self.cache);
             let claim = &mut self.claims[index];
             let is_count = question.key == claim.key && claim.cost > 0;
             if question.asks_for_lease {
                 let unused = if is_refused && answer.granted > 0 { claim.cost.into() } else { 0 };
                 let mut answer = *answer;
                 answer.granted += unused;
-                cache.end_refill(claim, &answer, asked_at, now);
+                let receipt = cache.end_refill(claim, &answer, asked_at, now);
+                // Should a later step refuse the request, its units go back to the lease.
+                self.drawn.extend(receipt.filter(|_| !is_refused).map(|it| (index, it)));
             }
             if answer.status == Status::Failed {
                 self.failed.extend((!self.failed.contains(&index)).then_some(index));
@@ -195,7 +187,7 @@ impl<'p> RedisPermit<'p> {
             }
             // Room that the request has not used up after all is no reason to refuse the next.
             if answer.refuses() || !is_refused {
-                cache.hear(claim, question.key, answer, asked_at, now);
+                cache.record(claim, question.key, answer, asked_at, now);
             }
             let was_banned = obstacles.iter().any(|obstacle| obstacle.claim == index);
             if !was_banned && (answer.refuses() || is_count) {

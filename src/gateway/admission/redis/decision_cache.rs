@@ -7,7 +7,8 @@ use crate::limit::{Claim, Key, Kind, MILLISECOND, Nanos, Note, Standing, TtlMap}
 const TRUSTED_FOR: Nanos = 500 * MILLISECOND;
 const MAX_KEYS: usize = 100_000;
 
-pub(super) struct DecisionCache {
+/// One for all workers. It outlives a reload.
+pub(crate) struct DecisionCache {
     refusals: TtlMap<Refusal>,
     leases: TtlMap<TokenLease>,
 }
@@ -17,7 +18,7 @@ pub(super) struct Refusal {
     pub(super) retry_at: Nanos,
     pub(super) standing: Standing,
     pub(super) is_ban: bool,
-    heard_at: Nanos,
+    answered_at: Nanos,
 }
 
 impl Note for Refusal {
@@ -28,7 +29,7 @@ impl Note for Refusal {
 
 impl Refusal {
     pub(super) fn is_fresh(&self, now: Nanos) -> bool {
-        now < self.heard_at + TRUSTED_FOR
+        now < self.answered_at + TRUSTED_FOR
     }
 }
 
@@ -50,7 +51,7 @@ impl Note for TokenLease {
     }
 }
 
-/// Which stock some units came from.
+/// Which lease some units came from.
 #[derive(Clone, Copy)]
 pub(super) struct Receipt(Nanos);
 
@@ -79,7 +80,7 @@ impl DecisionCache {
     }
 
     /// Takes note of what an answer means for the next request like this one.
-    pub(super) fn hear(
+    pub(super) fn record(
         &self,
         claim: &Claim,
         key: Key,
@@ -96,7 +97,7 @@ impl DecisionCache {
             // Counted from the question, it errs on the side of asking again too early.
             let (retry_at, standing) = (asked_at + answer.retry_in, answer.standing(asked_at));
             self.refusals.write(noted, now, |note| {
-                *note = Refusal { retry_at, standing, is_ban, heard_at: now }
+                *note = Refusal { retry_at, standing, is_ban, answered_at: now }
             });
         } else if answer.status == Status::Fits {
             self.refusals.with(noted, now, |note| *note = Refusal::default());
@@ -106,7 +107,8 @@ impl DecisionCache {
         }
     }
 
-    pub(super) fn forget(&self, claim: &Claim, now: Nanos) {
+    /// Drops the lease and the refusals that would decide a claim like this without Redis.
+    pub(crate) fn forget(&self, claim: &Claim, now: Nanos) {
         let ban = claim.ban_key.map(|key| refusal_key(claim, key, 0));
         for noted in ban.into_iter().chain([refusal_key(claim, claim.key, claim.cost.into())]) {
             self.refusals.with(noted, now, |note| *note = Refusal::default());
@@ -154,13 +156,19 @@ impl DecisionCache {
     }
 
     /// Adds what was granted beyond the request's own cost.
-    pub(super) fn end_refill(&self, claim: &Claim, answer: &Answer, asked_at: Nanos, now: Nanos) {
+    pub(super) fn end_refill(
+        &self,
+        claim: &Claim,
+        answer: &Answer,
+        asked_at: Nanos,
+        now: Nanos,
+    ) -> Option<Receipt> {
         self.leases.write(refusal_key(claim, claim.key, 0), now, |lease| {
             lease.refilling_until = 0;
-            if let Some(units) = answer.granted.checked_sub(claim.cost.into()) {
-                (lease.units, lease.standing) = (units, answer.standing(asked_at));
-                lease.good_until = asked_at + answer.lease_lasts;
-            }
-        });
+            lease.units = answer.granted.checked_sub(claim.cost.into())?;
+            lease.standing = answer.standing(asked_at);
+            lease.good_until = asked_at + answer.lease_lasts;
+            Some(Receipt(lease.good_until))
+        })
     }
 }

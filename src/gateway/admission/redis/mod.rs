@@ -2,7 +2,6 @@
 
 mod attempt;
 mod decision_cache;
-mod lines;
 mod queue;
 
 use std::rc::Rc;
@@ -10,91 +9,70 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::{Declined, WaitOptions};
+use super::Declined;
 use crate::gateway::clock;
 use crate::gateway::store::redis::{Hold, Link, Op, Pending, Status, Unanswered, Verb};
-use crate::limit::{
-    Claim, Claims, ConcurrencyGuard, Denial, Kind, Nanos, OnFailure, whole_seconds,
-};
-use attempt::{Obstacle, Obstacles};
-use decision_cache::{DecisionCache, Receipt};
-use lines::Lines;
+use crate::limit::{Claim, Claims, Denial, Goal, Kind, Nanos, OnFailure, whole_seconds};
+use decision_cache::Receipt;
 
-/// What all workers keep beside Redis. It outlives a reload.
-#[derive(Default)]
-pub(crate) struct RedisState {
-    cache: DecisionCache,
-    lines: Lines,
+pub(crate) use decision_cache::DecisionCache;
+
+/// A claim that stands in the way.
+#[derive(Clone, Copy)]
+struct Obstacle {
+    claim: usize,
+    retry_at: Nanos,
+    is_ban: bool,
 }
 
-impl RedisState {
-    /// Drops the lease and the refusals that would decide a claim like this without Redis.
-    pub(crate) fn forget(&self, claim: &Claim, now: Nanos) {
-        self.cache.forget(claim, now);
-    }
-}
+type Obstacles = SmallVec<[Obstacle; 2]>;
 
 pub(super) struct RedisPermit<'p> {
     link: &'p Rc<Link>,
-    redis: &'p RedisState,
+    cache: &'p DecisionCache,
     pub(super) claims: Claims<'p>,
-    /// These five refer to claims by position.
+    /// These six refer to claims by position.
     settling: Vec<(usize, Nanos, Pending)>,
     holds: Vec<(usize, Hold)>,
     drawn: SmallVec<[(usize, Receipt); 1]>,
     failed: Vec<usize>,
     /// To be charged later if the request goes on.
     unanswered: Vec<(usize, Rc<Unanswered>)>,
-    /// This gateway's own record of the slots that it has in Redis.
-    slots: Option<ConcurrencyGuard>,
-    /// Further limits follow, so nothing is spent until the commit.
-    pub(super) only_holds: bool,
+    /// The slots in Redis that this gateway's share counts too.
+    mirrored: Vec<usize>,
+    /// None until Redis is asked.
+    goal: Option<Goal>,
     is_decided: bool,
     pub(super) waited: Nanos,
 }
 
 impl<'p> RedisPermit<'p> {
-    pub(super) fn new(mut claims: Claims<'p>, link: &'p Rc<Link>, redis: &'p RedisState) -> Self {
+    pub(super) fn new(
+        mut claims: Claims<'p>,
+        link: &'p Rc<Link>,
+        cache: &'p DecisionCache,
+    ) -> Self {
         claims.sort_by_key(|claim| claim.is_aggregate);
-        let (holds, drawn, failed) = (Vec::new(), SmallVec::new(), Vec::new());
-        let (settling, is_decided) = (Vec::new(), false);
-        let (unanswered, slots) = (Vec::new(), None);
+        let (settling, holds, drawn, failed, unanswered, mirrored) = Default::default();
+        let (goal, is_decided, waited) = (None, false, 0);
         Self {
             link,
-            redis,
+            cache,
             claims,
             settling,
             holds,
             drawn,
             failed,
             unanswered,
-            slots,
-            only_holds: false,
+            mirrored,
+            goal,
             is_decided,
-            waited: 0,
+            waited,
         }
     }
 
-    /// Takes from every limit whose server answers, waiting in line where the limit has a queue.
-    pub(super) async fn take(
-        &mut self,
-        options: &WaitOptions<'_>,
-        departure: impl Future<Output = ()>,
-    ) -> Result<(), Declined> {
-        let mut obstacles = Obstacles::new();
-        if self.next_line(0).is_none() {
-            obstacles = self.attempt(0).await;
-            if obstacles.is_empty() {
-                return Ok(());
-            }
-        }
-        if self.can_wait_for(&obstacles) {
-            match Box::pin(self.queue(obstacles, options, departure)).await? {
-                left if left.is_empty() => return Ok(()),
-                left => obstacles = left,
-            }
-        }
-        Err(self.deny(&obstacles).await)
+    pub(super) fn is_new(&self) -> bool {
+        self.goal.is_none()
     }
 
     /// Charges the refusal where it counts, and names the limit with the longest wait.
@@ -118,7 +96,7 @@ impl<'p> RedisPermit<'p> {
                 if answer.status == Status::NewlyBanned {
                     claim.limit.memory.tally.bans.fetch_add(1, Relaxed);
                     claim.bans_until = asked_at + answer.ban_lasts().unwrap_or(0);
-                    self.redis.cache.hear(claim, key, &answer, asked_at, now);
+                    self.cache.record(claim, key, &answer, asked_at, now);
                 }
                 let delays = claim.rule.queue.places > 0 && answer.status != Status::NewlyBanned;
                 if answer.retry_in > 0 && !delays && !claim.limit.charging.dry_run {
@@ -156,17 +134,17 @@ impl<'p> RedisPermit<'p> {
 
     /// Copies what became of the claims that memory decided.
     pub(super) fn take_note_of(&mut self, decided: &[Claim]) {
-        for alone in decided {
+        for local in decided {
             let is_same =
-                |claim: &&mut Claim| claim.id == alone.id && claim.local_key() == alone.key;
+                |claim: &&mut Claim| claim.id == local.id && claim.local_key() == local.key;
             if let Some(claim) = self.claims.iter_mut().find(is_same) {
-                (claim.would_refuse, claim.bans_until) = (alone.would_refuse, alone.bans_until);
-                claim.waited += alone.waited;
+                (claim.would_refuse, claim.bans_until) = (local.would_refuse, local.bans_until);
+                claim.waited += local.waited;
             }
         }
     }
 
-    /// The request goes on: what was held only to pass the other limits is spent.
+    /// All limits have room: what was held only to pass the other limits is spent.
     pub(super) fn commit(&mut self) {
         self.is_decided = true;
         self.drawn.clear();
@@ -185,48 +163,43 @@ impl<'p> RedisPermit<'p> {
             if claim.limit.kind != Kind::Concurrency {
                 hold.units_on_drop = claim.cost.into();
             } else if !self.failed.contains(&index) {
-                claim.mirror_slot(self.slots.get_or_insert_default(), clock::now());
+                claim.mirror_slot(clock::now());
+                self.mirrored.push(index);
             }
-            if !self.only_holds {
-                hold.keep_alive();
-            }
+            hold.keep_alive();
             self.holds.push((index, hold));
         }
     }
 
-    /// The rest of the request may take longer to come than a hold lasts.
-    pub(super) fn keep_holds_alive(&mut self) {
-        self.holds.iter_mut().filter(|_| self.only_holds).for_each(|(_, hold)| hold.keep_alive());
-    }
-
     pub(super) fn abandon(&mut self) {
+        self.put_back();
+        self.release_mirrored_slots();
         if !std::mem::replace(&mut self.is_decided, true) {
-            self.put_back();
             self.charges_for_refusal().for_each(|(_, op)| self.link.post(op));
         }
     }
 
-    pub(super) fn holds_anything(&self) -> bool {
-        self.is_decided && !(self.holds.is_empty() && self.settling.is_empty())
+    fn release_mirrored_slots(&mut self) {
+        self.mirrored.drain(..).for_each(|index| self.claims[index].release_mirrored_slot());
     }
 
-    /// Charges what waited for the response, before the client can send its next request.
-    /// Slots go into `lease`, or are freed here too if the response is whole already.
-    pub(super) async fn settle(
-        &mut self,
-        charge: impl Fn(&Claim) -> u64,
-        mut lease: Option<&mut ConcurrencyGuard>,
-    ) {
-        if let Some((slots, lease)) = self.slots.take().zip(lease.as_mut()) {
-            lease.attach(slots);
+    pub(super) fn holds_anything(&self) -> bool {
+        !(self.holds.is_empty() && self.settling.is_empty())
+    }
+
+    /// Charges what waited for the response. Slots stay held, unless it `is_whole` already.
+    pub(super) fn settle(&mut self, charge: impl Fn(&Claim) -> u64, is_whole: bool) {
+        if is_whole {
+            self.release_mirrored_slots();
         }
-        for (index, hold) in self.holds.drain(..) {
-            let claim = &self.claims[index];
-            match (claim.limit.kind, &mut lease) {
-                (Kind::Concurrency, Some(lease)) => lease.attach(hold),
-                _ => self.settling.push((index, clock::now(), hold.settle(charge(claim)))),
-            }
+        let ends = |index: usize| is_whole || self.claims[index].limit.kind != Kind::Concurrency;
+        for (index, hold) in self.holds.extract_if(.., |(index, _)| ends(*index)) {
+            self.settling.push((index, clock::now(), hold.settle(charge(&self.claims[index]))));
         }
+    }
+
+    /// So that the charges are in Redis before the client can send its next request.
+    pub(super) async fn await_settlement(&mut self) {
         for (index, asked_at, pending) in std::mem::take(&mut self.settling) {
             let (claim, answers) = (&mut self.claims[index], pending.answers().await);
             let answer = answers.iter().find(|answer| answer.status != Status::Failed);
@@ -234,7 +207,7 @@ impl<'p> RedisPermit<'p> {
                 if answer.status != Status::Banned {
                     claim.remember(answer.standing(asked_at), asked_at);
                 }
-                // Where memory has decided, the client is told of that count alone.
+                // Where memory has decided, the client is told of that count local.
                 if !self.failed.contains(&index) {
                     claim.set_standing(answer.standing(asked_at));
                 }
@@ -244,6 +217,8 @@ impl<'p> RedisPermit<'p> {
 
     /// Fills in each claim's standing, and takes nothing. Says whether any is partial.
     pub(super) async fn survey(&mut self) -> bool {
+        // Looking is no refusal, even if the client leaves meanwhile.
+        self.is_decided = true;
         let asked_at = clock::now();
         let ops: Vec<_> = self.claims.iter().map(|claim| Op::new(Verb::Peek, claim)).collect();
         let has_debts = ops.iter().any(|op| self.link.fleet.debts.has(op));
@@ -258,14 +233,6 @@ impl<'p> RedisPermit<'p> {
                 }
             }
         }
-        // Looking is no refusal.
-        self.is_decided = true;
         has_debts || !self.failed.is_empty()
-    }
-}
-
-impl Drop for RedisPermit<'_> {
-    fn drop(&mut self) {
-        self.abandon();
     }
 }

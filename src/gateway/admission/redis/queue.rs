@@ -1,14 +1,10 @@
-//! Waiting in line for limits in Redis.
+//! Taking from limits in Redis, with a wait in line for those that have a queue.
 
-use std::pin::pin;
-
-use tokio::time::sleep_until;
-
-use super::lines::Place;
 use super::{Obstacle, Obstacles, RedisPermit};
-use crate::gateway::admission::{Declined, WaitOptions};
+use crate::gateway::admission::Declined;
+use crate::gateway::admission::wait::Waiter;
 use crate::gateway::clock;
-use crate::limit::{CATCH_UP, Claim, MILLISECOND, Nanos};
+use crate::limit::{CATCH_UP, Claim, Goal, MILLISECOND, NEVER, Nanos, RedisPlace};
 
 /// Redis does not say when a request in progress ends, so the first in line asks this often.
 const ASK_AGAIN_AFTER: Nanos = 25 * MILLISECOND;
@@ -16,32 +12,52 @@ const ASK_AGAIN_AFTER: Nanos = 25 * MILLISECOND;
 const LONGEST_SLEEP: Nanos = 500 * MILLISECOND;
 
 impl RedisPermit<'_> {
+    /// Takes from every limit whose server answers.
+    pub(in crate::gateway::admission) async fn take<F: Future<Output = ()>>(
+        &mut self,
+        goal: Goal,
+        waiter: &Waiter<'_, impl Fn() -> F>,
+    ) -> Result<(), Declined> {
+        self.goal = Some(goal);
+        let has_line = self.next_line(0).is_some();
+        let mut obstacles = if has_line { Obstacles::new() } else { self.attempt(0).await };
+        if (has_line || !obstacles.is_empty()) && self.can_wait_for(&obstacles) {
+            obstacles = Box::pin(self.queue(obstacles, waiter)).await?;
+        }
+        if !obstacles.is_empty() {
+            return Err(self.deny(&obstacles).await);
+        }
+        // The rest of the request may take longer to come than a hold lasts.
+        if goal == Goal::HoldEarly {
+            self.holds.iter_mut().for_each(|(_, hold)| hold.keep_alive());
+        }
+        Ok(())
+    }
+
     /// The first claim from `from` on for which others are waiting already.
-    pub(super) fn next_line(&self, from: usize) -> Option<usize> {
+    fn next_line(&self, from: usize) -> Option<usize> {
         let has_line = |claim: &Claim| {
-            claim.rule.queue.places > 0 && claim.cost > 0 && self.redis.lines.has_line(claim)
+            claim.rule.queue.places > 0 && claim.cost > 0 && claim.has_line_for_redis()
         };
         (from..self.claims.len()).find(|index| has_line(&self.claims[*index]))
     }
 
-    pub(super) fn can_wait_for(&self, obstacles: &[Obstacle]) -> bool {
+    fn can_wait_for(&self, obstacles: &[Obstacle]) -> bool {
         let has_queue = |claim: &Claim| claim.rule.queue.places > 0;
         obstacles.iter().all(|obstacle| !obstacle.is_ban && has_queue(&self.claims[obstacle.claim]))
     }
 
     /// Waits until the request has taken from every limit, or returns what refuses it.
     ///
-    /// Lines are joined in the order of the claims, a client's own before shared ones. A request
+    /// Lines are joined in the order of the claims, a client's own before aggregate ones. A request
     /// that must wait for an earlier one leaves the later ones, so it holds up nobody there.
-    pub(super) async fn queue(
+    async fn queue<F: Future<Output = ()>>(
         &mut self,
         mut obstacles: Obstacles,
-        options: &WaitOptions<'_>,
-        departure: impl Future<Output = ()>,
+        waiter: &Waiter<'_, impl Fn() -> F>,
     ) -> Result<Obstacles, Declined> {
-        let (lines, began, mut departure) = (&self.redis.lines, clock::now(), pin!(departure));
-        let mut seat = None;
-        let mut places: Vec<Option<Place>> = self.claims.iter().map(|_| None).collect();
+        let (began, mut wait) = (clock::now(), None);
+        let mut places: Vec<Option<RedisPlace>> = self.claims.iter().map(|_| None).collect();
         loop {
             let first = obstacles.drain(..).min_by_key(|obstacle| obstacle.claim);
             let passed = places.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
@@ -59,21 +75,30 @@ impl RedisPermit<'_> {
             let refused = |retry_at| {
                 Obstacles::from_elem(Obstacle { claim: index, retry_at, is_ban: false }, 1)
             };
-            let join = || lines.join(claim, ready_at, clock::now());
+            let join = || claim.join_line_for_redis(ready_at, clock::now());
             let place = match places[index].take().map_or_else(join, Ok) {
                 Ok(place) => places[index].insert(place),
                 Err(retry_at) => return Ok(refused(retry_at)),
             };
-            if seat.is_none() {
-                seat = Some(options.room.enter(options.seats).ok_or(Declined::TooManyWaiting)?);
-            }
-            let since = clock::now();
-            let has_turn = tokio::select! {
-                biased;
-                () = departure.as_mut() => return Err(Declined::ClientLeft),
-                () = until(|| claim.rule.queue.deadline(began, options.paused_until())) => false,
-                () = turn(place, claim, ready_at, options) => true,
+            let wait = match &mut wait {
+                Some(wait) => wait,
+                none => none.insert(waiter.begin()?),
             };
+            let (since, mut has_turn) = (clock::now(), false);
+            let ask_at = ready_at.map_or(since, |ready_at| next_ask(claim, ready_at, since));
+            let heeds_pause = self.goal != Some(Goal::HoldEarly);
+            wait.run(|now, waker| {
+                let paused_until = waiter.paused_until(now)?;
+                let ask_at = match place.is_first(ready_at, waker) {
+                    true if heeds_pause => ask_at.max(paused_until),
+                    true => ask_at,
+                    false => NEVER,
+                };
+                let wake_at = place.wake_at(ask_at, paused_until, now);
+                has_turn = wake_at.is_some();
+                Ok(wake_at.filter(|time| *time > now))
+            })
+            .await?;
             let waited = (clock::now() - since).max(1);
             self.claims[index].waited += waited;
             self.waited += waited;
@@ -84,27 +109,8 @@ impl RedisPermit<'_> {
     }
 }
 
-/// Ends when it is this request's turn to ask Redis.
-async fn turn(
-    place: &mut Place<'_>,
-    claim: &Claim<'_>,
-    ready_at: Option<Nanos>,
-    options: &WaitOptions<'_>,
-) {
-    let now = clock::now();
-    place.reach_front().await;
-    if let Some(ready_at) = ready_at {
-        place.note_ready_at(ready_at);
-        let is_known = ready_at > now || claim.is_spent_on_admission();
-        let wake_at = if is_known { ready_at } else { now + ASK_AGAIN_AFTER };
-        until(|| wake_at.min(now + LONGEST_SLEEP)).await;
-    }
-    until(|| options.paused_until()).await;
-}
-
-/// Waits for a time that may move later meanwhile.
-async fn until(time: impl Fn() -> Nanos) {
-    while time() > clock::now() {
-        sleep_until(clock::instant_of(time())).await;
-    }
+/// When to ask again, now that Redis has said that the claim would fit at `ready_at`.
+fn next_ask(claim: &Claim, ready_at: Nanos, now: Nanos) -> Nanos {
+    let is_known = ready_at > now || claim.is_spent_on_admission();
+    if is_known { ready_at.min(now + LONGEST_SLEEP) } else { now + ASK_AGAIN_AFTER }
 }

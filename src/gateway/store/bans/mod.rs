@@ -25,8 +25,8 @@ pub(crate) struct Bans {
     /// The operator's, by network. Call [`Self::enforce`] after a change.
     pub(crate) networks: Ledger,
     /// By [`Self::offender_id`]: of limits in memory, and of those in Redis.
-    local_offenders: Ledger,
-    pub(super) shared_offenders: Ledger,
+    memory_offenders: Ledger,
+    pub(super) redis_offenders: Ledger,
     /// When the ban on each network ends, for requests to read.
     in_force: ArcSwap<JointPrefixMap<IpNet, Nanos>>,
     has_any: AtomicBool,
@@ -38,8 +38,8 @@ impl Default for Bans {
     fn default() -> Self {
         Self {
             networks: Ledger::new(MAX_BANNED_NETWORKS),
-            local_offenders: Ledger::new(MAX_OFFENDERS),
-            shared_offenders: Ledger::new(MAX_OFFENDERS),
+            memory_offenders: Ledger::new(MAX_OFFENDERS),
+            redis_offenders: Ledger::new(MAX_OFFENDERS),
             in_force: ArcSwap::default(),
             has_any: AtomicBool::new(false),
             enforcing: Mutex::new(()),
@@ -65,7 +65,7 @@ impl Bans {
     }
 
     pub(crate) fn offenders(&self, limit: &Limit) -> &Ledger {
-        if limit.sharing.is_some() { &self.shared_offenders } else { &self.local_offenders }
+        if limit.sharing.is_some() { &self.redis_offenders } else { &self.memory_offenders }
     }
 
     /// No limit's name has a `~`, and a URL takes one as it is.

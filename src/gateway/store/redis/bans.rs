@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::dial::CONNECT_TIMEOUT;
 use super::node::{self, Node};
-use super::{Fleet, slot_of};
+use super::{Fleet, op::slot_of};
 use crate::gateway::clock;
 use crate::gateway::store::bans::{Ban, Bans, Ledger};
 use crate::limit::MILLISECOND;
@@ -34,7 +34,7 @@ impl Fleet {
             if networks.follow(&self, &bans.networks, &mut connections).await {
                 bans.enforce(clock::now());
             }
-            offenders.follow(&self, &bans.shared_offenders, &mut connections).await;
+            offenders.follow(&self, &bans.redis_offenders, &mut connections).await;
             sleep(LOOK_EVERY).await;
         }
     }

@@ -8,7 +8,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{ErrorKind, RedisError, RedisResult, Value};
 
 use super::node::{self, Node, in_time};
-use super::{Fleet, Op, SLOTS, topology};
+use super::op::SLOTS;
+use super::{Fleet, Op, topology};
 use crate::config::{RedisLayout, Report};
 use crate::limit::Key;
 
@@ -92,13 +93,13 @@ impl Fleet {
         worst.map_or(Ok(connection), Err)
     }
 
-    /// For the log, with the cure.
+    /// For the log, with how to mend it.
     pub(super) fn mistake_in(&self, error: &RedisError) -> Option<String> {
         diagnose(error, &self.settings.layout).map(|(cause, help)| format!("{cause}; {help}"))
     }
 }
 
-/// The cause and the cure, for an error that waiting does not mend.
+/// The cause and the help, for an error that waiting does not mend.
 fn diagnose(error: &RedisError, layout: &RedisLayout) -> Option<(String, &'static str)> {
     let (text, code) = (node::explain(error), error.code().unwrap_or_default());
     let says = |words| text.to_ascii_lowercase().contains(words);

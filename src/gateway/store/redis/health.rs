@@ -4,26 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use redis::InfoDict;
 use tokio::time::{sleep, timeout};
 
 use super::Fleet;
 use super::dial::CONNECT_TIMEOUT;
+use super::fleet::Calls;
 use super::node::Node;
-use crate::gateway::counters::{Histogram, PerThread};
 
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Default)]
-pub(crate) struct Calls {
-    /// Of each round trip that was answered. One carries the operations of many requests.
-    pub(crate) latency: Histogram,
-    /// Operations that were asked and got no answer, those not sent to a server that is down too.
-    pub(crate) failures: u64,
-}
-
-pub(super) type CallCounts = Arc<PerThread<Mutex<Calls>>>;
 
 pub(crate) struct ServerHealth {
     pub(crate) name: String,

@@ -26,7 +26,7 @@ pub(crate) struct Link {
     holds: RefCell<Slab<Op>>,
     /// What `Drop` leaves to be sent, since it cannot start a task.
     outbox: RefCell<Vec<Op>>,
-    has_mail: Rc<Notify>,
+    outbox_filled: Rc<Notify>,
 }
 
 /// An answer on its way.
@@ -61,9 +61,9 @@ impl Link {
             channels: RefCell::default(),
             holds: RefCell::default(),
             outbox: RefCell::default(),
-            has_mail: Rc::default(),
+            outbox_filled: Rc::default(),
         });
-        tokio::task::spawn_local(keep_house(Rc::downgrade(&link), link.has_mail.clone()));
+        tokio::task::spawn_local(maintain(Rc::downgrade(&link), link.outbox_filled.clone()));
         link
     }
 
@@ -127,7 +127,7 @@ impl Link {
     /// Sends an operation whose answer nobody waits for. It is safe to call from `Drop`.
     pub(crate) fn post(&self, op: Op) {
         self.outbox.borrow_mut().push(op);
-        self.has_mail.notify_one();
+        self.outbox_filled.notify_one();
     }
 
     /// Makes `op` a hold. From here on it is released when the guard is dropped, so that an answer
@@ -158,7 +158,8 @@ pub(crate) struct Hold {
 impl Hold {
     /// Renews it for as long as it lives.
     pub(crate) fn keep_alive(&mut self) {
-        self.slot = self.op.clone().map(|op| self.link.holds.borrow_mut().insert(op));
+        self.slot =
+            self.slot.or_else(|| Some(self.link.holds.borrow_mut().insert(self.op.clone()?)));
     }
 
     /// For a hold that Redis says it did not grant.
@@ -189,12 +190,12 @@ impl Drop for Hold {
     }
 }
 
-async fn keep_house(link: Weak<Link>, has_mail: Rc<Notify>) {
+async fn maintain(link: Weak<Link>, outbox_filled: Rc<Notify>) {
     let mut renewals = tokio::time::interval(RENEW_EVERY);
     loop {
         let is_renewal = tokio::select! {
             _ = renewals.tick() => true,
-            () = has_mail.notified() => false,
+            () = outbox_filled.notified() => false,
         };
         let Some(link) = link.upgrade() else { return };
         link.empty_outbox();

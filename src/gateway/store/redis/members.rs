@@ -13,8 +13,9 @@ use redis::{RedisResult, cmd};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use super::Fleet;
 use super::node::{self, Node, in_time};
-use super::{Fleet, GATEWAY_ID, slot_of};
+use super::op::{GATEWAY_ID, slot_of};
 use crate::limit::SECOND;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);

@@ -1,10 +1,22 @@
 //! What the script is asked, and what it answers.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, BufMut};
 
 use crate::limit::{BanRule, Claim, Key, Kind, Nanos, Period, Quota, Standing};
+
+pub(super) const SLOTS: u16 = 16_384;
+
+/// Tells this process from the fleet's others. Lua's numbers hold it exactly.
+pub(super) static GATEWAY_ID: LazyLock<u64> = LazyLock::new(|| {
+    // The standard library seeds this from the system, so gateways started together differ.
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) >> 11
+});
+
+pub(super) fn slot_of(name: &str) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(name.as_bytes()) % SLOTS
+}
 
 /// The numbers are the script's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,11 +65,7 @@ impl Op {
         let limit = claim.limit;
         Self {
             verb,
-            namespace: limit
-                .sharing
-                .as_ref()
-                .map(|sharing| sharing.namespace.clone())
-                .unwrap_or_default(),
+            namespace: limit.sharing.as_ref().map(|it| it.namespace.clone()).unwrap_or_default(),
             key: claim.key,
             kind: limit.kind,
             quota: claim.rule.quota,
@@ -80,20 +88,8 @@ impl Op {
     /// A write that leaves nothing behind, to see whether a server takes writes.
     pub(super) fn probe(namespace: Arc<str>, key: Key) -> Self {
         let (verb, kind, quota) = (Verb::Settle, Kind::Concurrency, Quota::slots(1));
-        let (is_dry, holds_count) = (false, false);
-        Self {
-            verb,
-            namespace,
-            key,
-            kind,
-            quota,
-            cost: 0,
-            extra: 0,
-            lag: 0,
-            is_dry,
-            holds_count,
-            ban: None,
-        }
+        let (cost, extra, lag, is_dry, holds_count, ban) = Default::default();
+        Self { verb, namespace, key, kind, quota, cost, extra, lag, is_dry, holds_count, ban }
     }
 
     /// Nothing in it is a client's text, so it holds no secret and no `{tag}` that picks a slot.
@@ -107,7 +103,7 @@ impl Op {
         let mut sum = crc16::State::<crc16::XMODEM>::new();
         sum.update(self.namespace.as_bytes());
         sum.update(&self.key.to_hex());
-        sum.get() % super::SLOTS
+        sum.get() % SLOTS
     }
 
     pub(super) fn encode(&self, ends_group: bool, out: &mut Vec<u8>) {
@@ -126,7 +122,7 @@ impl Op {
         let numbers = [period, capacity, interval, self.cost, self.extra, self.lag / MICRO];
         numbers.iter().for_each(|number| out.put_f64_le(*number as f64));
         if self.verb == Verb::Charge {
-            out.put_f64_le(*super::GATEWAY_ID as f64);
+            out.put_f64_le(*GATEWAY_ID as f64);
         }
         if let Some(ban) = self.ban.filter(|_| self.verb == Verb::Strike) {
             out.put_f64_le(ban.after.into());

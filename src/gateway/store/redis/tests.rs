@@ -4,11 +4,12 @@ use std::process::{Child, Command, Stdio};
 use std::task::Waker;
 
 use fastrand::Rng;
+use redis::Client;
 use tempfile::TempDir;
 
 use super::node::SCRIPT;
 use super::*;
-use crate::config::Origin;
+use crate::config::{Origin, Report};
 use crate::limit::{
     Claim, Claims, DAY, MILLISECOND, Nanos, Reservation, SECOND, Step, whole_seconds,
 };
@@ -117,10 +118,7 @@ fn in_memory(claims: Claims, status: u16, reported: u64, now: Nanos) -> Result<V
     if let Step::Denied(denial) = reservation.poll(now, 0, Waker::noop()) {
         return Err(denial.retry_after);
     }
-    drop(
-        reservation
-            .settle(now, status, |claim| claim.limit.charging.reported_cost.then_some(reported)),
-    );
+    reservation.settle(now, status, |claim| claim.limit.charging.reported_cost.then_some(reported));
     Ok(reservation.claims().iter().map(|claim| claim.survey(now).0.remaining).collect())
 }
 

@@ -13,8 +13,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info};
 
 use super::dial::CONNECT_TIMEOUT;
+use super::fleet::{Fleet, Map};
 use super::node::{self, Node, in_time};
-use super::{Fleet, SLOTS};
+use super::op::SLOTS;
 use crate::config::RedisLayout;
 use crate::gateway::clock;
 
@@ -24,9 +25,6 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
 const REPAY_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) const UNKNOWN_MASTER: &str = "the sentinel does not know that `master`";
-
-/// Each server with the slots that it has. Without Cluster, one has them all.
-pub(super) type Map = Vec<(RangeInclusive<u16>, Arc<Node>)>;
 
 type Places = Vec<(RangeInclusive<u16>, String, u16)>;
 
