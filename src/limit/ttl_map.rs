@@ -1,4 +1,4 @@
-//! A capped table of short-lived notes on keys, for limits whose counts are kept elsewhere.
+//! A capped table of short-lived notes on keys.
 
 use super::table::{Sharded, Table, Worth};
 use super::{Key, Nanos};

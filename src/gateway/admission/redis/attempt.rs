@@ -62,11 +62,8 @@ impl<'p> RedisPermit<'p> {
                 || !self.link.fleet.is_up_for(&Op::new(Verb::Peek, claim));
             if is_trusted && !self.draw_on_lease(index, now) {
                 self.claims[index].set_standing(known.standing);
-                obstacles.push(Obstacle {
-                    claim: index,
-                    retry_at: known.retry_at,
-                    is_ban: known.is_ban,
-                });
+                let (retry_at, is_ban) = (known.retry_at, known.is_ban);
+                obstacles.push(Obstacle { claim: index, retry_at, is_ban });
             }
         }
         obstacles
@@ -103,12 +100,8 @@ impl<'p> RedisPermit<'p> {
         for (index, claim) in asking.iter().map(|index| (*index, &self.claims[*index])) {
             let ban = Op::on_ban(Verb::Peek, claim).filter(|ban| ban.key != claim.key);
             for op in ban.into_iter().chain([Op::new(Verb::Spend, claim)]) {
-                questions.push(Question {
-                    claim: index,
-                    key: op.key,
-                    hold: None,
-                    asks_for_lease: false,
-                });
+                let key = op.key;
+                questions.push(Question { claim: index, key, hold: None, asks_for_lease: false });
                 ops.push(op);
             }
         }
@@ -185,9 +178,13 @@ impl<'p> RedisPermit<'p> {
             if is_count && answer.status != Status::Banned {
                 claim.remember(answer.standing(asked_at), asked_at);
             }
-            // Room that the request has not used up after all is no reason to refuse the next.
+            // Room that the request has not used, or may yet give back, must not refuse the next.
             if answer.refuses() || !is_refused {
-                cache.record(claim, question.key, answer, asked_at, now);
+                let mut answer = *answer;
+                if self.goal == Some(Goal::HoldEarly) && !answer.refuses() {
+                    answer.retry_in = 0;
+                }
+                cache.record(claim, question.key, &answer, asked_at, now);
             }
             let was_banned = obstacles.iter().any(|obstacle| obstacle.claim == index);
             if !was_banned && (answer.refuses() || is_count) {

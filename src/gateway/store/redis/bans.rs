@@ -12,9 +12,10 @@ use redis::{RedisResult, cmd};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::Fleet;
 use super::dial::CONNECT_TIMEOUT;
 use super::node::{self, Node};
-use super::{Fleet, op::slot_of};
+use super::op::slot_of;
 use crate::gateway::clock;
 use crate::gateway::store::bans::{Ban, Bans, Ledger};
 use crate::limit::MILLISECOND;

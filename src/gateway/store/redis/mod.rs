@@ -1,4 +1,4 @@
-//! Limits that many gateways share through Redis.
+//! The counts and bans that a fleet keeps in Redis.
 
 mod bans;
 mod channel;
