@@ -92,7 +92,7 @@ fn terms(policy: &LimitPolicy, rules: &Rules, cost: u32) -> String {
         let (within, duration) = (length_in_full(ban.within), length_in_full(ban.duration));
         format!("{} refusals in {within} ban the {whom} for {duration}", ban.after)
     }));
-    words.extend(limit.sharing.as_ref().map(|sharing| match sharing.lease {
+    words.extend(limit.redis.as_ref().map(|redis| match redis.lease {
         0 => "shared through Redis".into(),
         lease => format!("shared through Redis, {lease} at a time"),
     }));

@@ -33,7 +33,7 @@ pub(super) fn read(
         charging: Charging::default(),
         ban: None,
         memory: Arc::new(Memory::new(kind, max_keys, seed)),
-        sharing: limit.sharing.clone(),
+        redis: limit.redis.clone(),
     };
     let quota = Quota::new(Rate { count: 1, period: Period::Seconds(seconds) }, 1);
     let rule = Rule { quota, queue: Queue::default(), max_keys };

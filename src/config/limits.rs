@@ -14,13 +14,13 @@ use super::forms::{
 use super::keys::{self, Identities, KEY};
 use super::known_clients;
 use super::reader::{Read, Table, Value};
-use super::redis::{self, Redis, SHARING};
+use super::redis::{self, Redis, STORE};
 use super::report::Place;
 use super::setting::{Declaration, section};
 use crate::limit::{BanRule, BanScope, Charging, Kind, Limit, Memory, Quota};
 use crate::policy::{Filter, KeyRule, LimitPolicy};
 
-section!(LIMIT + COUNTING + AMOUNT + BURST_QUEUE + KEY + SHARING + REFUSAL {
+section!(LIMIT + COUNTING + AMOUNT + BURST_QUEUE + KEY + STORE + REFUSAL {
     when: List(&Nested(CONDITION.section)) => "The limit applies only if one of these [conditions](routing.md#conditions) holds.";
     unless: List(&Nested(CONDITION.section)) => "The limit does not apply if one of these conditions holds.";
     plans: Named(&Either(&Nested(PLAN.section), &UNLIMITED)) => "`plans.pro = { rate = \"1000/h\" }` (with `burst`, `max`, `queue`, `max_wait`), or `plans.internal = \"unlimited\"`. `check` warns of a plan that only some limits list; `plans.pro = {}` confirms this limit's own numbers.";
@@ -85,9 +85,8 @@ pub(super) fn read(
     };
     let memory = Arc::new(Memory::new(kind, allowances.own.max_keys, seed.expose()));
     let identity = identity(name, &allowances.own, &key);
-    let sharing =
-        redis::read_sharing(&table, redis, lease_hindrance(&table, kind), name, &identity);
-    let limit = Limit { name: name.into(), kind, charging, ban, memory, sharing };
+    let redis = redis::read_sharing(&table, redis, lease_hindrance(&table, kind), name, &identity);
+    let limit = Limit { name: name.into(), kind, charging, ban, memory, redis };
     let read_known = |it| known_clients::read(it, &limit, &identity, &key, allowances.own.max_keys);
     let policy = LimitPolicy {
         known_clients: table.get(&LIMIT.remember_success).and_then(read_known),

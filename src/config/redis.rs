@@ -10,7 +10,7 @@ use super::forms::{Choice, List, Number, Text, TextLike, Time};
 use super::listeners::{CLIENT_TLS, read_certificate};
 use super::reader::{Table, Value};
 use super::setting::section;
-use crate::limit::{OnFailure, Sharing};
+use crate::limit::{OnFailure, RedisStore};
 
 section!(REDIS + CLIENT_TLS {
     url: TextLike(URLS) => "One server: `redis://[USER:PASSWORD@]HOST[:PORT][/DB]`, or `rediss://` for TLS. Give this, `cluster` or `sentinels`.";
@@ -25,7 +25,7 @@ section!(REDIS + CLIENT_TLS {
     on_failure: Choice<OnFailure>(WAYS) = "local" => "While Redis is away: `local` counts in memory, `allow` lets all pass, and `reject` answers 503.";
     nodes: Number<u32>(1, 100_000), by_default("the gateways lately seen in Redis") => "Under `local`, each gateway gets 1/`nodes` of [what it last knew to be left](fleet.md#each-gateways-share), rounded down, and one request if one was left.";
 });
-section!(SHARING {
+section!(STORE {
     store: Choice<bool>(&[("redis", true), ("memory", false)]), by_default("`redis` if there is `[redis]`") => "`redis` shares the counts between gateways. `memory` keeps this limit to each gateway.";
     on_store_failure: Choice<OnFailure>(WAYS), by_default("`on_failure` of `[redis]`") => "What this limit does while Redis is away.";
     lease: Number<u64>(1, 1_000_000) => "[Takes this many units from Redis at a time](fleet.md#leases).";
@@ -186,10 +186,10 @@ pub(super) fn read_sharing(
     hindrance: Option<&str>,
     name: &str,
     identity: &str,
-) -> Option<Sharing> {
-    let store = table.get(&SHARING.store);
-    let wants_redis = table.read(&SHARING.store);
-    let (on_failure, lease) = (table.get(&SHARING.on_store_failure), table.get(&SHARING.lease));
+) -> Option<RedisStore> {
+    let store = table.get(&STORE.store);
+    let wants_redis = table.read(&STORE.store);
+    let (on_failure, lease) = (table.get(&STORE.on_store_failure), table.get(&STORE.lease));
     let Some(redis) = redis.filter(|_| wants_redis != Some(false)) else {
         let asking = [store.filter(|_| wants_redis == Some(true)), on_failure, lease];
         for setting in asking.into_iter().flatten() {
@@ -204,11 +204,11 @@ pub(super) fn read_sharing(
     }
     // Every gateway must hash a key alike. This text is part of the keys' format.
     let hashed = digest(&SHA256, format!("{identity}\n{}", redis.key_secret).as_bytes());
-    Some(Sharing {
+    Some(RedisStore {
         namespace: format!("{}:{FORMAT}:{name}:", redis.prefix).into(),
         seed: *hashed.as_ref().first_chunk()?,
-        on_failure: table.read(&SHARING.on_store_failure).unwrap_or(redis.on_failure),
-        lease: table.read(&SHARING.lease).unwrap_or(0),
+        on_failure: table.read(&STORE.on_store_failure).unwrap_or(redis.on_failure),
+        lease: table.read(&STORE.lease).unwrap_or(0),
         nodes: redis.nodes,
     })
 }

@@ -81,10 +81,10 @@ impl Claim<'_> {
     }
 
     fn nodes(&self, gateways: u32) -> u32 {
-        self.limit.sharing.as_ref().and_then(|sharing| sharing.nodes).unwrap_or(gateways).max(1)
+        self.limit.redis.as_ref().and_then(|redis| redis.nodes).unwrap_or(gateways).max(1)
     }
 
     fn falls_back(&self) -> bool {
-        self.limit.sharing.as_ref().is_some_and(|sharing| sharing.on_failure == OnFailure::Local)
+        self.limit.redis.as_ref().is_some_and(|redis| redis.on_failure == OnFailure::Local)
     }
 }

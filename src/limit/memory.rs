@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::ban::{Bans, Record};
 use super::counts::{self, Counts};
 use super::line::Lines;
-use super::{Key, KeyHasher, Kind, Nanos, Note, Rule, TtlMap};
+use super::{Expiring, Key, KeyHasher, Kind, Nanos, Rule, TtlMap};
 
 pub(crate) struct Memory {
     seed: [u8; 16],
@@ -30,7 +30,7 @@ pub(super) struct LastKnown {
     pub(super) reset_at: Nanos,
 }
 
-impl Note for LastKnown {
+impl Expiring for LastKnown {
     fn expires_at(&self) -> Nanos {
         self.reset_at
     }

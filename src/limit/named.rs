@@ -13,11 +13,11 @@ pub(crate) struct Limit {
     pub(crate) ban: Option<BanRule>,
     pub(crate) memory: Arc<Memory>,
     /// With this its counts are in Redis, and `memory` only stands in while that is away.
-    pub(crate) sharing: Option<Sharing>,
+    pub(crate) redis: Option<RedisStore>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Sharing {
+pub(crate) struct RedisStore {
     /// The start of the names of its keys in Redis.
     pub(crate) namespace: Arc<str>,
     pub(crate) seed: [u8; 16],
@@ -47,9 +47,9 @@ pub(crate) struct Charging {
 
 impl Limit {
     pub(crate) fn hasher(&self) -> KeyHasher {
-        self.sharing
+        self.redis
             .as_ref()
-            .map_or_else(|| self.memory.hasher(), |sharing| KeyHasher::new(&sharing.seed))
+            .map_or_else(|| self.memory.hasher(), |redis| KeyHasher::new(&redis.seed))
     }
 
     /// Whether the charge is only known once the response has begun.

@@ -3,7 +3,7 @@
 use super::table::{Sharded, Table, Worth};
 use super::{Key, Nanos};
 
-pub(crate) trait Note: Default {
+pub(crate) trait Expiring: Default {
     /// After this, it is as good as no note.
     fn expires_at(&self) -> Nanos;
 }
@@ -13,7 +13,7 @@ pub(crate) struct TtlMap<T> {
     max_keys: usize,
 }
 
-impl<T: Note> TtlMap<T> {
+impl<T: Expiring> TtlMap<T> {
     pub(crate) fn new(max_keys: usize) -> Self {
         Self { notes: Sharded::new(max_keys, |table| table), max_keys }
     }

@@ -57,7 +57,12 @@ impl<'p> Target<'p, '_> {
             checks.read_body(self.body_need().max(checks.body_wanted())).await?;
         }
         let mut claims = self.claims(checks.body(), |id| checks.asks(id))?;
-        claims.retain(|it| !held.contains(&(it.id, it.key, it.cost)));
+        // A method named in the body can raise a cost, and then only the rest is added.
+        claims.retain(|claim| {
+            let same = held.iter().find(|(id, key, _)| (*id, *key) == (claim.id, claim.key));
+            claim.cost = claim.cost.saturating_sub(same.map_or(0, |(.., cost)| *cost));
+            same.is_none() || claim.cost > 0
+        });
         checks.acquire(claims, true).await?;
         Ok(Verdict::Admitted(path))
     }

@@ -49,7 +49,7 @@ impl Gateway {
         match reservation.poll(now, 0, Waker::noop()) {
             Step::Admitted => {
                 if ends {
-                    drop(reservation.settle(now, 200, |_| None));
+                    reservation.settle(now, 200, |_| None);
                 }
                 true
             }

@@ -79,7 +79,7 @@ fn each_of_limit(
     mut record: impl FnMut(Key, Nanos),
 ) {
     let limit = &limit.limit;
-    match (&limit.ban, &limit.sharing) {
+    match (&limit.ban, &limit.redis) {
         (None, _) => {}
         (Some(_), None) => limit.memory.each_ban(now, record),
         (Some(_), Some(_)) => {

@@ -62,7 +62,7 @@ impl<'g> Counts<'g> {
         units: u64,
     ) -> Result<(), Problem> {
         let claim = claim(limit, subject, None);
-        match limit.limit.sharing {
+        match limit.limit.redis {
             None => claim.set_used(clock::now(), units),
             // What memory counted while Redis was away would apply again the next time.
             Some(_) => claim.forget_local_share(clock::now()),
@@ -96,14 +96,14 @@ impl<'g> Counts<'g> {
         let policy = &self.snapshot.policy;
         let uses = policy.routes.iter().flat_map(|route| &route.limits);
         let mut seen = HashSet::new();
-        self.snapshot.redis_state.forget(&like, clock::now());
+        self.snapshot.decision_cache.forget(&like, clock::now());
         for usage in uses.filter(|usage| std::ptr::eq(&policy.limits[usage.id], limit)) {
             let plans = usage.rules.plans.iter().filter_map(|(_, rule)| rule.as_ref());
             for rule in plans.chain([&usage.rules.own]) {
                 if seen.insert((usage.cost, rule.quota.capacity)) {
                     let mut claim = Claim::new(&limit.limit, 0, rule, like.key, usage.cost);
                     claim.ban_key = like.ban_key;
-                    self.snapshot.redis_state.forget(&claim, clock::now());
+                    self.snapshot.decision_cache.forget(&claim, clock::now());
                 }
             }
         }
@@ -111,7 +111,7 @@ impl<'g> Counts<'g> {
 
     /// `None` for a limit in memory.
     async fn ask(&self, op: Op, limit: &LimitPolicy) -> Result<Option<Answer>, Problem> {
-        let Some(link) = self.link.as_ref().filter(|_| limit.limit.sharing.is_some()) else {
+        let Some(link) = self.link.as_ref().filter(|_| limit.limit.redis.is_some()) else {
             return Ok(None);
         };
         let detail = match op.verb {

@@ -43,7 +43,7 @@ fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
         "queue": rule.queue.places,
         "key": policy.key.parts.iter().map(ToString::to_string).collect::<Value>(),
         "plans": policy.rules.plans.iter().map(|(plan, _)| &**plan).collect::<Value>(),
-        "store": if limit.sharing.is_some() { "redis" } else { "memory" },
+        "store": if limit.redis.is_some() { "redis" } else { "memory" },
         "dry_run": limit.charging.dry_run,
         "totals": {
             "allowed": totals.allowed,
@@ -54,7 +54,7 @@ fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
             "bans": totals.bans,
             "evictions": limit.memory.evictions(),
         },
-        "keys": limit.sharing.is_none().then(|| limit.memory.keys()),
+        "keys": limit.redis.is_none().then(|| limit.memory.keys()),
         "max_keys": rule.max_keys,
         "banned": bans::count_of_limit(snapshot, policy),
         "waiting": limit.memory.waiting(),

@@ -21,7 +21,7 @@ const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, 
     and under /api/v1: status, history, limits, limits/NAME/keys/KEY, bans, bans/ID and reload";
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// `entrance` is the address that the file gave the socket which the request came through.
+/// `listener_config` is the address that the file gave the socket which the request came through.
 pub(super) async fn answer(
     request: Request<Incoming>,
     listener_config: SocketAddr,

@@ -4,14 +4,13 @@ mod memory;
 mod permit;
 mod redis;
 mod room;
-mod stage;
+mod settle;
 #[cfg(test)]
 mod tests;
 mod turn;
 mod wait;
 
-pub(crate) use permit::Permit;
-pub(crate) use redis::DecisionCache as RedisState;
+pub(crate) use permit::{Permit, Redis};
+pub(crate) use redis::DecisionCache;
 pub(crate) use room::WaitingRoom;
-pub(crate) use stage::{Redis, Stage};
 pub(crate) use wait::{Declined, WaitOptions};

@@ -3,16 +3,27 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::memory::MemoryPermit;
+use super::redis::{DecisionCache, RedisPermit};
 use super::wait::Waiter;
-use super::{Declined, Redis, Stage, WaitOptions, turn};
+use super::{Declined, WaitOptions, turn};
 use crate::gateway::clock;
-use crate::gateway::store::redis::{Op, Verb};
+use crate::gateway::store::redis::Link;
 use crate::gateway::upstream::{UpstreamLimiter, UpstreamPermit};
-use crate::limit::{Applicant, Claim, Claims, Goal, Nanos};
+use crate::limit::{Applicant, Claim, Claims, Goal, NEVER, Nanos};
+
+/// A worker's way to Redis, if there is one.
+pub(crate) type Redis<'p> = Option<(&'p Rc<Link>, &'p DecisionCache)>;
 
 /// A request is charged in all its limits or in none. Dropping the permit frees what it holds.
+#[derive(Default)]
 pub(crate) struct Permit<'p> {
-    limits: Stage<'p>,
+    pub(super) redis: Redis<'p>,
+    pub(super) memory: MemoryPermit<'p>,
+    /// One for each step that had limits in Redis.
+    pub(super) in_redis: Vec<RedisPermit<'p>>,
+    /// For limits in Redis that memory decides while Redis is away.
+    pub(super) fallback: Option<Box<MemoryPermit<'p>>>,
     /// Its place under `max_in_flight`.
     pub(crate) upstream: Option<Rc<UpstreamPermit>>,
     /// What a success would mark the client as known by.
@@ -24,34 +35,36 @@ pub(crate) struct Permit<'p> {
 
 impl<'p> Permit<'p> {
     pub(crate) fn new(redis: Redis<'p>) -> Self {
-        let limits = Stage::empty(redis);
-        Self { limits, upstream: None, marks: Vec::new(), steps: 0, is_admitted: false }
+        let mut permit = Self::default();
+        permit.redis = redis;
+        permit
     }
 
     /// When its limits were last looked at, if they have been.
     pub(crate) fn now(&self) -> Option<Nanos> {
-        (self.steps > 0).then_some(self.limits.memory.now)
+        (self.steps > 0).then_some(self.memory.now)
+    }
+
+    /// One for each key, whether its store or the fallback decided it.
+    pub(crate) fn own_claims(&self) -> impl Iterator<Item = &Claim<'p>> + Clone {
+        let in_redis = self.in_redis.iter().flat_map(|redis| &redis.claims);
+        self.memory.reservation.claims().iter().chain(in_redis)
     }
 
     /// With those that memory decided in place of Redis.
     pub(crate) fn claims(&self) -> impl Iterator<Item = &Claim<'p>> + Clone {
-        self.limits.claims()
+        self.own_claims()
+            .chain(self.fallback.as_ref().map_or(&[][..], |it| it.reservation.claims()))
     }
 
-    /// One for each key.
-    pub(crate) fn own_claims(&self) -> impl Iterator<Item = &Claim<'p>> {
-        self.limits.own_claims()
+    pub(super) fn in_memory(&mut self) -> impl Iterator<Item = &mut MemoryPermit<'p>> {
+        std::iter::once(&mut self.memory).chain(self.fallback.as_deref_mut())
     }
 
     /// How long the request has stood in queues.
     pub(crate) fn waited(&self) -> Nanos {
-        self.limits.waited()
-    }
-
-    fn add(&mut self, claims: Claims<'p>) -> &mut Stage<'p> {
-        self.steps += 1;
-        self.limits.add(claims);
-        &mut self.limits
+        let in_redis: Nanos = self.in_redis.iter().map(|redis| redis.waited).sum();
+        self.memory.waited + in_redis + self.fallback.as_ref().map_or(0, |it| it.waited)
     }
 
     /// Holds room in these limits, ahead of [`Self::admit`]. A `departure` ends when the client
@@ -62,7 +75,7 @@ impl<'p> Permit<'p> {
         options: WaitOptions<'_>,
         departure: impl Fn() -> F,
     ) -> Result<(), Declined> {
-        self.add(claims).take(Goal::HoldEarly, &mut Waiter::new(options, departure)).await
+        self.take(claims, Goal::HoldEarly, &mut Waiter::new(options, departure)).await
     }
 
     /// Waits for room in these last limits, and then charges the request in all.
@@ -72,8 +85,8 @@ impl<'p> Permit<'p> {
         options: WaitOptions<'_>,
         departure: impl Fn() -> F,
     ) -> Result<(), Declined> {
-        self.add(claims).take(Goal::Spend, &mut Waiter::new(options, departure)).await?;
-        self.limits.commit_in_redis();
+        self.take(claims, Goal::Spend, &mut Waiter::new(options, departure)).await?;
+        self.commit_in_redis();
         self.spend();
         Ok(())
     }
@@ -87,15 +100,15 @@ impl<'p> Permit<'p> {
         departure: impl Fn() -> F,
     ) -> Result<UpstreamPermit, Declined> {
         let mut waiter = Waiter::new(options, departure);
-        self.add(claims).take(Goal::Hold, &mut waiter).await?;
-        self.limits.commit_in_redis();
+        self.take(claims, Goal::Hold, &mut waiter).await?;
+        self.commit_in_redis();
         // Held, a request that is shed costs its client nothing. But a limit that would refill
         // during the wait is charged now, or its holds would turn the overload into 429s.
         let refills = |claim: &Claim| {
             let quota = claim.rule.quota;
             quota.interval.saturating_mul(quota.capacity) <= who.max_wait
         };
-        let (memory, mut waits_since) = (&mut self.limits.memory, None);
+        let (memory, mut waits_since) = (&mut self.memory, None);
         let on_waiting = || {
             waits_since = Some(memory.now);
             memory.reservation.spend_ahead(memory.now, refills);
@@ -108,7 +121,7 @@ impl<'p> Permit<'p> {
 
     fn spend(&mut self) {
         self.is_admitted = true;
-        self.limits.memory.reservation.spend(self.limits.memory.now);
+        self.memory.reservation.spend(self.memory.now);
     }
 
     pub(crate) fn is_admitted(&self) -> bool {
@@ -118,41 +131,98 @@ impl<'p> Permit<'p> {
     /// Gives back what a request that is not going on holds.
     pub(crate) fn release(&mut self) {
         // The early limits had room, and the client is told where it stands in them too.
-        let lacks_standings = self.steps > 1 && self.limits.memory.reservation.is_open();
-        self.limits.abandon();
+        let lacks_standings = self.steps > 1 && self.memory.reservation.is_open();
+        self.abandon();
         if lacks_standings {
-            self.limits.memory.reservation.survey(self.limits.memory.now);
+            self.memory.reservation.survey(self.memory.now);
         }
     }
 
-    /// Whether any charge waits for the response's head.
-    pub(crate) fn awaits_response(&self) -> bool {
-        self.is_admitted && self.limits.has_more_to_settle()
+    fn add(&mut self, claims: Claims<'p>) {
+        self.steps += 1;
+        let is_in_redis = |claim: &Claim| claim.limit.redis.is_some();
+        let Some((link, cache)) = self.redis.filter(|_| claims.iter().any(is_in_redis)) else {
+            return self.memory.add(claims);
+        };
+        let (in_redis, in_memory) = claims.into_iter().partition(is_in_redis);
+        self.in_redis.reserve_exact(1);
+        self.in_redis.push(RedisPermit::new(in_redis, link, cache));
+        self.memory.add(in_memory);
     }
 
-    /// Makes those charges. `reported` is the cost that the response states for a claim.
-    pub(crate) async fn charge_response(
+    /// Waits until these limits have room.
+    async fn take<F: Future<Output = ()>>(
         &mut self,
-        status: u16,
-        reported: impl Fn(&Claim) -> Option<u64>,
-        is_whole: bool,
-    ) {
-        self.limits.charge_response(status, reported, is_whole).await;
-    }
-
-    /// Charges one of its claims further units, as the response flows. The key may go into debt.
-    pub(crate) fn charge_more(&self, claim: &Claim, units: u64) {
-        match self.limits.redis.filter(|_| claim.limit.sharing.is_some()) {
-            Some((link, _)) => link.hold(&mut Op::new(Verb::Hold, claim)).units_on_drop = units,
-            None => claim.spend(clock::now(), units),
+        claims: Claims<'p>,
+        goal: Goal,
+        waiter: &mut Waiter<'_, impl Fn() -> F>,
+    ) -> Result<(), Declined> {
+        self.add(claims);
+        if waiter.options.pause.is_some() {
+            // Whether a pause is too long is only known once all the queues are.
+            let least = if goal == Goal::HoldEarly { NEVER } else { waiter.options.longest_pause };
+            let in_queues = self.claims().map(|claim| claim.rule.queue.max_wait);
+            waiter.options.longest_pause = in_queues.fold(least, Nanos::max);
+        }
+        match self.in_redis.last() {
+            Some(redis) if redis.is_new() => Box::pin(self.take_with_redis(goal, waiter)).await,
+            _ => self.memory.take(goal, waiter).await,
         }
     }
 
-    /// Makes this all that the claim's key has used.
-    pub(crate) fn set_used(&self, claim: &Claim) {
-        match self.limits.redis.filter(|_| claim.limit.sharing.is_some()) {
-            Some((link, _)) => link.post(Op::new(Verb::Set, claim)),
-            None => claim.set_used(clock::now(), claim.cost.into()),
+    async fn take_with_redis<F: Future<Output = ()>>(
+        &mut self,
+        goal: Goal,
+        waiter: &Waiter<'_, impl Fn() -> F>,
+    ) -> Result<(), Declined> {
+        let Some(redis) = self.in_redis.last_mut() else { return Ok(()) };
+        let goal = if goal == Goal::Spend { Goal::Hold } else { goal };
+        // Memory is asked first, since what it refuses need not trouble Redis.
+        self.memory.take(goal, waiter).await?;
+        let taken = redis.take(goal, waiter).await;
+        self.memory.now = clock::now();
+        taken?;
+        let claims = redis.fall_back()?;
+        if claims.is_empty() {
+            return Ok(());
         }
+        let fallback = self.fallback.get_or_insert_default();
+        fallback.add(claims);
+        let outcome = fallback.take(goal, waiter).await;
+        self.memory.now = fallback.now;
+        redis.take_note_of(fallback.reservation.claims());
+        outcome
+    }
+
+    /// Every limit has room. Those in Redis are charged now, ahead of any wait for the upstream.
+    fn commit_in_redis(&mut self) {
+        let now = self.memory.now;
+        self.fallback.iter_mut().for_each(|it| it.reservation.spend(now));
+        self.in_redis.iter_mut().for_each(RedisPermit::commit);
+    }
+
+    /// Gives back what is only held. What has been admitted is charged in full.
+    fn abandon(&mut self) {
+        self.in_memory().for_each(MemoryPermit::abandon);
+        self.in_redis.iter_mut().for_each(RedisPermit::abandon);
+    }
+
+    /// Fills in each claim's standing, for a request that is charged nothing. Says whether any
+    /// is partial: this gateway's share, missing, or short of what is still to be charged.
+    pub(crate) async fn survey(&mut self, claims: Claims<'p>) -> Result<bool, Declined> {
+        self.add(claims);
+        self.memory.reservation.survey(self.memory.now);
+        let Some(redis) = self.in_redis.last_mut() else { return Ok(false) };
+        let is_partial = redis.survey().await;
+        let fallback = self.fallback.get_or_insert_default();
+        fallback.add(redis.fall_back()?);
+        fallback.reservation.survey(fallback.now);
+        Ok(is_partial)
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        self.abandon();
     }
 }

@@ -1,20 +1,16 @@
 //! Admission on paused time. Times are milliseconds from the start of a test.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::wait::{Paused, Waiter};
 use super::*;
 use crate::config::{Origin, Report};
 use crate::gateway::clock;
-use crate::gateway::upstream::Upstream;
+use crate::gateway::upstream::{Pause, Upstream};
 use crate::limit::tests::{key, limit, queued, remaining, rule};
-use crate::limit::{
-    Applicant, Claim, Claims, Goal, Kind, Limit, MILLISECOND, MINUTE, Nanos, Rule, SECOND,
-};
+use crate::limit::{Applicant, Claim, Claims, Kind, Limit, MILLISECOND, MINUTE, Rule, SECOND};
 
 type Use = (Limit, Rule);
 /// What became of a request, and when.
@@ -26,12 +22,6 @@ struct Rig {
     start: Instant,
     room: WaitingRoom,
     max_waiting: usize,
-}
-
-impl Paused for Cell<Nanos> {
-    fn until(&self) -> Nanos {
-        self.get()
-    }
 }
 
 impl Rig {
@@ -46,7 +36,12 @@ impl Rig {
     }
 
     fn options(&self) -> WaitOptions<'_> {
-        WaitOptions { room: &self.room, seats: self.max_waiting, pause: None, longest_pause: 0 }
+        WaitOptions {
+            room: &self.room,
+            max_waiting: self.max_waiting,
+            pause: None,
+            longest_pause: 0,
+        }
     }
 
     fn fate<T>(&self, outcome: &Result<T, Declined>) -> Fate {
@@ -142,15 +137,14 @@ async fn both_steps_are_charged_or_neither_and_retry_after_covers_both() {
 #[tokio::test(start_paused = true)]
 async fn a_pause_holds_an_early_line_and_its_spacing_unless_it_is_too_long() {
     let (rig, leaky) = (Rig::new(9).await, limit_of(Kind::LeakyBucket, (10, 1), 5));
-    let pause = Cell::new(clock::now() + 5 * MINUTE);
+    let pause = Pause::default();
+    pause.extend(5 * MINUTE);
     let request = async |(arrives, longest_pause)| {
         rig.at(arrives).await;
-        let options = WaitOptions { longest_pause, ..rig.options() };
-        let waiter = || Waiter { options, pause: Some(&pause), departure: || rig.at(STAYS) };
-        let mut stage = Stage::new(claims(&leaky), None);
-        stage.take(Goal::HoldEarly, &mut waiter()).await.unwrap();
-        stage.add(Claims::new());
-        rig.fate(&stage.take(Goal::Spend, &mut waiter()).await)
+        let options = WaitOptions { longest_pause, pause: Some(&pause), ..rig.options() };
+        let mut permit = Permit::new(None);
+        permit.hold(claims(&leaky), options, || rig.at(STAYS)).await.unwrap();
+        rig.fate(&permit.admit(Claims::new(), options, || rig.at(STAYS)).await)
     };
     let fates = join_all([(0, MINUTE), (1, 5 * MINUTE), (2, 5 * MINUTE)].map(request)).await;
     assert_eq!(fates, [("paused", 0), ("ok", 300_000), ("ok", 300_100)]);

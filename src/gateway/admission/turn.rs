@@ -21,12 +21,12 @@ pub(super) async fn take_slot<F: Future<Output = ()>>(
     mut waiter: Waiter<'_, impl Fn() -> F>,
     on_waiting: impl FnOnce(),
 ) -> Result<UpstreamPermit, Declined> {
-    let (arrived, spare) = (clock::now(), waiter.options.room.spare(waiter.options.seats));
+    let (arrived, spare) = (clock::now(), waiter.options.room.spare(waiter.options.max_waiting));
     let mut status = limiter.queue.lock().arrive(who, spare, arrived);
     if let TurnStatus::Waiting(turn) = status {
         let mut guard = TurnGuard { limiter, turn: Some(turn), has_timed_out: false };
         // The queue has seen to the cap, if need be by displacing another waiter.
-        waiter.options.seats = usize::MAX;
+        waiter.options.max_waiting = usize::MAX;
         let (mut wait, deadline) = (waiter.begin()?, arrived + who.max_wait);
         on_waiting();
         wait.run(|now, waker| {

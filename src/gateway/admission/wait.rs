@@ -14,8 +14,7 @@ use crate::limit::{Denial, Nanos, whole_seconds};
 #[derive(Clone, Copy)]
 pub(crate) struct WaitOptions<'a> {
     pub(crate) room: &'a WaitingRoom,
-    /// `max_waiting`.
-    pub(crate) seats: usize,
+    pub(crate) max_waiting: usize,
     pub(crate) pause: Option<&'a Pause>,
     /// The longest pause that is waited out.
     pub(crate) longest_pause: Nanos,
@@ -37,31 +36,20 @@ pub(crate) enum Declined {
     ClientLeft,
 }
 
-pub(super) trait Paused {
-    fn until(&self) -> Nanos;
-}
-
-impl Paused for Pause {
-    fn until(&self) -> Nanos {
-        self.until()
-    }
-}
-
 /// A request that may have to wait. Its `departure` ends when the client has left.
 pub(super) struct Waiter<'a, D> {
     pub(super) options: WaitOptions<'a>,
-    pub(super) pause: Option<&'a dyn Paused>,
     pub(super) departure: D,
 }
 
 impl<'a, D: Fn() -> F, F: Future<Output = ()>> Waiter<'a, D> {
     pub(super) fn new(options: WaitOptions<'a>, departure: D) -> Self {
-        Self { options, pause: options.pause.map(|pause| pause as _), departure }
+        Self { options, departure }
     }
 
     /// The end of the upstream's pause, unless that is too long to wait out.
     pub(super) fn paused_until(&self, now: Nanos) -> Result<Nanos, Declined> {
-        let until = self.pause.map_or(0, Paused::until);
+        let until = self.options.pause.map_or(0, Pause::until);
         if until.saturating_sub(now) > self.options.longest_pause {
             return Err(Declined::Paused { retry_after: whole_seconds(until - now) });
         }
@@ -69,7 +57,8 @@ impl<'a, D: Fn() -> F, F: Future<Output = ()>> Waiter<'a, D> {
     }
 
     pub(super) fn begin(&self) -> Result<Wait<'a, F>, Declined> {
-        let place = self.options.room.enter(self.options.seats).ok_or(Declined::TooManyWaiting)?;
+        let place =
+            self.options.room.enter(self.options.max_waiting).ok_or(Declined::TooManyWaiting)?;
         let departure = Box::pin((self.departure)());
         Ok(Wait { _place: place, departure, timer: Deadline::default() })
     }

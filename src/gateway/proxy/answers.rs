@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::WorkerState;
 use super::reason::Reason;
-use crate::gateway::admission::Stage;
+use crate::gateway::admission::Permit;
 use crate::gateway::clock;
 use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
@@ -56,8 +56,8 @@ pub(super) async fn usage<'p>(
     target: &Target<'p, '_>,
     state: &'p WorkerState,
 ) -> Result<Response<UpstreamBody>, Reason> {
-    let mut stage = Stage::new(target.usage_claims()?, state.redis());
-    let is_partial = stage.survey().await?;
+    let mut permit = Permit::new(state.redis());
+    let is_partial = permit.survey(target.usage_claims()?).await?;
     let report = |claim: &Claim| {
         let (standing, quota) = (claim.standing()?, claim.rule.quota);
         let mut entry = json!({
@@ -74,7 +74,7 @@ pub(super) async fn usage<'p>(
         }
         Some(entry)
     };
-    let limits: Vec<_> = stage.claims().filter_map(report).collect();
+    let limits: Vec<_> = permit.claims().filter_map(report).collect();
     let (consumer, plan) = (target.request.consumer(), target.request.plan());
     let mut body = json!({ "consumer": consumer, "plan": plan, "limits": limits });
     if is_partial {

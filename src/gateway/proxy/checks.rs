@@ -3,7 +3,7 @@
 use super::context::Inputs;
 use super::fairness;
 use super::reason::Reason;
-use crate::gateway::admission::{Permit, Stage};
+use crate::gateway::admission::Permit;
 use crate::http::RequestBody;
 use crate::limit::Claims;
 use crate::policy::{BodyNeed, Checks, Target};
@@ -81,11 +81,10 @@ impl<'a> LiveChecks<'_, 'a> {
     async fn spare_known_client(&mut self, claims: &mut Claims<'a>) {
         for claim in claims {
             let Some(mark) = self.target.mark_for(claim) else { continue };
-            let mut stage =
-                Stage::new(Claims::from_iter([mark.clone()]), self.inputs.state.redis());
+            let mut probe = Permit::new(self.inputs.state.redis());
             // While Redis is away, nobody is known.
-            stage.survey().await.ok();
-            if stage.own_claims().any(|it| it.standing().is_some_and(|it| it.remaining == 0)) {
+            probe.survey(Claims::from_iter([mark.clone()])).await.ok();
+            if probe.own_claims().any(|it| it.standing().is_some_and(|it| it.remaining == 0)) {
                 self.target.count_as_known(claim);
             }
             self.permit.marks.push(mark);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::config::{self, HeaderStyles};
-use crate::gateway::admission::{RedisState, WaitOptions, WaitingRoom};
+use crate::gateway::admission::{DecisionCache, Redis, WaitOptions, WaitingRoom};
 use crate::gateway::clock;
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::{Fleet, Link};
@@ -22,7 +22,7 @@ pub(crate) struct Snapshot {
     pub(crate) header_styles: HeaderStyles,
     pub(crate) waiting_room: Arc<WaitingRoom>,
     pub(crate) fleet: Option<Arc<Fleet>>,
-    pub(crate) redis_state: Arc<RedisState>,
+    pub(crate) decision_cache: Arc<DecisionCache>,
     pub(crate) bans: Arc<Bans>,
     pub(crate) meters: Meters,
 }
@@ -33,7 +33,7 @@ impl Snapshot {
     pub(crate) fn bars(&self, address: IpAddr, is_tls: bool) -> bool {
         let is_banned = |claim: Claim| {
             let now = clock::now();
-            match claim.limit.sharing {
+            match claim.limit.redis {
                 None => claim.banned_until(now).is_some(),
                 // Asking Redis would cost more than the handshake. The fleet's list is at hand.
                 Some(_) => {
@@ -56,7 +56,7 @@ impl Snapshot {
         let upstream = self.upstream_of(route);
         WaitOptions {
             room: &self.waiting_room,
-            seats: self.server.max_waiting,
+            max_waiting: self.server.max_waiting,
             pause: upstream.and_then(|upstream| upstream.pause()),
             longest_pause: upstream.map_or(0, |upstream| upstream.settings.max_wait),
         }
@@ -96,7 +96,7 @@ impl WorkerState {
         }
     }
 
-    pub(super) fn redis(&self) -> Option<(&Rc<Link>, &RedisState)> {
-        Some((self.link.as_ref()?, &self.snapshot.redis_state))
+    pub(super) fn redis(&self) -> Redis<'_> {
+        Some((self.link.as_ref()?, &self.snapshot.decision_cache))
     }
 }

@@ -40,7 +40,7 @@ impl Rig {
             upstreams: Vec::new(),
             fleet: None,
             waiting_room: Arc::default(),
-            redis_state: Arc::default(),
+            decision_cache: Arc::default(),
             bans: Arc::default(),
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -131,7 +131,7 @@ impl LoadedConfig {
                 fleet,
                 bans,
                 meters,
-                redis_state: old.map(|old| old.redis_state.clone()).unwrap_or_default(),
+                decision_cache: old.map(|old| old.decision_cache.clone()).unwrap_or_default(),
             }),
             listeners: listeners.into_iter().zip(self.acceptors).collect(),
             certificates: self.certificates,

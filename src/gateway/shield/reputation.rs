@@ -1,6 +1,6 @@
 //! How one address has behaved of late. Time is an argument.
 
-use crate::limit::{Nanos, Note, Quota, SECOND};
+use crate::limit::{Expiring, Nanos, Quota, SECOND};
 
 /// So many refusals, or abandoned handshakes, within a second make a flood.
 const FLOOD: u32 = 100;
@@ -73,7 +73,7 @@ impl Reputation {
     }
 }
 
-impl Note for Reputation {
+impl Expiring for Reputation {
     fn expires_at(&self) -> Nanos {
         let paced_until = self.refusals_paced_until.max(self.handshakes_paced_until);
         let runs_end_at = self.refusals.ends_at.max(self.abandoned.ends_at);

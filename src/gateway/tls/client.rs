@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::certificates::read_chain;
-use super::verifier::{Verifier, with_cure};
+use super::verifier::{Verifier, with_help};
 use super::{ALPN_HTTP1, ALPN_HTTP2, Certificates};
 use crate::config::{Report, Upstream};
 
@@ -61,7 +61,7 @@ impl Connector {
         connector
             .connect(self.server_name.as_ref().unwrap_or(host).clone(), socket)
             .await
-            .map_err(with_cure)
+            .map_err(with_help)
     }
 }
 

@@ -93,7 +93,7 @@ fn is_named(leaf: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
 }
 
 /// Adds help to a handshake's error, where it is about the certificate.
-pub(super) fn with_cure(error: io::Error) -> io::Error {
+pub(super) fn with_help(error: io::Error) -> io::Error {
     let Some(Error::InvalidCertificate(why)) = error.get_ref().and_then(|it| it.downcast_ref())
     else {
         return error;

@@ -22,11 +22,14 @@ impl Pause {
     }
 
     pub(super) fn note_response<B>(&self, response: &Response<B>) {
-        let length = match response.status {
-            StatusCode::TOO_MANY_REQUESTS => asked_for(response).unwrap_or(SECOND),
-            StatusCode::SERVICE_UNAVAILABLE => asked_for(response).unwrap_or(0),
-            _ => return,
-        };
+        match response.status {
+            StatusCode::TOO_MANY_REQUESTS => self.extend(asked_for(response).unwrap_or(SECOND)),
+            StatusCode::SERVICE_UNAVAILABLE => self.extend(asked_for(response).unwrap_or(0)),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn extend(&self, length: Nanos) {
         self.until.fetch_max(clock::now() + length.min(LONGEST_PAUSE), Relaxed);
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::task::Waker;
 
-use super::{HOUR, Key, Nanos, Note, SECOND, TtlMap, whole_seconds};
+use super::{Expiring, HOUR, Key, Nanos, SECOND, TtlMap, whole_seconds};
 
 /// While both lanes wait, so many regulars go for each newcomer.
 const REGULARS_PER_NEWCOMER: u64 = 4;
@@ -71,7 +71,7 @@ struct Regular {
     last_served: Nanos,
 }
 
-impl Note for Regular {
+impl Expiring for Regular {
     fn expires_at(&self) -> Nanos {
         self.last_served + HOUR
     }

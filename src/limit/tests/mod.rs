@@ -20,7 +20,7 @@ const START: Nanos = 1_767_225_600 * SECOND;
 pub(crate) fn limit(kind: Kind) -> Limit {
     let memory = Arc::new(Memory::new(kind, 1000, [7; 16]));
     let (name, charging) = (kind.name().into(), Charging::default());
-    Limit { name, kind, charging, ban: None, memory, sharing: None }
+    Limit { name, kind, charging, ban: None, memory, redis: None }
 }
 
 pub(crate) fn rule(count: u64, seconds: u32, capacity: u64) -> Rule {

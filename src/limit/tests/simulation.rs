@@ -18,7 +18,8 @@ struct Reloaded {
 }
 
 fn random_limit(rng: &mut Rng) -> Reloaded {
-    let (kind, count, seconds) = (Kind::ALL[rng.usize(..6)], rng.u64(2..8), rng.u32(1..4));
+    let (kind, count, seconds) =
+        (Kind::ALL[rng.usize(..Kind::ALL.len())], rng.u64(2..8), rng.u32(1..4));
     let (memory, is_aggregate) = (limit(kind).memory, rng.u8(..3) == 0);
     let statuses =
         if kind != Kind::Concurrency && rng.u8(..4) == 0 { vec![401..=401] } else { vec![] };

@@ -37,7 +37,9 @@ struct Adviser<'a> {
 impl Adviser<'_> {
     fn mend(&self, finding: Finding) -> Vec<Advice> {
         let (scenario, plan) = (self.plan.scenario, self.plan);
-        let is_full = plan.seats.is_some_and(|seats| seats <= plan.connections + 16);
+        let is_full = plan
+            .max_connections
+            .is_some_and(|max_connections| max_connections <= plan.connections + 16);
         match (finding, scenario) {
             (Finding::AddressGuesses, _) => vec![self.count_guesses("address", None)],
             (Finding::AccountGuesses, _) => {
@@ -181,7 +183,7 @@ impl Adviser<'_> {
     }
 
     fn cap_connections(&self) -> Advice {
-        let each = (self.plan.seats.unwrap_or_default() / SLOW_ADDRESSES / 2).max(1);
+        let each = (self.plan.max_connections.unwrap_or_default() / SLOW_ADDRESSES / 2).max(1);
         Advice {
             text: "Keep a few addresses from taking every connection:".into(),
             toml: Some(format!("[shield]\nconnections_per_ip = {each}")),

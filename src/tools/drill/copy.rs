@@ -18,15 +18,15 @@ const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(44, 44, 44, 44));
 
 /// Which of the user's listeners is played, and what its clients are taken to have used.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Entrance {
-    pub(super) listener: usize,
+pub(super) struct Listener {
+    pub(super) index: usize,
     pub(super) port: u16,
     pub(super) has_tls: bool,
     /// Also true where a load balancer ends TLS.
     pub(super) is_https: bool,
 }
 
-impl Entrance {
+impl Listener {
     pub(super) fn scheme(self) -> Scheme {
         if self.is_https { Scheme::Https } else { Scheme::Http }
     }
@@ -35,7 +35,7 @@ impl Entrance {
 /// What the drill tells the child.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Orders {
-    pub(super) entrance: Entrance,
+    pub(super) listener: Listener,
     pub(super) stand_in_port: u16,
     pub(super) proxy_protocol: bool,
     pub(super) max_connections: Option<usize>,
@@ -51,9 +51,9 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     server.workers = Some(1);
     server.max_connections = orders.max_connections.or(server.max_connections);
     let tables = policy.limits.iter_mut().flat_map(LimitPolicy::tables_mut);
-    tables.for_each(|(_, limit, _)| limit.sharing = None);
+    tables.for_each(|(_, limit, _)| limit.redis = None);
 
-    *listeners = listeners.get(orders.entrance.listener).cloned().into_iter().collect();
+    *listeners = listeners.get(orders.listener.index).cloned().into_iter().collect();
     for listener in listeners {
         listener.address.value = (Ipv4Addr::LOCALHOST, 0).into();
         listener.proxy_protocol = orders.proxy_protocol;
@@ -72,7 +72,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     if orders.proxy_protocol {
         policy.trust.proxies.insert(IpAddr::from(Ipv4Addr::LOCALHOST).into());
     }
-    tests(policy).for_each(|test| settle(test, orders.entrance));
+    tests(policy).for_each(|test| settle(test, orders.listener));
     for route in &mut policy.routes {
         // They may hold the upstream's secrets, or remove the header that marks the drill's traffic.
         (route.request_headers, route.response_headers) = <(HeaderEdits, HeaderEdits)>::default();
@@ -103,10 +103,10 @@ fn tests(policy: &mut Policy) -> impl Iterator<Item = &mut Test> {
 }
 
 /// Decides `port` and `scheme` as the user's listener would, since the copy's has another port.
-fn settle(test: &mut Test, entrance: Entrance) {
+fn settle(test: &mut Test, listener: Listener) {
     let own = match test.attribute {
-        Attribute::Scheme => entrance.scheme().name().into(),
-        Attribute::Port => entrance.port.to_string(),
+        Attribute::Scheme => listener.scheme().name().into(),
+        Attribute::Port => listener.port.to_string(),
         _ => return,
     };
     if let Matcher::OneOf(listed) = &mut test.matcher {

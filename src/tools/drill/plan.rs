@@ -13,7 +13,7 @@ use crate::policy::{Action, Policy, Route};
 const USUAL_CAPACITY: usize = 32;
 const MAX_CONNECTIONS: usize = 2048;
 /// `max_connections` in the copy that slow connections try to fill.
-const MAX_SEATS: usize = 256;
+const FEW_CONNECTIONS: usize = 256;
 const SPARE_DESCRIPTORS: usize = 96;
 /// Routes that are tried before the drill gives up.
 const MAX_TRIES: usize = 50;
@@ -29,7 +29,7 @@ pub(super) struct Plan {
     /// How many the flood has open at once.
     pub(super) connections: usize,
     /// The copy's `max_connections`.
-    pub(super) seats: Option<usize>,
+    pub(super) max_connections: Option<usize>,
     /// The status that means success, on a route that the gateway answers itself.
     pub(super) own_status: Option<u16>,
     /// The stand-in's status for a wrong password.
@@ -73,13 +73,17 @@ impl Plan {
         // Each of the flood's connections may bring one to the stand-in.
         let descriptors = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(256).min(1 << 20);
         let affordable = (descriptors as usize).saturating_sub(SPARE_DESCRIPTORS) / 2;
-        let mut seats = config.server.max_connections;
+        let mut max_connections = config.server.max_connections;
         let (wanted, least) = match scenario {
             Scenario::LoginGuessing => (16, 16),
             Scenario::AbandonedHandshakes => (128, 64),
             Scenario::SlowConnections => {
-                let few = seats.unwrap_or(MAX_SEATS).min(MAX_SEATS).min(affordable / 2).max(1);
-                seats = Some(few);
+                let few = max_connections
+                    .unwrap_or(FEW_CONNECTIONS)
+                    .min(FEW_CONNECTIONS)
+                    .min(affordable / 2)
+                    .max(1);
+                max_connections = Some(few);
                 (2 * few, 2)
             }
             _ => (capacity.saturating_mul(8).max(32), capacity.saturating_mul(2)),
@@ -93,7 +97,7 @@ impl Plan {
         }
 
         // The polite clients must not be a flood themselves.
-        let most_clients = (capacity / 2).min(seats.unwrap_or(usize::MAX) / 8);
+        let most_clients = (capacity / 2).min(max_connections.unwrap_or(usize::MAX) / 8);
         let manners = Manners::fit(&config.policy, &way, most_clients, options.duration)
             .ok_or_else(|| unjudged("No polite client fits the route's limits."))?;
 
@@ -109,7 +113,7 @@ impl Plan {
             manners,
             capacity,
             connections,
-            seats,
+            max_connections,
             own_status,
             guards,
         };
@@ -121,7 +125,7 @@ impl Plan {
     pub(super) fn request(&self) -> String {
         let Some((head, _)) = self.way.form.fill(&Client::polite(0, 0)) else { return "".into() };
         let host = head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-        format!("{} {}://{host}{}", head.method, self.way.entrance.scheme().name(), head.uri.path())
+        format!("{} {}://{host}{}", head.method, self.way.listener.scheme().name(), head.uri.path())
     }
 
     /// Where the rehearsal differs from the real thing in a way that bears on its verdict.
@@ -136,10 +140,12 @@ impl Plan {
             let who = if has_none { "Only the polite" } else { "All" };
             notes.push(format!("{who} clients have valid keys or tokens, on the plan `{plan}`."));
         }
-        if let Some(seats) = self.seats.filter(|_| self.seats != config.server.max_connections) {
-            notes.push(format!("The copy's `max_connections` is lowered to {seats}."));
+        if let Some(max_connections) =
+            self.max_connections.filter(|_| self.max_connections != config.server.max_connections)
+        {
+            notes.push(format!("The copy's `max_connections` is lowered to {max_connections}."));
         }
-        let has_proxy_protocol = config.listeners[self.way.entrance.listener].proxy_protocol;
+        let has_proxy_protocol = config.listeners[self.way.listener.index].proxy_protocol;
         if !self.scenario.sends_requests()
             && !config.policy.trust.proxies.is_empty()
             && !has_proxy_protocol

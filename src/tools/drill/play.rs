@@ -42,10 +42,10 @@ fn set_up(options: &Options, plan: &Plan) -> io::Result<(Rc<Stage>, Child)> {
     socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
     let listener = socket.listen(BACKLOG)?;
     let orders = Orders {
-        entrance: plan.way.entrance,
+        listener: plan.way.listener,
         stand_in_port: listener.local_addr()?.port(),
         proxy_protocol: options.proxy_protocol,
-        max_connections: plan.seats,
+        max_connections: plan.max_connections,
         credentials: plan.credentials.clone(),
     };
     let counts = Rc::<RefCell<Counts>>::default();
@@ -56,7 +56,7 @@ fn set_up(options: &Options, plan: &Plan) -> io::Result<(Rc<Stage>, Child)> {
     let child = Child::start(&options.file, &orders)?;
     let dialler = Dialler {
         port: child.port,
-        tls: plan.way.entrance.has_tls.then(tls::settings).transpose()?.map(Into::into),
+        tls: plan.way.listener.has_tls.then(tls::settings).transpose()?.map(Into::into),
         proxy_protocol: options.proxy_protocol,
         own_status: plan.own_status,
     };

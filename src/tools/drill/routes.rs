@@ -7,7 +7,7 @@ use http::{HeaderMap, Method};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::client::{Client, POLITE_CLIENTS};
-use super::copy::Entrance;
+use super::copy::Listener;
 use super::request::{Form, OWN_VALUE};
 use super::{Drill, Scenario, sample};
 use crate::limit::Claims;
@@ -33,7 +33,7 @@ const LOGIN_WORDS: [&str; 10] = [
 /// A way to reach one route.
 pub(super) struct Way {
     pub(super) route: usize,
-    pub(super) entrance: Entrance,
+    pub(super) listener: Listener,
     pub(super) form: Form,
 }
 
@@ -43,7 +43,7 @@ impl Way {
         let (head, body) = self.form.fill(client)?;
         let [b, c, d] = client.host;
         let address = Ipv4Addr::new(127, b, c, d).into();
-        let peer = ConnectionInfo::new(address, self.entrance.scheme(), self.entrance.port);
+        let peer = ConnectionInfo::new(address, self.listener.scheme(), self.listener.port);
         let target = policy.resolve(&head, &peer).ok()?;
         let is_ours = std::ptr::eq(target.route, &policy.routes[self.route]);
         let mut claims = target.all_claims(&body).ok().filter(|_| is_ours)?;
@@ -161,10 +161,10 @@ pub(super) fn way_to(drill: &Drill, position: usize, scenario: Scenario) -> Opti
         for path in paths(drill, route, condition, &form.keys) {
             form.path = utf8_percent_encode(&path, NOT_IN_PATHS).to_string();
             for method in methods(drill, route, condition, &form) {
-                let tries = entrances(drill, scenario).into_iter();
-                for (entrance, needs_proof) in tries.flat_map(|e| [(e, false), (e, true)]) {
+                let tries = listeners(drill, scenario).into_iter();
+                for (listener, needs_proof) in tries.flat_map(|e| [(e, false), (e, true)]) {
                     let form = Form { method: method.clone(), needs_proof, ..form.clone() };
-                    let way = Way { route: position, entrance, form };
+                    let way = Way { route: position, listener, form };
                     if way.claims(policy, &polite).is_some() {
                         return Some(way);
                     }
@@ -176,18 +176,18 @@ pub(super) fn way_to(drill: &Drill, position: usize, scenario: Scenario) -> Opti
 }
 
 /// Plain listeners first, which ask less of this machine.
-fn entrances(drill: &Drill, scenario: Scenario) -> Vec<Entrance> {
+fn listeners(drill: &Drill, scenario: Scenario) -> Vec<Listener> {
     let is_behind_proxy = !drill.config.policy.trust.proxies.is_empty();
     let mut all = Vec::new();
-    for (listener, settings) in drill.config.listeners.iter().enumerate() {
+    for (index, settings) in drill.config.listeners.iter().enumerate() {
         let (port, has_tls) = (settings.address.value.port(), settings.tls.is_some());
-        all.push(Entrance { listener, port, has_tls, is_https: has_tls });
+        all.push(Listener { index, port, has_tls, is_https: has_tls });
         if is_behind_proxy && !has_tls {
-            all.push(Entrance { listener, port, has_tls, is_https: true });
+            all.push(Listener { index, port, has_tls, is_https: true });
         }
     }
-    all.retain(|entrance| entrance.has_tls || scenario != Scenario::AbandonedHandshakes);
-    all.sort_by_key(|entrance| entrance.has_tls);
+    all.retain(|listener| listener.has_tls || scenario != Scenario::AbandonedHandshakes);
+    all.sort_by_key(|listener| listener.has_tls);
     all
 }
 

@@ -63,7 +63,7 @@ fn send(policy: &Policy, path: &str) {
     for claims in (0..3).filter_map(|_| target.all_claims(b"").ok()) {
         let mut reservation = Reservation::new(claims, NOW);
         match reservation.poll(NOW, 0, Waker::noop()) {
-            Step::Admitted => drop(reservation.settle(NOW, 200, |_| None)),
+            Step::Admitted => reservation.settle(NOW, 200, |_| None),
             Step::Wait(_) => reservation.abandon(NOW),
             Step::Denied(denial) => assert!(denial.retry_after > 0),
         }

@@ -138,7 +138,7 @@ impl<'p> Judge<'p> {
         match request.entry.status {
             _ if !reservation.holds_anything() => {}
             CLIENT_LEFT => reservation.abandon(at),
-            status => drop(reservation.settle(at, status, |_| None)),
+            status => reservation.settle(at, status, |_| None),
         }
         if at > request.entry.time {
             self.totals.delayed += 1;

@@ -44,7 +44,7 @@ pub(crate) fn run(
 ) -> Result<Summary, LogError> {
     for policy in &mut config.policy.limits {
         let limit = &mut policy.limit;
-        limit.sharing = None;
+        limit.redis = None;
         // With one seed, the same log always gives the same report. One thread needs only one
         // shard, which stays in the cache, and the rules still cap its keys.
         limit.memory = Arc::new(Memory::new(limit.kind, 1, [0; 16]));

@@ -10,7 +10,7 @@ use crate::limit::{Denial, Nanos, Reservation, Step};
 
 type Woken = Arc<Mutex<VecDeque<u64>>>;
 
-/// A ticket whose wait is over, and what came with it.
+/// A reservation whose wait is over, and what came with it.
 pub(super) struct Departure<'p, T> {
     pub(super) reservation: Reservation<'p>,
     pub(super) request: T,
@@ -52,7 +52,7 @@ impl<'p, T> Queues<'p, T> {
         self.waiters.len()
     }
 
-    /// Takes a ticket that has been told to wait. Its next poll gives its line the waker.
+    /// Takes a reservation that has been told to wait. Its next poll gives its line the waker.
     pub(super) fn add(&mut self, reservation: Reservation<'p>, request: T, now: Nanos) {
         self.arrivals += 1;
         let waker = Waker::from(Arc::new(Bell(self.arrivals, self.woken.clone())));

@@ -62,3 +62,17 @@ async fn a_limit_by_method_charges_the_one_that_is_asked_for() {
     assert_eq!(Call::new(gateway.address, "DELETE", "/").await.status, 200);
     assert_eq!(statuses(overrides(&gateway, "/")).await, [429; 6]);
 }
+
+#[tokio::test]
+async fn a_method_in_the_body_raises_the_cost_and_does_not_add_to_it() {
+    let gateway = Gateway::start(
+        "limits.a = { rate = '10/h' }
+         routes = [
+             { respond = {}, limits = 'a' },
+             { respond = {}, methods = 'DELETE', limits = [{ name = 'a', cost = 5 }] },
+         ]",
+    )
+    .await;
+    let calls = ["_method=DELETE", "_method=DELETE", "a=1"].map(|body| gateway.post("/", body));
+    assert_eq!(statuses(calls).await, [200, 200, 429]);
+}

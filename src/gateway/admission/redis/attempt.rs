@@ -212,5 +212,5 @@ impl<'p> RedisPermit<'p> {
 }
 
 fn lease_size(claim: &Claim) -> u64 {
-    claim.limit.sharing.as_ref().map_or(0, |sharing| sharing.lease)
+    claim.limit.redis.as_ref().map_or(0, |redis| redis.lease)
 }

@@ -1,7 +1,7 @@
 //! What a gateway remembers of Redis's answers, to keep floods and hot keys off Redis.
 
 use crate::gateway::store::redis::{Answer, Status};
-use crate::limit::{Claim, Key, Kind, MILLISECOND, Nanos, Note, Standing, TtlMap};
+use crate::limit::{Claim, Expiring, Key, Kind, MILLISECOND, Nanos, Standing, TtlMap};
 
 /// So that a reset or a raised limit shows within a second.
 const TRUSTED_FOR: Nanos = 500 * MILLISECOND;
@@ -21,7 +21,7 @@ pub(super) struct Refusal {
     answered_at: Nanos,
 }
 
-impl Note for Refusal {
+impl Expiring for Refusal {
     fn expires_at(&self) -> Nanos {
         self.retry_at
     }
@@ -45,7 +45,7 @@ struct TokenLease {
     size: u64,
 }
 
-impl Note for TokenLease {
+impl Expiring for TokenLease {
     fn expires_at(&self) -> Nanos {
         self.good_until.max(self.refilling_until)
     }

@@ -119,7 +119,7 @@ impl<'p> RedisPermit<'p> {
     pub(super) fn fall_back(&mut self) -> Result<Claims<'p>, Declined> {
         let mut local = Claims::new();
         for claim in self.failed.iter().map(|index| &self.claims[*index]) {
-            match claim.limit.sharing.as_ref().map(|sharing| sharing.on_failure) {
+            match claim.limit.redis.as_ref().map(|redis| redis.on_failure) {
                 Some(OnFailure::Reject) if claim.cost > 0 && !claim.limit.charging.dry_run => {
                     return Err(Declined::StoreUnavailable);
                 }

@@ -58,7 +58,7 @@ fn has_long_limit(policy: &Policy) -> bool {
         } else {
             refill.max(quota.rate.period.length())
         };
-        limit.sharing.is_none() && counts.max(limit.ban.map_or(0, |ban| ban.duration)) >= DAY
+        limit.redis.is_none() && counts.max(limit.ban.map_or(0, |ban| ban.duration)) >= DAY
     };
     policy.routes.iter().flat_map(|route| &route.limits).any(|usage| {
         let (limit, rules) = (&policy.limits[usage.id], &usage.rules);

@@ -65,7 +65,7 @@ impl Bans {
     }
 
     pub(crate) fn offenders(&self, limit: &Limit) -> &Ledger {
-        if limit.sharing.is_some() { &self.redis_offenders } else { &self.memory_offenders }
+        if limit.redis.is_some() { &self.redis_offenders } else { &self.memory_offenders }
     }
 
     /// No limit's name has a `~`, and a URL takes one as it is.

@@ -65,7 +65,7 @@ impl Op {
         let limit = claim.limit;
         Self {
             verb,
-            namespace: limit.sharing.as_ref().map(|it| it.namespace.clone()).unwrap_or_default(),
+            namespace: limit.redis.as_ref().map(|it| it.namespace.clone()).unwrap_or_default(),
             key: claim.key,
             kind: limit.kind,
             quota: claim.rule.quota,
