@@ -65,12 +65,14 @@ impl Fields {
 
     /// The only way to a `Content-Length`, which frames the body and so is never just copied.
     pub(crate) fn state_length(&mut self, length: u64) {
-        if self.length.is_none() {
-            self.length = Some(length);
-            self.push_number(header::CONTENT_LENGTH, length);
-        }
+        self.length.get_or_insert(length);
     }
 
+    pub(crate) fn unstate_length(&mut self) {
+        self.length = None;
+    }
+
+    /// No other method but `into_map` shows it.
     pub(crate) fn length(&self) -> Option<u64> {
         self.length
     }
@@ -97,8 +99,8 @@ impl Fields {
     pub(crate) fn remove(&mut self, names: &[&str]) {
         if self.has_any(names) {
             names.iter().for_each(|name| _ = self.map.remove(*name));
-            self.length = self.length.filter(|_| !names.contains(&"content-length"));
         }
+        self.length.take_if(|_| names.contains(&"content-length"));
     }
 
     /// For a usual head, a search costs less than parsing and hashing the names.
@@ -107,7 +109,10 @@ impl Fields {
         self.map.keys().any(|own| names.contains(&own.as_str()))
     }
 
-    pub(crate) fn into_map(self) -> HeaderMap {
+    pub(crate) fn into_map(mut self) -> HeaderMap {
+        if let Some(length) = self.length {
+            self.push_number(header::CONTENT_LENGTH, length);
+        }
         self.map
     }
 }
@@ -124,7 +129,7 @@ mod tests {
         }
         fields.state_length(5);
         assert_eq!(fields.get_all("a").collect::<Vec<_>>(), [&b"1"[..], b""]);
-        assert_eq!((fields.get("ab"), fields.get("content-length")), (Some("a: 2"), Some("5")));
+        assert_eq!((fields.get("ab"), fields.length()), (Some("a: 2"), Some(5)));
         fields.remove(&["a", "date", "content-length"]);
         assert_eq!((fields.length(), fields.size()), (None, "ab: a: 2\r\nb: a\r\n".len()));
     }

@@ -1,7 +1,5 @@
 //! What a request needs from one limit.
 
-use smallvec::SmallVec;
-
 use super::line::Place;
 use super::shard::{Ask, Moment};
 use super::{BanScope, Key, Kind, Limit, Nanos, Rule, Standing};
@@ -28,7 +26,8 @@ pub(crate) struct Claim<'a> {
     pub(super) standing: Option<Standing>,
 }
 
-pub(crate) type Claims<'a> = SmallVec<[Claim<'a>; 2]>;
+/// On the heap, since copying claims from step to step costs more than allocating them.
+pub(crate) type Claims<'a> = Vec<Claim<'a>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {

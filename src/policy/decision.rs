@@ -58,7 +58,7 @@ impl<'p> Target<'p, '_> {
         }
         let mut claims = self.claims(checks.body(), |id| checks.asks(id))?;
         // A method named in the body can raise a cost, and then only the rest is added.
-        claims.retain(|claim| {
+        claims.retain_mut(|claim| {
             let same = held.iter().find(|(id, key, _)| (*id, *key) == (claim.id, claim.key));
             claim.cost = claim.cost.saturating_sub(same.map_or(0, |(.., cost)| *cost));
             same.is_none() || claim.cost > 0

@@ -26,8 +26,11 @@ impl Charges {
         let (status, is_forwarded) =
             (response.status, matches!(target.route.action, Action::Forward(_)));
         let name = |claim: &Claim| target.policy.limits[claim.id].cost_header.as_ref();
-        let stated = |claim: &Claim| response.fields.get_all(name(claim)?.as_str()).next();
-        let reported = |claim: &Claim| stated(claim).and_then(cost_in);
+        let stated = |claim: &Claim| match name(claim)?.as_str() {
+            "content-length" => response.fields.length().map(|it| Some(it.min(u32::MAX.into()))),
+            name => response.fields.get_all(name).next().map(cost_in),
+        };
+        let reported = |claim: &Claim| stated(claim).flatten();
         for claim in permit.own_claims() {
             let units = claim.charge(status.as_u16(), reported);
             // An error often has no cost to state.

@@ -28,7 +28,7 @@ self_cell!(
     /// A context with its inputs, which the response's body can then own.
     pub(super) struct Exchange {
         owner: Inputs,
-        #[not_covariant, async_builder]
+        #[not_covariant]
         dependent: Context,
     }
 );

@@ -23,7 +23,7 @@ mod tests;
 
 pub(crate) use downstream::Downstream;
 pub(crate) use hints::EarlyHints;
-pub(crate) use pipeline::{serve, serve_unreadable};
+pub(crate) use pipeline::{serve, unreadable_head};
 pub(crate) use request_guard::{RequestGuard, Stall};
 pub(crate) use response_body::{ResponseBody, SMALL_BODY, Upgraded};
 pub(crate) use snapshot::{Snapshot, WorkerState};

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use futures_util::FutureExt;
 use http::StatusCode;
 use http::request::Parts;
 
@@ -20,30 +21,30 @@ use crate::policy::{Action, Verdict};
 type Answer = Response<UpstreamBody>;
 
 /// Every failure is a response too. Its body owns the context, whose end settles the request.
-pub(crate) async fn serve(
+pub(crate) fn serve(
     head: Parts,
     body: Option<Incoming>,
     guard: RequestGuard,
     hints: Option<&EarlyHints>,
     state: Rc<WorkerState>,
-) -> Response<ResponseBody> {
+) -> impl Future<Output = Response<ResponseBody>> {
     let timeout = state.snapshot.server.body_timeout;
     let mut body = RequestBody::new(&head, body, timeout, || guard.for_body());
-    let (inputs, mut answer) =
-        (Inputs { head, downstream: guard.downstream().clone(), state }, None);
-    let exchange = Exchange::new(inputs, async |inputs| {
-        let mut cx = Context::new(inputs);
-        let mut response = match handle(&mut cx, &mut body, hints).await {
-            Ok(response) => response,
-            Err(refusal) => refuse(refusal, &mut cx, &body, &guard).await,
-        };
-        cx.complete(&mut response).await;
-        answer = Some(response);
-        cx
-    });
-    let exchange = exchange.await;
-    let answer = answer.unwrap_or_else(|| answers::empty(StatusCode::INTERNAL_SERVER_ERROR));
-    ResponseBody::wrap(answer, &body, exchange, guard)
+    let inputs = Inputs { head, downstream: guard.downstream().clone(), state };
+    let mut exchange = Exchange::new(inputs, |inputs| Context::new(inputs));
+    async move {
+        let answer = exchange.with_dependent_mut(|_, cx| {
+            FutureExt::boxed_local(async {
+                let mut answer = match handle(cx, &mut body, hints).await {
+                    Ok(answer) => answer,
+                    Err(refusal) => refuse(refusal, cx, &body, &guard).await,
+                };
+                cx.complete(&mut answer).await;
+                answer
+            })
+        });
+        ResponseBody::wrap(answer.await, &body, exchange, guard)
+    }
 }
 
 async fn handle(
@@ -70,9 +71,8 @@ async fn handle(
     let response = match &target.route.action {
         Action::Forward(upstream) => {
             cx.record.note_forwarding(*upstream, cx.now());
-            // Boxed, or every refusal would pay for copying the larger state of a forwarding.
             let slot = cx.permit.upstream.as_ref();
-            Box::pin(forward(target, path, body, (inputs, *upstream), slot, hints)).await?
+            forward(target, path, body, (inputs, *upstream), slot, hints).await?
         }
         Action::Respond { status, content } => {
             Refusal::if_closed(answers::content(*status, content, target, 0))?
@@ -101,15 +101,10 @@ async fn refuse(
     refusal.into_response(head, &state.snapshot.policy, cx.target.as_ref().ok())
 }
 
-/// Refuses bytes that make no request.
-pub(crate) async fn serve_unreadable(
-    status: StatusCode,
-    detail: &'static str,
-    guard: RequestGuard,
-    state: Rc<WorkerState>,
-) -> Response<ResponseBody> {
+/// A head to serve in place of bytes that make no request. It is refused with this status.
+pub(crate) fn unreadable_head(status: StatusCode, detail: &'static str) -> Parts {
     let (mut head, ()) = http::Request::new(()).into_parts();
     (head.method, head.uri) = ("-".parse().unwrap_or_default(), http::Uri::from_static("*"));
     head.extensions.insert(Reason::Unreadable(status, detail));
-    Box::pin(serve(head, None, guard, None, state)).await
+    head
 }

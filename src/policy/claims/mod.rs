@@ -99,7 +99,7 @@ impl<'p> Target<'p, '_> {
         if further.iter().any(|it| it.takes_over || !it.route.admits_address(self.request.client)) {
             return Err(Rejection::Forbidden);
         }
-        let mut claims = Claims::new();
+        let mut claims = Claims::with_capacity(self.route.limits.len());
         let routes = self.routes().chain(further.iter().map(|alias| alias.route));
         for route in routes.filter(|route| !matches!(route.action, Action::Usage)) {
             for usage in route.limits.iter().filter(|usage| wanted(usage.id)) {

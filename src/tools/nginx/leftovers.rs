@@ -15,10 +15,10 @@ const TUNING: &str = "user pid daemon master_process worker_* events load_module
 
 /// Switched off, they ask for what the gateway does anyway.
 const OFF_ALREADY: &str = "gzip* brotli* access_log proxy_buffering proxy_request_buffering \
-    proxy_redirect proxy_cache proxy_intercept_errors autoindex expires ssl_stapling* ssl \
+    proxy_cache proxy_intercept_errors autoindex expires ssl_stapling* ssl \
     ssl_prefer_server_ciphers modsecurity";
 
-const REASONS: [(&str, &str); 13] = [
+const REASONS: [(&str, &str); 14] = [
     ("root alias index try_files autoindex* empty_gif", "the gateway serves no files"),
     ("*_cache* expires etag", "the gateway has no cache"),
     ("gzip* brotli* gunzip zstd*", "the gateway does not compress"),
@@ -31,7 +31,8 @@ const REASONS: [(&str, &str); 13] = [
     ("*_buffering", "the gateway streams bodies"),
     ("ip_hash hash random sticky", "servers are chosen in turn"),
     ("resolver", "the gateway asks the system's resolver"),
-    ("proxy_redirect proxy_cookie_* sub_filter*", "upstream responses pass unchanged"),
+    ("proxy_redirect", "the gateway rewrites an upstream's redirects to itself, and no others"),
+    ("proxy_cookie_* sub_filter*", "an upstream's cookies and bodies pass unchanged"),
 ];
 
 fn lists(patterns: &str, name: &str) -> bool {

@@ -145,6 +145,7 @@ fn whatever_is_left_out_is_reported_at_its_line() {
     for (directive, words) in [
         ("root /srv;", "serves no files"),
         ("proxy_cache pages;", "no cache"),
+        ("proxy_redirect off;", "rewrites an upstream's redirects"),
         ("gzip on;", "does not compress"),
         ("log_by_lua_block { --[[ } ]] }", "runs no scripts"),
         ("if (-f $request_filename) { expires 1h; }", "`if` is not carried over"),

@@ -30,6 +30,14 @@ async fn the_upstream_may_state_the_cost() {
 }
 
 #[tokio::test]
+async fn the_length_of_the_response_may_be_the_cost() {
+    let (gateway, _api) = limited("", "rate = '9000/day'\ncost_header = 'Content-Length'").await;
+    let answer = gateway.get("/").await;
+    assert!(answer.number("content-length") > 1);
+    assert_eq!(answer.number("x-ratelimit-remaining"), 9000 - answer.number("content-length"));
+}
+
+#[tokio::test]
 async fn refused_requests_can_count() {
     let gateway = Gateway::start(
         "limits.strict.rate = '1/h'

@@ -128,6 +128,22 @@ async fn pipelined_requests_are_answered_in_order() {
 }
 
 #[tokio::test]
+async fn a_head_of_256_fields_is_served_once_and_in_its_turn() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, "").await;
+    let head = format!("POST / HTTP/1.1\r\nHost: a\r\n{}", "Connection: b\r\n".repeat(254));
+    let many = format!("{head}Content-Length: 2\r\n\r\nhi");
+    for requests in [[&many, NEXT, &many], [NEXT, &many, NEXT]] {
+        let mut client = Wire::connect(gateway.address).await;
+        client.send(requests.concat()).await;
+        for _ in requests {
+            assert_eq!(client.answer().await.status, 200);
+        }
+    }
+    assert_eq!(api.count(), 6);
+}
+
+#[tokio::test]
 async fn bytes_that_make_no_request_get_a_bare_answer_and_a_close() {
     let api = Api::start().await;
     let gateway = front(&api.url, "").await;

@@ -1,6 +1,5 @@
 //! One client's connection, from its first byte to its last.
 
-mod date;
 mod http1;
 mod http2;
 mod linger;

@@ -98,7 +98,9 @@ impl Connection {
     }
 
     fn poll_fill(&mut self, context: &mut Context<'_>, size: usize) -> Poll<io::Result<usize>> {
-        if self.incoming.capacity() - self.incoming.len() < size / 2 {
+        // The start of the buffer is the part most likely to be in the processor's cache.
+        let is_rewound = self.incoming.is_empty() && self.incoming.try_reclaim(size);
+        if !is_rewound && self.incoming.capacity() - self.incoming.len() < size / 2 {
             self.incoming.reserve(size);
         }
         pin!(self.stream.read_buf(&mut self.incoming)).poll(context).map(|read| match read {

@@ -65,7 +65,15 @@ pub(super) fn parse(buffer: &mut BytesMut, asked: Asked) -> Result<Parsed, &'sta
         Response { status, fields: Fields::with_capacity(parsed.headers.len()), body: () };
     let mut framing = Framing::default();
     for field in parsed.headers.iter() {
-        let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| BAD_FIELD)?;
+        let name = match field.name {
+            // Parsing a name costs several times as much as knowing it.
+            "Connection" | "connection" => header::CONNECTION,
+            "Content-Length" | "content-length" => header::CONTENT_LENGTH,
+            "Content-Type" | "content-type" => header::CONTENT_TYPE,
+            "Date" | "date" => header::DATE,
+            "Server" | "server" => header::SERVER,
+            other => HeaderName::from_bytes(other.as_bytes()).map_err(|_| BAD_FIELD)?,
+        };
         if name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING {
             if is_interim {
                 continue;

@@ -31,6 +31,7 @@ use transport::HyperIo;
 
 /// A client whose requests follow each other faster than this is not parked between them.
 const PARK_AFTER: Duration = Duration::from_millis(100);
+const TOO_LARGE: StatusCode = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
 
 /// Why hyper no longer has the connection.
 enum Stop {
@@ -46,11 +47,13 @@ enum Stop {
 struct Connection {
     session: Rc<Session>,
     timeouts: Timeouts,
+    /// A head had over hyper's own 100 fields. A higher cap costs every request two allocations.
+    has_many_fields: bool,
 }
 
 pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, timeouts: Timeouts) {
     let session = Session::new(io, downstream, timeouts.worker.clone());
-    let mut connection = Connection { session: Rc::new(session), timeouts };
+    let mut connection = Connection { session: Rc::new(session), timeouts, has_many_fields: false };
     // Each step is boxed, so that a parked connection keeps no room for it.
     let stop = loop {
         if let Some(stop) = poll_fn(|context| connection.poll_parked(context)).await {
@@ -58,6 +61,9 @@ pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, timeo
         }
         match Box::pin(connection.serve_requests()).await {
             Stop::Idle => {}
+            Stop::Unreadable(TOO_LARGE)
+                if !std::mem::replace(&mut connection.has_many_fields, true)
+                    && !connection.session.transport.take_bare_answer().is_empty() => {}
             stop => break stop,
         }
     };
@@ -90,8 +96,11 @@ impl Connection {
         let Session { transport, downstream, .. } = &*session;
         let is_frequent = downstream.idle_since().is_some_and(|since| since.elapsed() < PARK_AFTER);
         let earlier_requests = downstream.requests.get();
-        let mut hyper = Builder::new()
-            .max_headers(MAX_HEADERS)
+        let mut builder = Builder::new();
+        if self.has_many_fields {
+            builder.max_headers(MAX_HEADERS);
+        }
+        let mut hyper = builder
             .max_header_size(LARGEST_HEAD)
             .max_buf_size(LARGEST_HEAD)
             .header_read_timeout(None)
@@ -175,7 +184,7 @@ impl Connection {
         let guard = RequestGuard::begin(downstream);
         tokio::select! {
             biased;
-            _ = proxy::serve_unreadable(status, detail, guard, worker.state()) => {}
+            _ = proxy::serve(proxy::unreadable_head(status, detail), None, guard, None, worker.state()) => {}
             () = downstream.departure() => return,
         }
         poll_fn(|context| self.timeouts.poll_rest(context, downstream)).await;
@@ -209,7 +218,7 @@ impl Connection {
 
 fn stop_for(error: hyper::Error) -> Stop {
     if error.is_parse_too_large() {
-        Stop::Unreadable(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
+        Stop::Unreadable(TOO_LARGE)
     } else if error.is_parse() {
         Stop::Unreadable(StatusCode::BAD_REQUEST)
     } else {

@@ -13,7 +13,6 @@ use hyper::ext::ReasonPhrase;
 use super::body::{IncomingBody, OutgoingBody};
 use super::session::{Exchange, Session};
 use crate::gateway::proxy::{self, RequestGuard, ResponseBody};
-use crate::gateway::server::connection::date;
 use crate::http::response::Response;
 use crate::http::tokens;
 
@@ -25,18 +24,8 @@ pub(super) fn serve(
     async move {
         let session = &exchange.0;
         wait_for_turn(session).await;
-        let (guard, state) = (RequestGuard::begin(&session.downstream), session.worker.state());
-        let (head, body) = request.into_parts();
-        let (version, takes_trailers) = (head.version, takes_trailers(&head.headers));
-        session.is_body_unread.set(!body.is_end_stream());
-
-        let mut response = if let Err(detail) = check_framing(&head.headers, &body) {
-            session.is_closing.set(true);
-            Box::pin(proxy::serve_unreadable(StatusCode::BAD_REQUEST, detail, guard, state)).await
-        } else {
-            let body = IncomingBody::boxed(body, session);
-            proxy::serve(head, body, guard, None, state).await
-        };
+        let (version, takes_trailers) = (request.version(), takes_trailers(request.headers()));
+        let mut response = begin(request, session).await;
         session.upgraded.set(response.body.take_tunnel().map(Box::new));
 
         // The other connections that are ready go first. Responses then leave in a row, and the
@@ -45,6 +34,24 @@ pub(super) fn serve(
         poll_fn(|_| if session.is_yielding.get() { Poll::Pending } else { Poll::Ready(()) }).await;
         Ok(for_hyper(response, version, takes_trailers, exchange))
     }
+}
+
+fn begin(
+    request: Request<Incoming>,
+    session: &Rc<Session>,
+) -> impl Future<Output = Response<ResponseBody>> {
+    let (guard, state) = (RequestGuard::begin(&session.downstream), session.worker.state());
+    let (mut head, body) = request.into_parts();
+    session.is_body_unread.set(!body.is_end_stream());
+    let body = match check_framing(&head.headers, &body) {
+        Ok(()) => IncomingBody::boxed(body, session),
+        Err(detail) => {
+            session.is_closing.set(true);
+            head = proxy::unreadable_head(StatusCode::BAD_REQUEST, detail);
+            None
+        }
+    };
+    proxy::serve(head, body, guard, None, state)
 }
 
 /// hyper goes straight on to a pipelined request. That must wait while the connection rests, and
@@ -88,10 +95,13 @@ fn for_hyper(
     if closes && status != StatusCode::SWITCHING_PROTOCOLS {
         fields.append_static("connection", "close");
     }
+    if !body.is_end_stream() {
+        // hyper states the length of a body that it sends, at less cost.
+        fields.unstate_length();
+    }
     let body = OutgoingBody::new(body, length, is_chunked && takes_trailers, exchange);
     let mut response = http::Response::new(body);
     (*response.status_mut(), *response.headers_mut()) = (status, fields.into_map());
-    date::add_if_missing(response.headers_mut());
     if closes {
         // Or hyper would add `keep-alive` for an HTTP/1.0 client that asked for it.
         *response.version_mut() = version;

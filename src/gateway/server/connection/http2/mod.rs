@@ -2,6 +2,7 @@
 
 mod batch;
 mod body;
+mod date;
 mod stream;
 
 use std::future::poll_fn;

@@ -15,10 +15,10 @@ use http_body::Body;
 use tokio::time::Instant;
 
 use super::body::IncomingBody;
+use super::date;
 use crate::gateway::proxy::{
     self, Downstream, EarlyHints, RequestGuard, ResponseBody, SMALL_BODY, Stall, WorkerState,
 };
-use crate::gateway::server::connection::date;
 use crate::gateway::telemetry::Outcome;
 use crate::http::Deadline;
 use crate::http::response::{Fields, Response};
