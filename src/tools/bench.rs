@@ -7,7 +7,7 @@ use std::task::Waker;
 use http::request::Parts;
 
 use crate::config::{Origin, Report};
-use crate::limit::{Claim, Claims, Memory, Reservation, Step};
+use crate::limit::{Claim, Memory, Reservation, Step};
 use crate::policy::{ConnectionInfo, Policy, Scheme};
 
 /// A configuration's routes and limits.
@@ -42,8 +42,7 @@ impl Gateway {
         let Some(first) = self.policy.limits.first() else { return true };
         let mut hasher = first.limit.memory.hasher();
         hasher.part(0, &client.to_be_bytes());
-        let mut claims = Claims::new();
-        claims.push(Claim::new(&first.limit, 0, &first.rules.own, hasher.finish(), 1));
+        let claims = vec![Claim::new(&first.limit, 0, &first.rules.own, hasher.finish(), 1)];
 
         let mut reservation = Reservation::new(claims, now);
         match reservation.poll(now, 0, Waker::noop()) {

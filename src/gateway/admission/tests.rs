@@ -81,7 +81,7 @@ fn limit_of(kind: Kind, (count, seconds): (u64, u32), places: u32) -> Use {
 }
 
 fn claims((limit, rule): &Use) -> Claims<'_> {
-    Claims::from_iter([Claim::new(limit, 0, rule, key(1), 1)])
+    vec![Claim::new(limit, 0, rule, key(1), 1)]
 }
 
 fn left((limit, rule): &Use) -> u64 {

@@ -83,7 +83,7 @@ impl<'a> LiveChecks<'_, 'a> {
             let Some(mark) = self.target.mark_for(claim) else { continue };
             let mut probe = Permit::new(self.inputs.state.redis());
             // While Redis is away, nobody is known.
-            probe.survey(Claims::from_iter([mark.clone()])).await.ok();
+            probe.survey(vec![mark.clone()]).await.ok();
             if probe.own_claims().any(|it| it.standing().is_some_and(|it| it.remaining == 0)) {
                 self.target.count_as_known(claim);
             }
