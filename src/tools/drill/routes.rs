@@ -13,7 +13,7 @@ use super::{Drill, Scenario, sample};
 use crate::limit::Claims;
 use crate::policy::{
     Action, Attribute, Condition, ConnectionInfo, HostPattern, LimitPolicy, Matcher, PathPattern,
-    Policy, Route, Source,
+    Policy, Rejection, Route, Source,
 };
 
 const NOT_IN_PATHS: &AsciiSet = &CONTROLS.remove(1).add(b' ').add(b'"').add(b'<').add(b'>');
@@ -46,7 +46,12 @@ impl Way {
         let peer = ConnectionInfo::new(address, self.listener.scheme(), self.listener.port);
         let target = policy.resolve(&head, &peer).ok()?;
         let is_ours = std::ptr::eq(target.route, &policy.routes[self.route]);
-        let mut claims = target.all_claims(&body).ok().filter(|_| is_ours)?;
+        let mut claims = match target.all_claims(&body) {
+            _ if !is_ours => return None,
+            // The drill then reports the 413, where another method would hide it.
+            Err(Rejection::BodyTooLarge) => Claims::new(),
+            claims => claims.ok()?,
+        };
         claims.retain(|claim| claim.cost > 0 && !claim.limit.charging.dry_run);
         Some(claims)
     }

@@ -29,7 +29,9 @@ async fn a_silent_stream_stays_open_where_another_response_is_cut() {
     }
     let mut plain = gateway.get("/").begin().await;
     let _upstream = script.reply(head("Content-Type: text/plain")).await;
-    assert!(plain.rest().await.ends_with("chunked\r\n\r\n"));
+    let received = plain.rest().await;
+    let (head, body) = received.split_once("\r\n\r\n").unwrap();
+    assert_eq!((head.contains("transfer-encoding: chunked"), body), (true, ""));
     pause(500).await;
     for (mut client, mut upstream) in open {
         upstream.send("4\r\nlate\r\n0\r\n\r\n").await;

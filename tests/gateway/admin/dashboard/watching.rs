@@ -79,7 +79,7 @@ async fn the_chart_shows_a_burst_from_before_the_page_was_open() {
 #[ignore = "needs chromium and chromedriver"]
 async fn keys_paths_and_reasons_stay_text() {
     let limit = "rate = '1/day'\nkey = ['json:name', 'path']\nban = { after = 2, duration = '1h' }";
-    let (gateway, browser) = watch(&limited(limit, "")).await;
+    let (gateway, browser) = watch(&limited(&format!("{limit}\nnormalize = 'none'"), "")).await;
     let body = json!({ "name": format!("{MARKUP}\u{202e}") }).to_string();
     let call = gateway.post("/%3Cu%3Ex", &body).header("Content-Type", "application/json");
     assert_eq!(call.statuses(4).await, [200, 429, 429, 429]);
