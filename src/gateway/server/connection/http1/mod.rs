@@ -93,7 +93,7 @@ impl Connection {
 
     async fn serve_requests(&mut self) -> Stop {
         let session = self.session.clone();
-        let Session { transport, downstream, .. } = &*session;
+        let Session { transport, downstream, is_body_unread, .. } = &*session;
         let is_frequent = downstream.idle_since().is_some_and(|since| since.elapsed() < PARK_AFTER);
         let earlier_requests = downstream.requests.get();
         let mut builder = Builder::new();
@@ -112,16 +112,27 @@ impl Connection {
             );
 
         let stop = poll_fn(|context| {
+            let had_deferred = transport.has_deferred();
+            let is_sent = match transport.poll_send_deferred(context) {
+                Poll::Ready(Err(_)) => return Poll::Ready(Stop::Cut),
+                sent => sent.is_ready(),
+            };
             ready!(self.timeouts.poll_rest(context, downstream));
-            let was_blocked = !transport.is_flushed();
-            if let Poll::Ready(outcome) = Pin::new(&mut hyper).poll(context) {
-                return Poll::Ready(outcome.map_or_else(stop_for, |()| Stop::Finished));
+            if !had_deferred || is_body_unread.get() || !transport.is_quiet(context) {
+                let was_blocked = !transport.is_flushed();
+                if let Poll::Ready(outcome) = Pin::new(&mut hyper).poll(context) {
+                    return Poll::Ready(outcome.map_or_else(stop_for, |()| Stop::Finished));
+                }
+                // hyper does not go back by itself to a pipelined request that waited for a flush.
+                if was_blocked && transport.is_flushed() {
+                    context.waker().wake_by_ref();
+                }
             }
-            // hyper does not go back by itself to a pipelined request that had to wait for a flush.
-            if was_blocked && transport.is_flushed() {
-                context.waker().wake_by_ref();
-            }
-            if session.is_yielding.take() {
+            // hyper's own write may have got past the blockage.
+            let is_sent = is_sent || transport.poll_send_deferred(context).is_ready();
+            // The other connections that are ready go first. Responses then leave in a row, and
+            // the system wakes their readers less often.
+            if session.is_yielding.take() || (is_sent && transport.has_deferred()) {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
@@ -131,12 +142,29 @@ impl Connection {
         })
         .await;
         let unread = hyper.into_parts().read_buf;
+        if transport.has_deferred() && !self.send_deferred().await {
+            return Stop::Cut;
+        }
         // Some clients end a body with a line break that its length leaves out.
         let is_blank = unread.iter().all(|byte| b"\r\n".contains(byte));
         if !(is_blank && matches!(stop, Stop::Idle)) {
             transport.put_back(&unread);
         }
         stop
+    }
+
+    /// Says whether it went out in time.
+    async fn send_deferred(&mut self) -> bool {
+        let Session { transport, downstream, .. } = &*self.session;
+        poll_fn(|context| {
+            while transport.poll_send_deferred(context).is_pending() {
+                if let Verdict::Cut = ready!(self.timeouts.poll(context, downstream, true)) {
+                    break;
+                }
+            }
+            Poll::Ready(!transport.has_deferred())
+        })
+        .await
     }
 
     /// All that hyper does not watch for. To be called after each poll that left it pending.
@@ -154,7 +182,8 @@ impl Connection {
         if downstream.is_busy() && !is_body_unread.get() && transport.has_client_left(context) {
             return Poll::Ready(Stop::Cut);
         }
-        let is_idle = may_park && transport.is_idle() && !downstream.is_busy();
+        let is_idle =
+            may_park && transport.is_idle() && !transport.has_deferred() && !downstream.is_busy();
         if is_idle && is_body_unread.get() {
             // Once parked, the rest of that body would be taken for a request.
             return Poll::Ready(Stop::Finished);

@@ -27,11 +27,6 @@ pub(super) fn serve(
         let (version, takes_trailers) = (request.version(), takes_trailers(request.headers()));
         let mut response = begin(request, session).await;
         session.upgraded.set(response.body.take_tunnel().map(Box::new));
-
-        // The other connections that are ready go first. Responses then leave in a row, and the
-        // system wakes their readers less often.
-        session.is_yielding.set(session.downstream.rests_until.get().is_none());
-        poll_fn(|_| if session.is_yielding.get() { Poll::Pending } else { Poll::Ready(()) }).await;
         Ok(for_hyper(response, version, takes_trailers, exchange))
     }
 }

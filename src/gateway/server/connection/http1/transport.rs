@@ -4,14 +4,15 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::http::Stream;
 
 const READ_AHEAD: usize = 8 * 1024;
+const MAX_DEFERRED: usize = 8 * 1024;
 /// How hyper ends a chunked body.
 const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
 
@@ -23,8 +24,12 @@ pub(super) struct Transport {
     is_flushed: Cell<bool>,
     /// hyper's own answer to a head that it cannot parse, held back so that it can be paced.
     bare_answer: RefCell<Vec<u8>>,
-    /// What is still to be sent in place of [`LAST_CHUNK`].
+    /// What is to be sent in place of [`LAST_CHUNK`].
     last_chunk: RefCell<Bytes>,
+    /// The end of a response, which hyper takes for sent.
+    deferred: RefCell<Option<Bytes>>,
+    /// hyper's last read found nothing, and no request has begun since.
+    awaits_input: Cell<bool>,
 }
 
 impl Transport {
@@ -36,11 +41,14 @@ impl Transport {
             is_flushed: true.into(),
             bare_answer: RefCell::default(),
             last_chunk: RefCell::default(),
+            deferred: RefCell::default(),
+            awaits_input: false.into(),
         }
     }
 
     pub(super) fn begin_exchange(&self) {
         self.exchanges.update(|count| count + 1);
+        self.awaits_input.set(false);
     }
 
     pub(super) fn end_exchange(&self) {
@@ -110,15 +118,32 @@ impl Transport {
         self.stream.replace(Box::new(tokio::io::empty()))
     }
 
-    fn poll_write_last_chunk(&self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        let (mut stream, mut rest) = (self.stream.borrow_mut(), self.last_chunk.borrow_mut());
+    pub(super) fn has_deferred(&self) -> bool {
+        self.deferred.borrow().is_some()
+    }
+
+    pub(super) fn poll_send_deferred(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (mut stream, mut deferred) = (self.stream.borrow_mut(), self.deferred.borrow_mut());
+        let Some(rest) = &mut *deferred else { return Poll::Ready(Ok(())) };
         while !rest.is_empty() {
-            match ready!(Pin::new(&mut *stream).poll_write(context, &rest))? {
+            match ready!(Pin::new(&mut *stream).poll_write(context, rest))? {
                 0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
-                count => drop(rest.split_to(count)),
+                count => rest.advance(count),
             }
         }
-        Poll::Ready(Ok(LAST_CHUNK.len()))
+        Pin::new(&mut *stream).poll_flush(context).map_ok(|()| *deferred = None)
+    }
+
+    /// Whether hyper waits only for a next request, and none has come.
+    pub(super) fn is_quiet(&self, context: &mut Context<'_>) -> bool {
+        self.is_idle() && self.awaits_input.get() && self.poll_read_ahead(context).is_pending()
+    }
+}
+
+/// A connection that is evicted has still answered its request.
+impl Drop for Transport {
+    fn drop(&mut self) {
+        _ = self.poll_send_deferred(&mut Context::from_waker(Waker::noop()));
     }
 }
 
@@ -133,8 +158,11 @@ impl AsyncRead for HyperIo<'_> {
     ) -> Poll<io::Result<()>> {
         let mut unread = self.0.unread.borrow_mut();
         if unread.is_empty() {
-            return Pin::new(&mut *self.0.stream.borrow_mut()).poll_read(context, buffer);
+            let read = Pin::new(&mut *self.0.stream.borrow_mut()).poll_read(context, buffer);
+            self.0.awaits_input.set(read.is_pending());
+            return read;
         }
+        self.0.awaits_input.set(false);
         let count = unread.len().min(buffer.remaining());
         buffer.put_slice(&unread.split_to(count));
         Poll::Ready(Ok(()))
@@ -164,14 +192,24 @@ impl AsyncWrite for HyperIo<'_> {
             ));
         }
         transport.expect_flush();
-        if transport.last_chunk.borrow().is_empty() {
-            return Pin::new(&mut *transport.stream.borrow_mut())
-                .poll_write_vectored(context, parts);
-        }
-        match parts {
-            [only] if **only == *LAST_CHUNK => transport.poll_write_last_chunk(context),
-            _ => Poll::Ready(Err(ErrorKind::InvalidData.into())),
-        }
+        ready!(transport.poll_send_deferred(context))?;
+        let (size, last_chunk) =
+            (parts.iter().map(|it| it.len()).sum(), transport.last_chunk.take());
+        let end = match parts {
+            [only] if !last_chunk.is_empty() && **only == *LAST_CHUNK => last_chunk,
+            _ if !last_chunk.is_empty() => return Poll::Ready(Err(ErrorKind::InvalidData.into())),
+            _ if transport.exchanges.get() == 0 && size <= MAX_DEFERRED => {
+                let mut joined = Vec::with_capacity(size);
+                parts.iter().for_each(|part| joined.extend_from_slice(part));
+                joined.into()
+            }
+            _ => {
+                let mut stream = transport.stream.borrow_mut();
+                return Pin::new(&mut *stream).poll_write_vectored(context, parts);
+            }
+        };
+        transport.deferred.replace(Some(end));
+        Poll::Ready(Ok(size))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -181,7 +219,9 @@ impl AsyncWrite for HyperIo<'_> {
     /// hyper calls this only when its own buffer is empty.
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.0.is_flushed() {
-            ready!(Pin::new(&mut *self.0.stream.borrow_mut()).poll_flush(context))?;
+            if !self.0.has_deferred() {
+                ready!(Pin::new(&mut *self.0.stream.borrow_mut()).poll_flush(context))?;
+            }
             self.0.is_flushed.set(true);
         }
         Poll::Ready(Ok(()))
