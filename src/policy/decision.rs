@@ -68,8 +68,11 @@ impl<'p> Target<'p, '_> {
     }
 
     /// A slow client must not hold room in a limit that it shares with the others.
-    fn is_early(&self, limit: usize) -> bool {
-        !self.policy.is_late[limit] && !self.policy.limits[limit].key.is_aggregate()
+    /// And a cost that the response states must replace one claim, which a form may yet raise.
+    fn is_early(&self, id: usize) -> bool {
+        let limit = &self.policy.limits[id];
+        let may_split = limit.cost_header.is_some() && self.may_name_method();
+        !self.policy.is_late[id] && !limit.key.is_aggregate() && !may_split
     }
 
     /// Decides on a request whose body is at hand, short of asking its limits for room.

@@ -18,7 +18,7 @@ pub(super) struct Charges {
 impl Charges {
     pub(super) async fn on_head(
         &mut self,
-        response: &Response<UpstreamBody>,
+        response: &mut Response<UpstreamBody>,
         target: &Target<'_, '_>,
         permit: &mut Permit<'_>,
         record: &mut RequestRecord<'_>,
@@ -46,6 +46,10 @@ impl Charges {
         succeeded.for_each(|mark| permit.set_used(mark));
         let is_whole = matches!(response.body, UpstreamBody::Whole(_));
         permit.charge_response(status.as_u16(), reported, is_whole).await;
+        if !self.awaited.is_empty() && !is_whole {
+            // A body of a stated length would end at its last byte, before the trailers are read.
+            response.fields.unstate_length();
+        }
     }
 
     /// The cost that was held has been charged by now, so only what is above it is added.

@@ -76,3 +76,17 @@ async fn a_method_in_the_body_raises_the_cost_and_does_not_add_to_it() {
     let calls = ["_method=DELETE", "_method=DELETE", "a=1"].map(|body| gateway.post("/", body));
     assert_eq!(statuses(calls).await, [200, 200, 429]);
 }
+
+#[tokio::test]
+async fn a_stated_cost_is_charged_once_whatever_method_the_body_names() {
+    let api = Api::start().await;
+    let gateway = Gateway::start(&format!(
+        "limits.a = {{ rate = '100/day', cost_header = 'X-Cost' }}
+         route_defaults.upstream = '{}'
+         routes = [{{ limits = 'a' }}, {{ methods = 'DELETE', limits = [{{ name = 'a', cost = 5 }}] }}]",
+        api.url
+    ))
+    .await;
+    let answer = gateway.post("/", "_method=DELETE").header("X-Reply-X-Cost", "10").await;
+    assert_eq!(answer.number("x-ratelimit-remaining"), 90);
+}

@@ -98,3 +98,27 @@ async fn the_permit_lasts_to_the_trailers_in_redis() {
     ))
     .await;
 }
+
+#[tokio::test]
+async fn a_cost_in_http2_trailers_is_charged_after_a_body_of_stated_length() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let gateway = Gateway::start(&format!(
+        "limits.a = {{ rate = '100/h', cost_header = 'X-Cost' }}
+         routes = [{{ upstream = 'h2c://{}', limits = 'a' }}, {{ path = '/usage', usage = true }}]",
+        listener.local_addr().unwrap()
+    ))
+    .await;
+    tokio::spawn(async move {
+        let mut connection =
+            h2::server::handshake(listener.accept().await.unwrap().0).await.unwrap();
+        while let Some(Ok((_, mut sender))) = connection.accept().await {
+            let head = http::Response::builder().header("content-length", 1).body(()).unwrap();
+            let mut body = sender.send_response(head, false).unwrap();
+            body.send_data("x".into(), false).unwrap();
+            let cost = ("x-cost".parse().unwrap(), http::HeaderValue::from(40));
+            body.send_trailers(http::HeaderMap::from_iter([cost])).unwrap();
+        }
+    });
+    assert_eq!(gateway.get("/").await.body, "x");
+    assert_eq!(gateway.get("/usage").await.json()["limits"][0]["used"], 40);
+}

@@ -148,10 +148,13 @@ async fn bytes_that_make_no_request_get_a_bare_answer_and_a_close() {
     let api = Api::start().await;
     let gateway = front(&api.url, "").await;
     let many = format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(257));
+    let endless =
+        format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{NEXT}", u64::MAX);
     for (bytes, status) in [
         (&b"\x16\x03\x01\x02\x00"[..], 400),
         (b"GET / HTTP/1.1\r\nHost : a\r\n\r\n", 400),
         (many.as_bytes(), 431),
+        (endless.as_bytes(), 431),
     ] {
         for earlier in ["", NEXT] {
             let mut client = Wire::connect(gateway.address).await;

@@ -31,7 +31,6 @@ use transport::HyperIo;
 
 /// A client whose requests follow each other faster than this is not parked between them.
 const PARK_AFTER: Duration = Duration::from_millis(100);
-const TOO_LARGE: StatusCode = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
 
 /// Why hyper no longer has the connection.
 enum Stop {
@@ -47,13 +46,11 @@ enum Stop {
 struct Connection {
     session: Rc<Session>,
     timeouts: Timeouts,
-    /// A head had over hyper's own 100 fields. A higher cap costs every request two allocations.
-    has_many_fields: bool,
 }
 
 pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, timeouts: Timeouts) {
     let session = Session::new(io, downstream, timeouts.worker.clone());
-    let mut connection = Connection { session: Rc::new(session), timeouts, has_many_fields: false };
+    let mut connection = Connection { session: Rc::new(session), timeouts };
     // Each step is boxed, so that a parked connection keeps no room for it.
     let stop = loop {
         if let Some(stop) = poll_fn(|context| connection.poll_parked(context)).await {
@@ -61,9 +58,6 @@ pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, timeo
         }
         match Box::pin(connection.serve_requests()).await {
             Stop::Idle => {}
-            Stop::Unreadable(TOO_LARGE)
-                if !std::mem::replace(&mut connection.has_many_fields, true)
-                    && !connection.session.transport.take_bare_answer().is_empty() => {}
             stop => break stop,
         }
     };
@@ -96,11 +90,8 @@ impl Connection {
         let Session { transport, downstream, is_body_unread, .. } = &*session;
         let is_frequent = downstream.idle_since().is_some_and(|since| since.elapsed() < PARK_AFTER);
         let earlier_requests = downstream.requests.get();
-        let mut builder = Builder::new();
-        if self.has_many_fields {
-            builder.max_headers(MAX_HEADERS);
-        }
-        let mut hyper = builder
+        let mut hyper = Builder::new()
+            .max_headers(MAX_HEADERS)
             .max_header_size(LARGEST_HEAD)
             .max_buf_size(LARGEST_HEAD)
             .header_read_timeout(None)
@@ -133,6 +124,9 @@ impl Connection {
             // The other connections that are ready go first. Responses then leave in a row, and
             // the system wakes their readers less often.
             if session.is_yielding.take() || (is_sent && transport.has_deferred()) {
+                // A client that pipelines without a gap never gets as far as `poll_stop`.
+                let is_draining = session.worker.draining_since.get().is_some();
+                session.is_closing.update(|is_closing| is_closing || is_draining);
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
@@ -247,7 +241,7 @@ impl Connection {
 
 fn stop_for(error: hyper::Error) -> Stop {
     if error.is_parse_too_large() {
-        Stop::Unreadable(TOO_LARGE)
+        Stop::Unreadable(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
     } else if error.is_parse() {
         Stop::Unreadable(StatusCode::BAD_REQUEST)
     } else {
