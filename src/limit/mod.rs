@@ -28,6 +28,7 @@ mod table;
 pub(crate) mod tests;
 mod time;
 mod ttl_map;
+mod unit;
 
 pub(crate) use auto::Flight;
 pub(crate) use ban::{BanRule, BanScope};
@@ -43,7 +44,8 @@ pub(crate) use redis_line::RedisPlace;
 pub(crate) use reservation::{Denial, Goal, Reservation, Step};
 pub(crate) use rule::{LONGEST_REFILL, Period, Queue, Quota, Rate, Rule};
 pub(crate) use shard::{CATCH_UP, Standing};
-pub(crate) use share::{Resource, Share, Unit};
+pub(crate) use share::{Portion, Resource, Share};
 pub(crate) use stored::{Batch, Selection, Stored, Taken};
 pub(crate) use time::{DAY, HOUR, MILLISECOND, MINUTE, NEVER, Nanos, SECOND, whole_seconds};
 pub(crate) use ttl_map::{Expiring, TtlMap};
+pub(crate) use unit::{Unit, Units};

@@ -27,7 +27,7 @@ pub(crate) struct Share {
 }
 
 /// One unit of a share, until it is dropped.
-pub(crate) struct Unit<S: Deref<Target = Share>> {
+pub(crate) struct Portion<S: Deref<Target = Share>> {
     share: S,
     client: Option<Key>,
 }
@@ -57,7 +57,7 @@ impl Share {
     }
 }
 
-impl<S: Deref<Target = Share>> Unit<S> {
+impl<S: Deref<Target = Share>> Portion<S> {
     /// A client may have no more of the share's second half than is left of it.
     pub(crate) fn take(share: S, client: Option<Key>) -> Option<Self> {
         let room = Some(share.room()).filter(|room| *room > 0)?;
@@ -85,7 +85,7 @@ impl<S: Deref<Target = Share>> Unit<S> {
     }
 }
 
-impl<S: Deref<Target = Share>> Drop for Unit<S> {
+impl<S: Deref<Target = Share>> Drop for Portion<S> {
     fn drop(&mut self) {
         self.share.used.fetch_sub(1, Relaxed);
         self.share.resource.used.fetch_sub(1, Relaxed);
@@ -102,8 +102,8 @@ impl<S: Deref<Target = Share>> Drop for Unit<S> {
 mod tests {
     use super::*;
 
-    fn fill(share: &Share, client: impl Fn(u64) -> u64) -> Vec<Unit<&Share>> {
-        (1..).map_while(|n| Unit::take(share, Some(Key::from_bits(client(n))))).collect()
+    fn fill(share: &Share, client: impl Fn(u64) -> u64) -> Vec<Portion<&Share>> {
+        (1..).map_while(|n| Portion::take(share, Some(Key::from_bits(client(n))))).collect()
     }
 
     #[test]

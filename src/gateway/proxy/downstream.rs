@@ -17,7 +17,7 @@ use crate::gateway::upstream::{
     self, Bindings, UpstreamPermit, WAITING_CONNECTIONS, WAITING_DESCRIPTORS,
 };
 use crate::http::Buffered;
-use crate::limit::Unit;
+use crate::limit::Portion;
 use crate::policy::ConnectionInfo;
 
 const STALL_IN_THE_WAY: Duration = Duration::from_secs(3);
@@ -145,10 +145,10 @@ impl Downstream {
         if self.is_http2 {
             return std::future::pending().await;
         }
-        let _connection = Unit::in_use(&*WAITING_CONNECTIONS);
+        let _connection = Portion::in_use(&*WAITING_CONNECTIONS);
         // The connection only notices a close with nothing unread. So a second descriptor of the
         // socket is watched, if one can be spared.
-        let descriptor = Unit::take(&*WAITING_DESCRIPTORS, None);
+        let descriptor = Portion::take(&*WAITING_DESCRIPTORS, None);
         let duplicate =
             || TcpStream::from_std(self.socket.borrow().as_fd().try_clone_to_owned()?.into());
         if let Some(Ok(watched)) = descriptor.is_some().then(duplicate) {

@@ -12,7 +12,7 @@ use super::networks::Network;
 use super::{Meters, Outcome};
 use crate::gateway::clock;
 use crate::gateway::counters::PerThread;
-use crate::limit::{Claim, Kind, Nanos};
+use crate::limit::{Claim, Kind, Nanos, Unit, Units};
 use crate::policy::{Policy, Request, Scope, Target};
 
 /// nginx's status for a request whose client left.
@@ -36,7 +36,8 @@ impl<'a> RequestRecord<'a> {
     pub(crate) fn new(meters: &'a Meters, client: IpAddr) -> Self {
         let arrived = if meters.access_log.is_some() { clock::now() } else { 0 };
         let (outcome, status) = (Outcome::Abandoned, CLIENT_LEFT);
-        let entry = Entry { arrived, outcome, status, waited: None, bytes: 0 };
+        let entry =
+            Entry { arrived, outcome, status, waited: None, bytes: 0, used: Units::default() };
         Self {
             meters,
             entry,
@@ -108,6 +109,11 @@ impl<'a> RequestRecord<'a> {
 
     pub(crate) fn note_units(&self, limit: usize, units: u64) {
         self.meters.limits[limit].1.mine().lock().0.units += units;
+    }
+
+    /// Once for the request, whatever its limits charge. A tunnel goes on after it is logged.
+    pub(crate) fn note_used(&mut self, unit: Unit, amount: u64) {
+        self.entry.used[unit] = self.entry.used[unit].saturating_add(amount);
     }
 
     pub(crate) fn note_missing_cost(&self, limit: usize) {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use super::Failure;
-use crate::limit::{Key, Resource, Share, Unit};
+use crate::limit::{Key, Portion, Resource, Share};
 
 /// Those that are not set aside for clients' connections, nor for the gateway's own use.
 static DESCRIPTORS: Resource = Resource::new();
@@ -23,7 +23,7 @@ pub(crate) static WAITING_DESCRIPTORS: LazyLock<Share> =
 /// The memory of an HTTP/1 request with no response yet, with the buffers on both sides.
 const UNANSWERED_BYTES: usize = 32 * 1024;
 
-pub(super) type Descriptor = Unit<Arc<Share>>;
+pub(super) type Descriptor = Portion<Arc<Share>>;
 
 /// It outlives a reload.
 pub(crate) struct Shares {
@@ -39,8 +39,8 @@ pub(crate) struct Shares {
 /// What one forwarded request has of its upstream's shares.
 #[derive(Default)]
 pub(crate) struct Occupancy<'a> {
-    _connection: Option<Unit<&'a Share>>,
-    unanswered: Option<Unit<&'a Share>>,
+    _connection: Option<Portion<&'a Share>>,
+    unanswered: Option<Portion<&'a Share>>,
 }
 
 pub(crate) fn set_capacity(descriptors: usize, connections: usize, max_buffered: usize) {
@@ -65,7 +65,7 @@ impl Shares {
         client: Option<Key>,
         is_http2: bool,
     ) -> Result<Occupancy<'_>, Failure> {
-        let take = |share| Unit::take(share, client).ok_or_else(|| self.turn_away());
+        let take = |share| Portion::take(share, client).ok_or_else(|| self.turn_away());
         Ok(Occupancy {
             _connection: (!is_http2).then(|| take(&self.connections)).transpose()?,
             unanswered: Some(take(&self.unanswered)?),
@@ -73,7 +73,7 @@ impl Shares {
     }
 
     pub(super) fn take_descriptor(&self, client: Key) -> Result<Descriptor, Failure> {
-        Unit::take(self.descriptors.clone(), Some(client)).ok_or_else(|| self.turn_away())
+        Portion::take(self.descriptors.clone(), Some(client)).ok_or_else(|| self.turn_away())
     }
 
     /// How many have been refused since the last call.

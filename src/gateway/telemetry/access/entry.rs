@@ -3,7 +3,7 @@
 use http::Version;
 
 use crate::gateway::telemetry::Outcome;
-use crate::limit::Nanos;
+use crate::limit::{Nanos, Units};
 
 pub(crate) struct Entry {
     pub(crate) arrived: Nanos,
@@ -13,6 +13,7 @@ pub(crate) struct Entry {
     pub(crate) waited: Option<Nanos>,
     /// Of the response's body.
     pub(crate) bytes: u64,
+    pub(crate) used: Units,
 }
 
 pub(super) fn protocol(version: Version) -> &'static str {

@@ -6,7 +6,7 @@ use http::header::USER_AGENT;
 use super::entry::{Entry, protocol};
 use super::text::{self, LONGEST_PATH, LONGEST_TEXT, Second, cut};
 use crate::gateway::clock;
-use crate::limit::MILLISECOND;
+use crate::limit::{MILLISECOND, Unit, Units};
 use crate::policy::{Attribute, Policy, Scope};
 
 static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
@@ -49,6 +49,9 @@ pub(super) fn write(
     field_or_null(out, b",\"limit\":", limit);
     out.extend_from_slice(b",\"wait_ms\":");
     text::milliseconds(out, entry.waited.unwrap_or(0));
+    if entry.used != Units::default() {
+        units(out, entry.used);
+    }
     if scope.route.is_some() && scope.request.has_known_consumer() {
         attribute(out, b",\"consumer\":", Attribute::Consumer);
         attribute(out, b",\"plan\":", Attribute::Plan);
@@ -75,6 +78,17 @@ pub(super) fn write(
         field(out, b",\"trace_id\":", id);
     }
     out.extend_from_slice(b"}\n");
+}
+
+fn units(out: &mut Vec<u8>, used: Units) {
+    let mut before = &b",\"units\":{"[..];
+    for unit in Unit::METERED.into_iter().filter(|unit| used[*unit] > 0) {
+        out.extend_from_slice(std::mem::replace(&mut before, b","));
+        string(out, unit.name().as_bytes());
+        out.push(b':');
+        text::number(out, used[unit]);
+    }
+    out.push(b'}');
 }
 
 #[inline]
