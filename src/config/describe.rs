@@ -2,9 +2,9 @@
 
 use super::Config;
 use super::routes::matching;
-use crate::config::words::length_in_full;
-use crate::limit::{BanScope, Kind, Period, Rule};
-use crate::policy::{Action, Attribute, LimitPolicy, OnMissing, Route, Rules, Source};
+use crate::config::words::{amount, length_in_full};
+use crate::limit::{BanScope, Kind, Limit, Period, Rule, Unit};
+use crate::policy::{Action, Attribute, Direction, LimitPolicy, OnMissing, Route, Rules, Source};
 
 /// For each route, a line on what it does and a line for each of its rules.
 pub(crate) fn describe(config: &Config) -> Vec<(String, Vec<String>)> {
@@ -68,14 +68,19 @@ fn rules(route: &Route, config: &Config) -> Vec<String> {
 
 fn terms(policy: &LimitPolicy, rules: &Rules, cost: u32) -> String {
     let (limit, charging) = (&policy.limit, &policy.limit.charging);
-    let mut words = vec![format!("{}, {}", allowance(limit.kind, &rules.own), subject(policy))];
+    let mut words = vec![format!("{}, {}", allowance(limit, &rules.own), subject(policy))];
     words.extend(rules.plans.iter().map(|(plan, rule)| match rule {
-        Some(rule) => format!("on the plan {plan}, {}", allowance(limit.kind, rule)),
+        Some(rule) => format!("on the plan {plan}, {}", allowance(limit, rule)),
         None => format!("the plan {plan} is unlimited"),
     }));
     if cost != 1 {
-        words.push(format!("a request costs {cost}"));
+        let verb = if cost > 0 && limit.counts(Unit::LlmTokens) { "reserves" } else { "costs" };
+        words.push(format!("a request {verb} {cost}"));
     }
+    words.extend(policy.metering.direction.map(|direction| match direction {
+        Direction::Upload => "only uploads count".into(),
+        Direction::Download => "only downloads count".into(),
+    }));
     words
         .extend(policy.cost_header.iter().map(|name| format!("the response's {name} is the cost")));
     if !charging.statuses.is_empty() {
@@ -100,14 +105,17 @@ fn terms(policy: &LimitPolicy, rules: &Rules, cost: u32) -> String {
     words.join("; ")
 }
 
-fn allowance(kind: Kind, rule: &Rule) -> String {
-    let (count, capacity) = (rule.quota.rate.count, rule.quota.capacity);
+fn allowance(limit: &Limit, rule: &Rule) -> String {
+    let [count, capacity] =
+        [rule.quota.rate.count, rule.quota.capacity].map(|it| amount(it, limit.charging.unit));
     let period = match rule.quota.rate.period {
         Period::Month => "calendar month".into(),
         period => length_in_full(period.length()).trim_start_matches("1 ").to_owned(),
     };
-    let allowed = match kind {
-        Kind::LeakyBucket if capacity == 1 => format!("{count} per {period}, evenly spaced"),
+    let allowed = match limit.kind {
+        Kind::LeakyBucket if rule.quota.capacity == 1 => {
+            format!("{count} per {period}, evenly spaced")
+        }
         Kind::TokenBucket | Kind::LeakyBucket => {
             format!("{count} per {period}, {capacity} at once")
         }
@@ -118,6 +126,12 @@ fn allowance(kind: Kind, rule: &Rule) -> String {
     };
     match rule.queue.places {
         0 => allowed,
+        _ if limit.paces() && limit.counts(Unit::Bytes) => {
+            format!("{allowed}, more are slowed down")
+        }
+        _ if limit.paces() => {
+            format!("{allowed}, more wait up to {}", length_in_full(rule.queue.max_wait))
+        }
         places => {
             format!("{allowed}, {places} more wait up to {}", length_in_full(rule.queue.max_wait))
         }

@@ -14,14 +14,15 @@ use super::forms::{
 use super::keys::{self, Identities, KEY};
 use super::known_clients;
 use super::limit_scope::{self, LimitScope, SCOPE};
+use super::metering::{self, UNIT};
 use super::reader::{Read, Table, Value};
 use super::redis::{self, Redis, STORE};
 use super::report::Place;
 use super::setting::{Declaration, section};
-use crate::limit::{BanRule, BanScope, Charging, Kind, Limit, Memory, Quota};
+use crate::limit::{BanRule, BanScope, Charging, Kind, Limit, Memory, Quota, Unit};
 use crate::policy::{Filter, KeyRule, LimitPolicy};
 
-section!(LIMIT + COUNTING + AMOUNT + BURST_QUEUE + KEY + STORE + REFUSAL + SCOPE {
+section!(LIMIT + COUNTING + UNIT + AMOUNT + BURST_QUEUE + KEY + STORE + REFUSAL + SCOPE {
     when: List(&Nested(CONDITION.section)) => "The limit applies only if one of these [conditions](routing.md#conditions) holds.";
     unless: List(&Nested(CONDITION.section)) => "The limit does not apply if one of these conditions holds.";
     plans: Named(&Either(&Nested(PLAN.section), &UNLIMITED)) => "`plans.pro = { rate = \"1000/h\" }` (with `burst`, `max`, `queue`, `max_wait`), or `plans.internal = \"unlimited\"`. `check` warns of a plan that only some limits list; `plans.pro = {}` confirms this limit's own numbers.";
@@ -71,11 +72,14 @@ pub(super) fn read(
     // After a mistake in `algorithm`, a stand-in that draws no further complaints.
     let meant_concurrency = table.has(&COUNTING.algorithm) && table.has(&AMOUNT.max);
     let kind = table.read(&COUNTING.algorithm).or(meant_concurrency.then_some(Kind::Concurrency));
+    let unit = table.value(&UNIT.unit);
+    let kind = kind.or_else(|| metering::algorithm_for(&table, unit));
     let kind = kind.unwrap_or_else(|| COUNTING.algorithm.default());
+    check_unit(&table, kind, unit);
 
     let cost_header = table.get(&LIMIT.cost_header).and_then(Value::header_name);
-    let charging = read_charging(&table, kind);
-    let allowances = read_allowances(&table, kind, charging.dry_run, identities);
+    let charging = read_charging(&table, kind, unit);
+    let allowances = read_allowances(&table, kind, &charging, identities);
     let ban = table.nested(&LIMIT.ban).and_then(|ban| read_ban(&ban));
     let key = keys::read(&table, identities, ban.is_some_and(|b| b.scope == BanScope::Address));
     if let Some(ban) = table.get(&LIMIT.ban).filter(|_| key.is_aggregate()) {
@@ -99,16 +103,39 @@ pub(super) fn read(
         },
         rules: allowances.rules(1),
         cost_header,
+        metering: metering::read(&table, unit),
         in_headers: table.value(&LIMIT.headers),
         status: table.value(&REFUSAL.status),
         body: edits::read_refusal_body(&table),
     };
     let remembered = table.get(&LIMIT.remember_success);
     policy.known_clients = remembered.and_then(|time| known_clients::read(time, &policy));
-    let has_queue = allowances.all().any(|allowance| allowance.queue_length() > 0);
+    let has_queue = allowances.all().any(Allowance::can_wait);
     let idle_max_wait = table.get(&BURST_QUEUE.max_wait).filter(|_| !has_queue).map(Value::place);
     let scope = limit_scope::read(&table);
     Some(LimitEntry { policy, place: table.place, allowances, scope, idle_max_wait })
+}
+
+/// Names the algorithms and settings that make no sense with this unit.
+fn check_unit(table: &Table, kind: Kind, unit: Unit) {
+    let Some(given) = table.get(&UNIT.unit).filter(|_| unit != Unit::Requests) else { return };
+    match (kind, unit) {
+        (Kind::Concurrency, _) => {
+            given.mistake("`concurrency` counts only requests", "use an algorithm with a `rate`")
+        }
+        (Kind::SlidingLog, Unit::Bytes) => given.mistake(
+            "`sliding_log` would keep a record of every piece of a body",
+            "use `fixed_window` or `sliding_counter`",
+        ),
+        _ => {}
+    }
+    let mut idle: Vec<&Declaration> =
+        vec![&LIMIT.count_statuses, &LIMIT.count_refused, &LIMIT.cost_header, &STORE.lease];
+    idle.extend(unit.is_paced_by(kind).then_some(&*LIMIT.ban));
+    for setting in table.given(&idle) {
+        let cause = format!("`{}` has no meaning for this limit of {}", setting.name, unit.name());
+        setting.mistake(cause, "leave it out, or put it on a limit of requests");
+    }
 }
 
 /// What needs Redis to see each request.
@@ -128,13 +155,17 @@ fn identity(name: &str, allowance: &Allowance, key: &KeyRule) -> String {
         crate::limit::Period::Seconds(seconds) => seconds.to_string(),
     };
     let parts: Vec<_> = key.parts.iter().map(ToString::to_string).collect();
-    format!("{name} {} window={window} key={}", allowance.kind.name(), parts.join("+"))
+    let unit = match allowance.unit {
+        Unit::Requests => String::new(),
+        unit => format!(" unit={}", unit.name()),
+    };
+    format!("{name} {}{unit} window={window} key={}", allowance.kind.name(), parts.join("+"))
 }
 
 fn read_allowances(
     table: &Table,
     kind: Kind,
-    dry_run: bool,
+    &Charging { unit, dry_run, .. }: &Charging,
     identities: &Identities,
 ) -> Allowances {
     if !table.has(&AMOUNT.rate) && !table.has(&AMOUNT.max) {
@@ -145,9 +176,10 @@ fn read_allowances(
     }
     let own = Allowance {
         kind,
+        unit,
         // A stand-in that any cost fits, so that one mistake makes no others.
-        rate: read_rate(table, kind).unwrap_or(Quota::slots(1_000_000_000).rate),
-        burst_queue: BurstAndQueue::read(table, kind),
+        rate: read_rate(table, kind, unit).unwrap_or(Quota::slots(1_000_000_000).rate),
+        burst_queue: BurstAndQueue::read(table, kind, unit),
         max_keys: table.value(&LIMIT.max_keys),
         dry_run,
     };
@@ -169,7 +201,8 @@ fn read_plan(value: Value, own: Allowance) -> Option<Allowance> {
         return None;
     }
     let table = value.table(PLAN.section)?;
-    let (rate, burst_queue) = (read_rate(&table, own.kind), BurstAndQueue::read(&table, own.kind));
+    let rate = read_rate(&table, own.kind, own.unit);
+    let burst_queue = BurstAndQueue::read(&table, own.kind, own.unit);
     let inherited = if rate.is_some() {
         BurstAndQueue { burst: None, ..own.burst_queue }
     } else {
@@ -182,7 +215,7 @@ fn read_plan(value: Value, own: Allowance) -> Option<Allowance> {
     })
 }
 
-fn read_charging(table: &Table, kind: Kind) -> Charging {
+fn read_charging(table: &Table, kind: Kind, unit: Unit) -> Charging {
     if kind == Kind::Concurrency {
         for setting in
             table.given(&[&LIMIT.count_statuses, &LIMIT.count_refused, &LIMIT.cost_header])
@@ -193,6 +226,7 @@ fn read_charging(table: &Table, kind: Kind) -> Charging {
     }
     let statuses = table.get(&LIMIT.count_statuses).map(|list| list.some_items(read_statuses));
     Charging {
+        unit,
         statuses: statuses.unwrap_or_default(),
         reported_cost: table.has(&LIMIT.cost_header),
         refused_too: table.value(&LIMIT.count_refused),

@@ -6,7 +6,7 @@ use super::Upstream;
 use super::limits::LimitEntry;
 use super::report::{Place, Report};
 use super::routes::RouteEntry;
-use crate::limit::{Kind, Quota};
+use crate::limit::{Kind, Quota, Unit};
 use crate::policy::{
     ANONYMOUS_PLAN, Action, Attribute, DEFAULT_PLAN, HostPattern, LimitPolicy, LimitUse, Policy,
     Route,
@@ -44,7 +44,10 @@ impl Linter {
     fn check_max_waits(&self, policy: &Policy, report: &Report) {
         for (id, (_, idle_max_wait)) in self.limits.iter().enumerate() {
             let mut uses = policy.routes.iter().flat_map(|route| &route.limits);
-            if idle_max_wait.is_some() && !uses.any(|u| u.id == id && u.rules.own.queue.places > 0)
+            if idle_max_wait.is_some() && policy.limits[id].limit.paces() {
+                report.mistake(*idle_max_wait, "bytes wait as long as it takes", "leave it out");
+            } else if idle_max_wait.is_some()
+                && !uses.any(|u| u.id == id && u.rules.own.queue.places > 0)
             {
                 let help = "add `queue = 100`, or leave it out";
                 report.mistake(*idle_max_wait, "nothing waits without a `queue`", help);
@@ -73,14 +76,21 @@ impl Linter {
         let chosen_part = |usage: &LimitUse| {
             policy.limits[usage.id].key.parts.iter().find(|part| part.is_client_chosen())
         };
-        let is_per_address = |usage: &LimitUse| {
+        let is_per_address = |route: &Route, usage: &LimitUse| {
             let limit = &policy.limits[usage.id];
             limit.key.parts.contains(&Attribute::Ip)
                 && chosen_part(usage).is_none()
+                && (limit.limit.counts(Unit::Requests)
+                    || route.limits.iter().all(|it| {
+                        chosen_part(it).is_none()
+                            || policy.limits[it.id].limit.counts(limit.limit.charging.unit)
+                    }))
                 && !limit.limit.charging.dry_run
         };
         for (route, (place, _)) in policy.routes.iter().zip(&self.routes) {
-            if matches!(route.action, Action::Usage) || route.limits.iter().any(is_per_address) {
+            if matches!(route.action, Action::Usage)
+                || route.limits.iter().any(|it| is_per_address(route, it))
+            {
                 continue;
             }
             for usage in &route.limits {
@@ -180,14 +190,16 @@ impl Linter {
         if opts_out || !is_forwarded(taker) || !is_forwarded(&policy.routes[loser]) {
             return;
         }
-        let is_concurrency =
-            |usage: &LimitUse| policy.limits[usage.id].limit.kind == Kind::Concurrency;
+        let counted = |usage: &LimitUse| {
+            let limit = &policy.limits[usage.id].limit;
+            (limit.kind == Kind::Concurrency, limit.charging.unit)
+        };
         // A limit that names its own routes is meant for just those, and replaces no other.
         let is_matched = |lost: &LimitUse| {
             taker.limits.iter().any(|kept| {
                 kept.id == lost.id
                     || (!kept.is_from_scope
-                        && is_concurrency(kept) == is_concurrency(lost)
+                        && counted(kept) == counted(lost)
                         && is_no_faster(&kept.rules.own.quota, &lost.rules.own.quota))
             })
         };

@@ -26,6 +26,7 @@ mod lints;
 mod listeners;
 mod log;
 mod mentions;
+mod metering;
 mod reader;
 mod redis;
 mod report;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use super::forms::{Flag, Number, PerPeriod};
 use super::reader::{Table, Value};
 use super::setting::section;
-use crate::limit::{Period, Quota};
+use crate::limit::{Period, Quota, Unit};
 
 section!(SHIELD {
     pace_refusals: Flag = true => "Once an address has had 100 refusals within a second, its refusals are delayed by up to a second, for as long as it keeps retrying too early.";
@@ -38,7 +38,7 @@ impl Shield {
 }
 
 pub(super) fn read(table: &Table) -> Shield {
-    let read_quota = |value: Value| match value.rate()? {
+    let read_quota = |value: Value| match value.rate(Unit::Requests)? {
         rate if rate.period == Period::Month => value
             .reject("connections cannot be counted by the month", "write a rate such as `50/s`"),
         rate => Some(Quota::new(rate, rate.count)),

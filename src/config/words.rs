@@ -1,10 +1,12 @@
 //! Numbers, lengths of time and rates, as every command words them.
 
+use std::fmt::Display;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use indicatif::HumanCount;
 
-use crate::limit::{DAY, HOUR, MILLISECOND, MINUTE, Nanos, Period, SECOND};
+use crate::limit::{DAY, HOUR, MILLISECOND, MINUTE, Nanos, Period, SECOND, Unit};
 
 /// With commas between the thousands.
 pub(crate) fn number(count: u64) -> String {
@@ -51,8 +53,21 @@ pub(crate) fn length_in_full(length: Nanos) -> String {
     }
 }
 
+/// With its unit, unless that is requests.
+pub(crate) fn amount(count: u64, unit: Unit) -> String {
+    match unit {
+        Unit::Requests => count.to_string(),
+        Unit::LlmTokens => plural(count, "token"),
+        Unit::Messages => plural(count, "message"),
+        Unit::Bytes if count.is_multiple_of(1000) => {
+            ByteSize(count).display().si().to_string().replace(".0 ", " ")
+        }
+        Unit::Bytes => ByteSize(count).display().iec().to_string().replace(".0 ", " "),
+    }
+}
+
 /// As the configuration spells it.
-pub(crate) fn rate(count: u64, period: Period) -> String {
+pub(crate) fn rate(count: impl Display, period: Period) -> String {
     let whole = period.length();
     let units = [(DAY, "day"), (HOUR, "h"), (MINUTE, "min")];
     let fitting = units.into_iter().find(|(unit, _)| whole.is_multiple_of(*unit));

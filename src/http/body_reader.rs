@@ -1,6 +1,7 @@
 //! Reads a request's body from the client, within its size cap and its timeouts.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -12,9 +13,9 @@ use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 
-use super::{BodyError, Buffered, Deadline, Incoming, REAL_PROGRESS, Sender, memory_of};
+use super::{BodyError, Buffered, Deadline, Incoming, REAL_PROGRESS, Sender, Throttled, memory_of};
 
-/// This much of a body is kept, for a key in it or for a retry.
+/// This much of a body is kept for a retry.
 pub(crate) const MAX_KEPT: usize = 64 * 1024;
 /// Several flow-control windows, so that a client cannot send it all before it sees the answer.
 const MAX_IGNORED: usize = 1024 * 1024;
@@ -33,17 +34,19 @@ pub(super) struct BodyReader {
     pub(super) has_ended: bool,
     /// The client sends nothing until the body is first polled.
     awaits_continue: bool,
-    /// All that was received, while that is little.
+    /// All that was received, while that is little or has been read ahead.
     pub(super) kept: Vec<u8>,
     trailers: Option<HeaderMap>,
     /// The upstream's connection keeps room for a copy of it.
     largest_frame: usize,
     pub(super) buffered: Buffered,
-    pub(super) replays_data: bool,
+    /// What is still to be given out of `kept`.
+    pub(super) replay: Range<usize>,
     pub(super) replays_trailers: bool,
     /// All is kept for now, whatever the body's size.
     pub(super) keeps_all: bool,
     pub(super) passes_trailer: Option<TrailerFilter>,
+    pub(super) throttled: Option<Box<Throttled>>,
     timeout: Duration,
     /// Replaces a shorter `timeout`, for a body that is a stream of messages.
     pub(super) allowed_silence: Duration,
@@ -74,10 +77,11 @@ impl BodyReader {
             trailers: None,
             largest_frame: 0,
             buffered: sender.buffer(READER_BYTES),
-            replays_data: false,
+            replay: 0..0,
             replays_trailers: false,
             keeps_all: false,
             passes_trailer: None,
+            throttled: None,
             timeout,
             allowed_silence: Duration::ZERO,
             waiting_since: None,
@@ -110,8 +114,8 @@ impl BodyReader {
         &mut self,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        if std::mem::take(&mut self.replays_data) {
-            return Poll::Ready(Some(Ok(Frame::data(Bytes::copy_from_slice(&self.kept)))));
+        if !self.replay.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(self.replay_piece()))));
         }
         if self.has_ended {
             let replays = std::mem::take(&mut self.replays_trailers);
@@ -128,13 +132,45 @@ impl BodyReader {
         Poll::Ready(frame)
     }
 
+    fn replay_piece(&mut self) -> Bytes {
+        let end = self.replay.end.min(self.replay.start + MAX_KEPT);
+        let piece =
+            Bytes::copy_from_slice(&self.kept[std::mem::replace(&mut self.replay.start, end)..end]);
+        // A model may think for minutes, and its prompt need not stay in memory meanwhile.
+        if self.replay.is_empty() && self.kept.len() > MAX_KEPT {
+            self.forget();
+        }
+        self.count(piece.len());
+        piece
+    }
+
+    /// Room doubles, but only up to the body's stated length.
+    fn keep(&mut self, data: &[u8]) {
+        let needed = self.kept.len() + data.len();
+        if needed > self.kept.capacity() {
+            let most = self.length.unwrap_or(self.max_size).try_into().unwrap_or(usize::MAX);
+            let room = (2 * self.kept.len()).min(most).max(needed);
+            self.kept.reserve_exact(room - self.kept.len());
+        }
+        self.kept.extend_from_slice(data);
+    }
+
+    /// Replaces a part of a body that has been kept whole.
+    pub(super) fn edit(&mut self, part: Range<usize>, text: &[u8]) {
+        self.kept.reserve_exact(text.len());
+        self.kept.splice(part, text.iter().copied());
+        self.received = self.kept.len() as u64;
+        self.length = self.length.and(Some(self.received));
+        self.count(0);
+    }
+
     fn count(&mut self, frame_size: usize) {
         self.largest_frame = self.largest_frame.max(frame_size);
         self.buffered.set(READER_BYTES + self.kept.capacity() + self.largest_frame);
     }
 
     pub(super) fn forget(&mut self) {
-        (self.kept, self.replays_data, self.largest_frame) = (Vec::new(), false, 0);
+        (self.kept, self.replay, self.largest_frame) = (Vec::new(), 0..0, 0);
         self.count(0);
     }
 
@@ -173,7 +209,7 @@ impl BodyReader {
                 return Poll::Ready(Err(BodyError::TooLarge));
             }
             if self.keeps_all || self.length.unwrap_or(0).max(self.received) <= MAX_KEPT as u64 {
-                self.kept.extend_from_slice(data);
+                self.keep(data);
             }
             self.count(data.len());
             // Saves a round through the connection just to hear that it is over.

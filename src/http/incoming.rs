@@ -34,4 +34,8 @@ pub(crate) enum BodyError {
     Broken,
     #[error("the client has too much in memory already")]
     OverShare,
+    #[error("the client has sent more than it may")]
+    OverLimit { limit: usize, retry_after: u64 },
+    #[error("it is not known whether the client may send more")]
+    Undecided,
 }

@@ -7,9 +7,11 @@ mod headers;
 mod http2_body;
 mod incoming;
 mod later;
+mod messages;
 mod request_body;
 pub(crate) mod response;
 mod stream;
+mod throttle;
 
 pub(crate) use body_reader::MAX_KEPT;
 pub(crate) use buffered::{Buffered, Chunk, Holder, memory_of, memory_of_head};
@@ -21,5 +23,7 @@ pub(crate) use headers::{
 pub(crate) use http2_body::Http2Body;
 pub(crate) use incoming::{BodyError, Incoming, REAL_PROGRESS, Sender};
 pub(crate) use later::{WriteLater, write_later};
+pub(crate) use messages::{Framing, Messages};
 pub(crate) use request_body::RequestBody;
 pub(crate) use stream::Stream;
+pub(crate) use throttle::{Throttle, Throttled, Throttles};

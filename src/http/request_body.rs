@@ -1,6 +1,7 @@
 //! A client's request body on its way to an upstream: capped, timed, and at first replayable.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use http::request::Parts;
 use http_body::Frame;
 use tokio::time::Instant;
 
-use super::body_reader::{BodyReader, MAX_KEPT, TrailerFilter};
-use super::{BodyError, Incoming, Sender, is_hop_by_hop, remove_fields};
+use super::body_reader::{BodyReader, TrailerFilter};
+use super::{BodyError, Incoming, Sender, Throttled, Throttles, is_hop_by_hop, remove_fields};
 
 /// How long the unwanted rest of an HTTP/2 body is read.
 const LONGEST_IGNORED: Duration = Duration::from_secs(5);
@@ -59,26 +60,30 @@ impl RequestBody {
         self.body.as_ref().is_some_and(|body| !body.has_ended && !body.has_long_rest())
     }
 
-    /// Reads all of a small body. It still reaches the upstream unchanged.
-    pub(crate) async fn read_whole(&mut self) -> Result<&[u8], BodyError> {
-        self.limit_to(MAX_KEPT as u64)?;
-        let Some(body) = &mut self.body else { return Ok(&[]) };
-        while body.read_ahead().await? {}
-        self.rewind();
-        Ok(self.kept())
-    }
-
-    /// Reads as much of any body as is kept of a small one.
-    pub(crate) async fn read_start(&mut self) -> Result<&[u8], BodyError> {
-        let Some(body) = &mut self.body else { return Ok(&[]) };
+    /// Reads until the body ends or `most` bytes are in. They still reach the upstream.
+    pub(crate) async fn read_ahead(&mut self, most: u64) -> Result<(), BodyError> {
+        let Some(body) = &mut self.body else { return Ok(()) };
         body.keeps_all = true;
-        while body.kept.len() < MAX_KEPT && body.read_ahead().await? {}
+        while body.received < most && body.read_ahead().await? {}
         body.keeps_all = false;
         self.rewind();
-        Ok(self.kept())
+        Ok(())
     }
 
-    /// The bytes that [`Self::read_whole`] or [`Self::read_start`] has read.
+    /// Replaces a part of what has been read ahead. Says whether it could: only if that is all.
+    pub(crate) fn edit(&mut self, part: Range<usize>, text: &[u8]) -> bool {
+        let Some(body) = self.body.as_mut().filter(|body| body.has_ended) else { return false };
+        body.edit(part, text);
+        self.rewind()
+    }
+
+    pub(crate) fn throttle(&mut self, throttles: Throttles) {
+        if let Some(body) = &mut self.body {
+            body.throttled = Throttled::new(throttles, body.buffered.another(0));
+        }
+    }
+
+    /// The bytes that have been read ahead.
     pub(crate) fn kept(&self) -> &[u8] {
         self.body.as_ref().map_or(&[], |body| &body.kept)
     }
@@ -91,13 +96,17 @@ impl RequestBody {
     /// Starts again from the beginning, if that has been kept.
     pub(crate) fn rewind(&mut self) -> bool {
         let Some(body) = &mut self.body else { return true };
-        (body.replays_data, body.replays_trailers) = (!body.kept.is_empty(), true);
+        (body.replay, body.replays_trailers) = (0..body.kept.len(), true);
+        body.throttled.iter_mut().for_each(|throttled| throttled.rewind());
         body.waiting_since = None;
         body.kept.len() as u64 == body.received
     }
 
+    /// Or for the client's throttles. Either way, the time is not the upstream's.
     pub(crate) fn is_waiting_for_client(&self) -> bool {
-        self.body.as_ref().is_some_and(|body| body.waiting_since.is_some())
+        self.body.as_ref().is_some_and(|body| {
+            body.waiting_since.is_some() || body.throttled.as_ref().is_some_and(|it| it.is_waiting)
+        })
     }
 
     pub(crate) fn allow_silence(&mut self, time: Duration) {
@@ -143,7 +152,17 @@ impl RequestBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
-        let mut frame = ready!(body.poll_frame(context));
+        let mut frame = loop {
+            if let Some(throttled) = body.throttled.as_mut().filter(|it| it.rest() > 0) {
+                return throttled.poll_piece(context).map(|piece| Some(piece.map(Frame::data)));
+            }
+            match (ready!(body.poll_frame(context)), &mut body.throttled) {
+                (Some(Ok(frame)), Some(throttled)) if frame.is_data() => {
+                    throttled.push(frame.into_data().unwrap_or_default());
+                }
+                (frame, _) => break frame,
+            }
+        };
         if let Some(trailers) = frame.iter_mut().flatten().find_map(Frame::trailers_mut) {
             let passes =
                 |name: &HeaderName| body.passes_trailer.as_ref().is_some_and(|it| it(name));
@@ -164,6 +183,7 @@ impl Drop for RequestBody {
             return;
         }
         body.forget();
+        body.throttled = None;
         if body.is_http2 {
             tokio::task::spawn_local(tokio::time::timeout(LONGEST_IGNORED, body.ignore()));
         } else if !body.has_long_rest() {

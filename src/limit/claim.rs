@@ -2,7 +2,7 @@
 
 use super::line::Place;
 use super::shard::{Ask, Moment};
-use super::{BanScope, Key, Kind, Limit, Nanos, Rule, Standing};
+use super::{BanScope, Key, Kind, Limit, Nanos, Rule, Standing, Unit};
 
 #[derive(Clone)]
 pub(crate) struct Claim<'a> {
@@ -17,6 +17,8 @@ pub(crate) struct Claim<'a> {
     pub(crate) ban_key: Option<Key>,
     /// Many clients have this key.
     pub(crate) is_aggregate: bool,
+    /// The request's bodies are metered for it, whatever the cost of getting in.
+    pub(crate) is_metered: bool,
     /// What became of it, for the counters: a dry run had no room; how long it stood in line;
     /// and the end of the ban that its refusal began. Zero is for neither.
     pub(crate) would_refuse: bool,
@@ -50,6 +52,7 @@ impl<'a> Claim<'a> {
             cost,
             ban_key,
             is_aggregate: false,
+            is_metered: false,
             would_refuse: false,
             waited: 0,
             bans_until: 0,
@@ -60,11 +63,23 @@ impl<'a> Claim<'a> {
 
     /// What a response with this status costs. `reported` is the cost that it states, if any.
     pub(crate) fn charge(&self, status: u16, reported: impl Fn(&Claim) -> Option<u64>) -> u64 {
-        if self.limit.charges_status(status) {
+        // A quota of bytes was only asked whether one is left. They are charged as they flow.
+        if self.limit.charges_status(status) && !self.limit.counts(Unit::Bytes) {
             reported(self).unwrap_or(self.cost.into())
         } else {
             0
         }
+    }
+
+    /// Whether its hold goes on after the response's head: a slot, or tokens not yet `reported`.
+    pub(crate) fn outlasts_head(&self, reported: impl Fn(&Claim) -> Option<u64>) -> bool {
+        self.limit.kind == Kind::Concurrency
+            || (self.limit.counts(Unit::LlmTokens) && reported(self).is_none())
+    }
+
+    /// The cost, if it were so many units. It is never more than the limit can hold.
+    pub(crate) fn fitting(&self, units: u64) -> u32 {
+        units.min(self.rule.quota.capacity).try_into().unwrap_or(u32::MAX)
     }
 
     pub(super) fn ask(&self) -> Ask<'_> {

@@ -84,7 +84,7 @@ impl Claim<'_> {
         self.limit.redis.as_ref().and_then(|redis| redis.nodes).unwrap_or(gateways).max(1)
     }
 
-    fn falls_back(&self) -> bool {
+    pub(crate) fn falls_back(&self) -> bool {
         self.limit.redis.as_ref().is_some_and(|redis| redis.on_failure == OnFailure::Local)
     }
 }

@@ -41,7 +41,7 @@ impl Kind {
     pub(crate) fn drain_time(self, quota: &Quota, places: u32, cost: u32) -> Nanos {
         let cost = u64::from(cost.max(1));
         if self.is_bucket() {
-            return quota.interval.saturating_mul(u64::from(places) * cost);
+            return quota.time_of(u64::from(places) * cost);
         }
         let mut windows = u64::from(places).div_ceil((quota.capacity / cost).max(1));
         if self == Self::SlidingCounter {

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{BanRule, KeyHasher, Kind, Memory};
+use super::{BanRule, KeyHasher, Kind, Memory, Unit};
 
 /// One named limit: how it charges, and the memory that its charges go to.
 pub(crate) struct Limit {
@@ -37,6 +37,7 @@ pub(crate) enum OnFailure {
 
 #[derive(Clone, Default)]
 pub(crate) struct Charging {
+    pub(crate) unit: Unit,
     /// Only responses with these statuses are charged. Empty means all.
     pub(crate) statuses: Vec<RangeInclusive<u16>>,
     /// The response may report a cost that replaces the one held.
@@ -54,7 +55,16 @@ impl Limit {
 
     /// Whether the charge is only known once the response has begun.
     pub(super) fn settles_on_response(&self) -> bool {
-        self.charging.reported_cost || !self.charging.statuses.is_empty()
+        let Charging { unit, statuses, reported_cost, .. } = &self.charging;
+        *reported_cost || !statuses.is_empty() || (*unit != Unit::Requests && !self.paces())
+    }
+
+    pub(crate) fn counts(&self, unit: Unit) -> bool {
+        self.charging.unit == unit
+    }
+
+    pub(crate) fn paces(&self) -> bool {
+        self.charging.unit.is_paced_by(self.kind)
     }
 
     pub(crate) fn charges_status(&self, status: u16) -> bool {

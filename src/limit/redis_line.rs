@@ -45,9 +45,7 @@ impl<'a> Claim<'a> {
             Kind::FixedWindow | Kind::SlidingLog => {
                 quota.rate.period.length().saturating_mul(units / quota.capacity)
             }
-            Kind::TokenBucket | Kind::LeakyBucket | Kind::SlidingCounter => {
-                quota.interval.saturating_mul(units)
-            }
+            Kind::TokenBucket | Kind::LeakyBucket | Kind::SlidingCounter => quota.time_of(units),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use super::claim::State;
-use super::shard::{Moment, Outcome};
-use super::{Claim, Claims, Kind, Nanos, whole_seconds};
+use super::shard::{Ask, Moment, Outcome};
+use super::{Claim, Claims, Kind, Nanos, Unit, whole_seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -193,11 +193,30 @@ impl<'a> Reservation<'a> {
         reported: impl Fn(&Claim<'_>) -> Option<u64>,
     ) {
         for claim in self.claims.iter_mut().filter(|claim| claim.state == State::Held) {
-            match claim.limit.kind {
-                Kind::Concurrency => claim.standing = Some(claim.survey(now).0),
-                _ => claim.settle(Moment::at(now), claim.charge(status, &reported)),
+            match claim.outlasts_head(&reported) {
+                true => claim.standing = Some(claim.survey(now).0),
+                false => claim.settle(Moment::at(now), claim.charge(status, &reported)),
             }
         }
+    }
+
+    fn holding_tokens(&mut self) -> impl Iterator<Item = &mut Claim<'a>> {
+        let holds = |it: &&mut Claim| it.state == State::Held && it.limit.counts(Unit::LlmTokens);
+        self.claims.iter_mut().filter(holds)
+    }
+
+    /// Raises the holds of tokens to so many, whether or not they fit.
+    pub(crate) fn hold_tokens(&mut self, now: Nanos, tokens: u64) {
+        for claim in self.holding_tokens() {
+            let more = claim.fitting(tokens).saturating_sub(claim.cost);
+            claim.limit.memory.counts.hold(Ask { cost: more, ..claim.ask() }, now);
+            claim.cost += more;
+        }
+    }
+
+    /// Turns the holds of tokens into a charge of so many.
+    pub(crate) fn charge_tokens(&mut self, now: Nanos, tokens: u64) {
+        self.holding_tokens().for_each(|claim| claim.settle(Moment::at(now), tokens));
     }
 
     /// The same for a response that has ended, so its slots are freed too.

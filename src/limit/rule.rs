@@ -56,19 +56,61 @@ pub(crate) struct Quota {
     pub(crate) rate: Rate,
     /// The most that fits at once: a bucket's burst, a window's count, a concurrency's max.
     pub(crate) capacity: u64,
-    /// The time that one unit takes to come back, rounded down.
+    /// The time that `1 << shift` units take to come back, rounded down.
     pub(crate) interval: Nanos,
+    pub(super) shift: u32,
 }
 
 impl Quota {
     pub(crate) fn new(rate: Rate, capacity: u64) -> Self {
-        Self { rate, capacity, interval: (rate.period.length() / rate.count.max(1)).max(1) }
+        Self::shifted(rate, capacity, 0)
+    }
+
+    /// A byte can take a nanosecond or less, so the time for just one would be far from exact.
+    pub(crate) fn of_bytes(rate: Rate, capacity: u64) -> Self {
+        Self::shifted(rate, capacity, 16)
+    }
+
+    fn shifted(rate: Rate, capacity: u64, shift: u32) -> Self {
+        let interval = (u128::from(rate.period.length()) << shift) / u128::from(rate.count.max(1));
+        Self { rate, capacity, interval: saturated(interval).max(1), shift }
+    }
+
+    /// The time that so many units take to come back.
+    pub(crate) fn time_of(&self, units: u64) -> Nanos {
+        match self.shift {
+            0 => self.interval.saturating_mul(units),
+            shift => {
+                saturated((u128::from(self.interval) * u128::from(units)).div_ceil(1 << shift))
+            }
+        }
+    }
+
+    /// The whole units that come back in this time.
+    pub(crate) fn units_in(&self, time: Nanos) -> u64 {
+        match self.shift {
+            0 => time / self.interval.max(1),
+            shift => saturated((u128::from(time) << shift) / u128::from(self.interval.max(1))),
+        }
+    }
+
+    /// The time that an empty bucket takes to fill.
+    pub(crate) fn refill_time(&self) -> Nanos {
+        self.time_of(self.capacity)
+    }
+
+    pub(crate) fn nanos_per_unit(&self) -> f64 {
+        self.interval as f64 / f64::from(1 << self.shift)
     }
 
     /// A quota of room alone, which time does not refill.
     pub(crate) fn slots(max: u64) -> Self {
         Self::new(Rate { count: max, period: Period::Seconds(1) }, max)
     }
+}
+
+fn saturated(number: u128) -> u64 {
+    number.try_into().unwrap_or(u64::MAX)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,7 +161,8 @@ impl Rule {
         let part = |number: u64| (number / nodes).max(cost.max(1).into());
         let rate = Rate { count: part(whole.rate.count), ..whole.rate };
         let capacity = part(whole.capacity);
-        let interval = whole.interval.saturating_mul(nodes).min(LONGEST_REFILL / capacity);
-        Self { quota: Quota { rate, capacity, interval }, ..self }
+        let longest = (LONGEST_REFILL / capacity).saturating_mul(1 << whole.shift);
+        let interval = whole.interval.saturating_mul(nodes).min(longest);
+        Self { quota: Quota { rate, capacity, interval, ..whole }, ..self }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::{Index, IndexMut};
 
+use super::Kind;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Unit {
     #[default]
@@ -22,6 +24,11 @@ impl Unit {
             Self::Bytes => "bytes",
             Self::Messages => "messages",
         }
+    }
+
+    /// Whether a body waits for such units as it flows. If not, its request is refused for them.
+    pub(crate) fn is_paced_by(self, kind: Kind) -> bool {
+        self == Self::Messages || (self == Self::Bytes && kind.is_bucket())
     }
 }
 

@@ -9,6 +9,9 @@ use super::{BodyNeed, Rejection, Target};
 use crate::http::MAX_KEPT;
 use crate::limit::Claims;
 
+/// How much of a body a limit reads, on a route with no `max_body`.
+const MAX_READ: u64 = 16 * 1024 * 1024;
+
 /// The steps of a decision that may wait: for the client, a queue, Redis or another service.
 pub(crate) trait Checks<'p> {
     type Refusal: From<Rejection>;
@@ -16,7 +19,8 @@ pub(crate) trait Checks<'p> {
     fn cap_body(&mut self, most: u64) -> Result<(), Self::Refusal>;
     /// How much of the body is to be read first, whatever the limits need.
     fn body_wanted(&self) -> BodyNeed;
-    async fn read_body(&mut self, need: BodyNeed) -> Result<(), Self::Refusal>;
+    /// Reads the body until it ends or `most` bytes are in.
+    async fn read_body(&mut self, most: u64) -> Result<(), Self::Refusal>;
     /// What has been read of it.
     fn body(&self) -> &[u8];
     /// Finds out who the request is.
@@ -54,7 +58,9 @@ impl<'p> Target<'p, '_> {
             held.extend(claims.iter().map(|claim| (claim.id, claim.key, claim.cost)));
             checks.acquire(claims, false).await?;
             checks.identify().await?;
-            checks.read_body(self.body_need().max(checks.body_wanted())).await?;
+            let most = self.bytes_to_read(checks)?;
+            checks.read_body(most).await?;
+            self.read_prompt(checks.body(), &path)?;
         }
         let mut claims = self.claims(checks.body(), |id| checks.asks(id))?;
         // A method named in the body can raise a cost, and then only the rest is added.
@@ -65,6 +71,16 @@ impl<'p> Target<'p, '_> {
         });
         checks.acquire(claims, true).await?;
         Ok(Verdict::Admitted(path))
+    }
+
+    fn bytes_to_read<C: Checks<'p>>(&self, checks: &mut C) -> Result<u64, C::Refusal> {
+        let cap = self.route.max_body.unwrap_or(MAX_READ);
+        Ok(match self.body_need().max(checks.body_wanted()) {
+            BodyNeed::None => 0,
+            BodyNeed::Start => MAX_KEPT as u64,
+            BodyNeed::UpToCap => cap,
+            BodyNeed::Whole => checks.cap_body(cap).map(|()| u64::MAX)?,
+        })
     }
 
     /// A slow client must not hold room in a limit that it shares with the others.
@@ -111,12 +127,8 @@ impl<'p, A: Fn(usize) -> bool> Checks<'p> for Offline<'_, 'p, A> {
         BodyNeed::None
     }
 
-    async fn read_body(&mut self, need: BodyNeed) -> Result<(), Rejection> {
-        self.read = match need {
-            BodyNeed::None => &[],
-            BodyNeed::Start => self.sent.get(..MAX_KEPT).unwrap_or(self.sent),
-            BodyNeed::Whole => self.cap_body(MAX_KEPT as u64).map(|()| self.sent)?,
-        };
+    async fn read_body(&mut self, most: u64) -> Result<(), Rejection> {
+        self.read = &self.sent[..most.min(self.sent.len() as u64) as usize];
         Ok(())
     }
 

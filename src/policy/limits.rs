@@ -6,7 +6,7 @@ use http::{HeaderName, StatusCode};
 
 use super::key::Tag;
 use super::{Attribute, Content, Filter, KeyRule};
-use crate::limit::{BanScope, Key, Limit, Rule};
+use crate::limit::{BanScope, Key, Limit, Rule, Unit};
 
 pub(crate) struct LimitPolicy {
     pub(crate) limit: Limit,
@@ -17,9 +17,24 @@ pub(crate) struct LimitPolicy {
     pub(crate) rules: Rules,
     pub(crate) known_clients: Option<Box<KnownClients>>,
     pub(crate) cost_header: Option<HeaderName>,
+    pub(crate) metering: Metering,
     pub(crate) in_headers: bool,
     pub(crate) status: StatusCode,
     pub(crate) body: Option<Content>,
+}
+
+/// The settings for units other than requests.
+pub(crate) struct Metering {
+    pub(crate) max_output: u32,
+    pub(crate) includes_usage: bool,
+    /// None for both.
+    pub(crate) direction: Option<Direction>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Upload,
+    Download,
 }
 
 /// Which addresses have lately succeeded with which keys. A mark is a bucket of one that is
@@ -71,8 +86,12 @@ impl LimitPolicy {
         std::iter::once((&*self.identity, &mut self.limit, &self.rules.own)).chain(marks)
     }
 
-    pub(super) fn needs_body(&self) -> bool {
+    pub(super) fn has_key_in_body(&self) -> bool {
         self.key.parts.iter().any(Attribute::is_in_body)
+    }
+
+    pub(super) fn needs_body(&self) -> bool {
+        self.has_key_in_body() || self.limit.counts(Unit::LlmTokens)
     }
 
     pub(super) fn needs_identity(&self) -> bool {

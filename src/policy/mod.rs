@@ -22,7 +22,9 @@ mod key_lookup;
 mod key_values;
 mod known_clients;
 mod limits;
+pub(crate) mod llm;
 mod memo;
+mod metered;
 mod method_override;
 mod normalize;
 mod path;
@@ -47,7 +49,7 @@ use std::sync::Arc;
 use http::Method;
 use http::request::Parts;
 
-use crate::limit::Claim;
+use crate::limit::{Claim, Unit};
 use identity::Credentials;
 
 pub(crate) use addresses::{AddressSet, PublishedList, parse_network};
@@ -67,7 +69,7 @@ pub(crate) use jwt::{Jwt, VerifyingKey};
 pub(crate) use key::{KeyRule, OnMissing};
 pub(crate) use key_label::start_of_secret;
 pub(crate) use key_lookup::{KeyForm, Subject};
-pub(crate) use limits::{KnownClients, LimitPolicy, LimitUse, Rules};
+pub(crate) use limits::{Direction, KnownClients, LimitPolicy, LimitUse, Metering, Rules};
 pub(crate) use normalize::Normalize;
 pub(crate) use pattern::{PathPattern, PathRegex};
 pub(crate) use rejection::Rejection;
@@ -97,6 +99,8 @@ pub(crate) struct Policy {
     /// The limits whose bans hold on every route.
     address_bans: Vec<usize>,
     has_cors: bool,
+    /// Some limit counts more than requests.
+    has_units: bool,
     /// For each limit, whether it needs a body read or a token verified.
     is_late: Vec<bool>,
     /// Both routers pick the same route for a path that has only one reading.
@@ -147,6 +151,7 @@ impl Policy {
             methods: methods.into_iter().collect(),
             address_bans: (0..limits.len()).filter(|id| limits[*id].bans_addresses()).collect(),
             routers_agree: routes.iter().all(Route::has_one_reading),
+            has_units: limits.iter().any(|it| !it.limit.counts(Unit::Requests)),
             has_cors: routes.iter().any(|route| route.cors.is_some()),
             plain_router: Router::new(&routes, path::Reading::Plain),
             lenient_router: Router::new(&routes, path::Reading::Lenient),

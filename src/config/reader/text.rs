@@ -6,8 +6,8 @@ use http::{HeaderName, Method};
 
 use super::Value;
 use crate::config::report::{Located, suggest};
-use crate::config::units::parse_rate;
-use crate::limit::Rate;
+use crate::config::units::parse_rate_of;
+use crate::limit::{Rate, Unit};
 
 const HEADER_NAME_HELP: &str = "use letters, digits and `-`, as in `X-Api-Key`";
 
@@ -103,9 +103,9 @@ impl Value<'_> {
         self.document.folder.join(path)
     }
 
-    pub(crate) fn rate(self) -> Option<Rate> {
+    pub(crate) fn rate(self, unit: Unit) -> Option<Rate> {
         let text = if self.is_text() { self.text()? } else { String::new() };
-        parse_rate(&text).map_or_else(|help| self.reject("this is not a rate", help), Some)
+        parse_rate_of(unit, &text).map_or_else(|help| self.reject("this is not a rate", help), Some)
     }
 
     pub(crate) fn method(self) -> Option<Method> {

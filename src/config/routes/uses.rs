@@ -8,6 +8,7 @@ use crate::config::limits::LimitEntry;
 use crate::config::reader::Value;
 use crate::config::report::{Located, Place, Report, suggest};
 use crate::config::setting::section;
+use crate::limit::{Kind, Unit};
 use crate::policy::{Attribute, LimitUse, PathPattern};
 
 section!(LIMIT_USE + BURST_QUEUE {
@@ -15,7 +16,7 @@ section!(LIMIT_USE + BURST_QUEUE {
     cost: Number<u32>(0, MAX_COST), by_default("the route's `cost`") => "Units charged in this limit.";
 });
 section!(COST {
-    cost: Number<u32>(0, MAX_COST) = 1 => "Units charged in each rate limit. `concurrency` counts a request as one. `0` charges nothing.";
+    cost: Number<u32>(0, MAX_COST) = 1 => "What a request counts as in each rate limit of requests. `0` charges nothing in any limit.";
 });
 const MAX_COST: u32 = 1_000_000_000;
 
@@ -53,12 +54,17 @@ pub(super) fn read(entry: Value, known: &Known) -> Option<LimitRef> {
     let table = entry.table(LIMIT_USE.section)?;
     let cost = table.located(&LIMIT_USE.cost);
     let id = table.get(&LIMIT_USE.name).and_then(|name| find(name, known));
-    let kind = id.map_or(crate::limit::Kind::TokenBucket, |id| limits[id].policy.limit.kind);
-    let burst_queue = BurstAndQueue::read(&table, kind);
+    let own = id.map(|id| limits[id].allowances.own);
+    let (kind, unit) = own.map_or((Kind::TokenBucket, Unit::Requests), |own| (own.kind, own.unit));
+    let burst_queue = BurstAndQueue::read(&table, kind, unit);
+    if let Some(cost) = cost.as_ref().filter(|cost| cost.value > 1 && unit != Unit::Requests) {
+        let cause = format!("a request costs the {} that it uses", unit.name());
+        table.report().mistake(cost.place, cause, "leave out `cost`, or write 0 to charge nothing");
+    }
     let allowances = limits[id?].allowances.with_overrides(burst_queue);
     allowances.check_refill(&table);
     if let Some(wait) =
-        table.get(&BURST_QUEUE.max_wait).filter(|_| allowances.all().all(|s| s.queue_length() == 0))
+        table.get(&BURST_QUEUE.max_wait).filter(|_| allowances.all().all(|it| !it.can_wait()))
     {
         wait.mistake("nothing waits without a `queue`", "add `queue = 100`, or leave it out");
     }
@@ -89,10 +95,10 @@ impl LimitRef {
             }
         }
         let allowances = entry.allowances.with_overrides(self.burst_queue);
-        let is_concurrency = entry.policy.limit.kind == crate::limit::Kind::Concurrency;
-        // One request in progress is one, whatever it costs.
-        let cost =
-            self.cost.as_ref().or(route_cost.filter(|cost| !is_concurrency || cost.value == 0));
+        // One request in progress is one, whatever it costs. So is a token or a byte.
+        let is_weighed =
+            allowances.own.kind != Kind::Concurrency && allowances.own.unit == Unit::Requests;
+        let cost = self.cost.as_ref().or(route_cost.filter(|cost| is_weighed || cost.value == 0));
         let least =
             allowances.all().map(|allowance| allowance.capacity()).min().unwrap_or(u64::MAX);
         if let Some(cost) = cost.filter(|cost| u64::from(cost.value) > least) {
@@ -100,8 +106,8 @@ impl LimitRef {
                 format!("a cost of {} never fits `{name}`, which holds {least}", cost.value);
             report.mistake(cost.place, cause, "lower the cost, or raise the limit or its `burst`");
         }
-        let cost = cost
-            .map_or_else(|| if is_concurrency { 1 } else { COST.cost.default() }, |it| it.value);
+        let cost =
+            cost.map_or_else(|| if is_weighed { COST.cost.default() } else { 1 }, |it| it.value);
         LimitUse { id: self.id, cost, is_from_scope: false, rules: allowances.rules(cost) }
     }
 }

@@ -19,7 +19,10 @@ pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
 fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
     let (policy, totals) = (&snapshot.policy.limits[id], snapshot.meters.limit(id));
     let (limit, rule) = (&policy.limit, &policy.rules.own);
-    let rate = words::rate(rule.quota.rate.count, rule.quota.rate.period);
+    let rate = words::rate(
+        words::amount(rule.quota.rate.count, limit.charging.unit),
+        rule.quota.rate.period,
+    );
     let heaviest = snapshot.meters.heaviest(id, clock::now()).into_iter().take(top).map(|heavy| {
         json!({
             "key": heavy.label.text,
@@ -27,14 +30,16 @@ fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
             "plan": heavy.label.plan,
             "requests": heavy.requests,
             "refused": heavy.refused,
+            "units": heavy.units,
         })
     });
     json!({
         "name": limit.name,
         "algorithm": limit.kind.name(),
+        "unit": limit.charging.unit.name(),
         "rate": (limit.kind != Kind::Concurrency).then_some(rate),
         "limit": rule.quota.capacity,
-        "queue": rule.queue.places,
+        "queue": if limit.paces() { 0 } else { rule.queue.places },
         "key": policy.key.parts.iter().map(ToString::to_string).collect::<Value>(),
         "plans": policy.rules.plans.iter().map(|(plan, _)| &**plan).collect::<Value>(),
         "store": if limit.redis.is_some() { "redis" } else { "memory" },

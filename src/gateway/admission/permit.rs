@@ -105,10 +105,7 @@ impl<'p> Permit<'p> {
         // Held, a request that is shed costs its client nothing. But a limit that would refill
         // during the wait is charged now, or its holds would turn the overload into 429s.
         let max_wait = arrival.who.max_wait;
-        let refills = |claim: &Claim| {
-            let quota = claim.rule.quota;
-            quota.interval.saturating_mul(quota.capacity) <= max_wait
-        };
+        let refills = |claim: &Claim| claim.rule.quota.refill_time() <= max_wait;
         let (memory, mut waits_since) = (&mut self.memory, None);
         let on_waiting = || {
             waits_since = Some(memory.now);
@@ -162,7 +159,8 @@ impl<'p> Permit<'p> {
         if waiter.options.pause.is_some() {
             // Whether a pause is too long is only known once all the queues are.
             let least = if goal == Goal::HoldEarly { NEVER } else { waiter.options.longest_pause };
-            let in_queues = self.claims().map(|claim| claim.rule.queue.max_wait);
+            let of_requests = self.claims().filter(|claim| !claim.limit.paces());
+            let in_queues = of_requests.map(|claim| claim.rule.queue.max_wait);
             waiter.options.longest_pause = in_queues.fold(least, Nanos::max);
         }
         match self.in_redis.last() {

@@ -28,19 +28,35 @@ impl Permit<'_> {
         self.in_memory().for_each(|it| it.reservation.charge_response(now, status, &reported));
         // All are sent before any is awaited, so a client that leaves meanwhile changes no charge.
         for redis in &mut self.in_redis {
-            redis.settle(|claim| claim.charge(status, &reported), is_whole);
+            redis.settle(status, &reported, is_whole);
         }
         for redis in &mut self.in_redis {
             redis.await_settlement().await;
         }
     }
 
-    /// Charges one of its claims further units, as the response flows. The key may go into debt.
+    /// Holds so many tokens in all, for a response that has outgrown what was held for it.
+    pub(crate) fn hold_tokens(&mut self, tokens: u64) {
+        self.in_memory().for_each(|it| it.reservation.hold_tokens(clock::now(), tokens));
+        self.in_redis.iter_mut().for_each(|redis| redis.hold_tokens(tokens));
+    }
+
+    /// Charges so many in place of those held. It is safe to call from `Drop`.
+    pub(crate) fn charge_tokens(&mut self, tokens: u64) {
+        self.in_memory().for_each(|it| it.reservation.charge_tokens(clock::now(), tokens));
+        self.in_redis.iter_mut().for_each(|redis| redis.charge_tokens(tokens));
+    }
+
+    /// Charges a claim further units, as a body flows. The key may go into debt.
     pub(crate) fn charge_more(&self, claim: &Claim, units: u64) {
-        match self.redis.filter(|_| claim.limit.redis.is_some()) {
-            Some((link, _)) => link.hold(&mut Op::new(Verb::Hold, claim)).units_on_drop = units,
-            None => claim.spend(clock::now(), units),
+        let Some((link, _)) = self.redis.filter(|_| claim.limit.redis.is_some()) else {
+            return claim.spend(clock::now(), units);
+        };
+        let mut op = Op::new(Verb::Hold, claim);
+        if claim.falls_back() && !link.fleet.is_up_for(&op) {
+            claim.fall_back(link.fleet.gateways(), clock::now()).spend(clock::now(), units);
         }
+        link.hold(&mut op).units_on_drop = units;
     }
 
     /// Makes this all that the claim's key has used.

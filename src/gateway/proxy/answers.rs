@@ -10,7 +10,7 @@ use crate::gateway::admission::Permit;
 use crate::gateway::clock;
 use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
-use crate::limit::{Claim, Kind, whole_seconds};
+use crate::limit::{Claim, Kind, Unit, whole_seconds};
 use crate::policy::{Content, Escape, Target, Template};
 
 pub(super) fn empty(status: StatusCode) -> Response<UpstreamBody> {
@@ -75,6 +75,9 @@ pub(super) async fn usage<'p>(
             "used": quota.capacity.saturating_sub(standing.remaining),
             "remaining": standing.remaining,
         });
+        if !claim.limit.counts(Unit::Requests) {
+            entry["unit"] = claim.limit.charging.unit.name().into();
+        }
         if claim.limit.kind != Kind::Concurrency {
             entry["reset"] = whole_seconds(standing.reset_at).into();
             entry["rate"] = quota.rate.count.into();

@@ -6,7 +6,7 @@ use crate::gateway::admission::Permit;
 use crate::gateway::telemetry::RequestRecord;
 use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
-use crate::limit::Claim;
+use crate::limit::{Claim, Unit};
 use crate::policy::{Action, Target};
 
 #[derive(Default)]
@@ -16,8 +16,10 @@ pub(super) struct Charges {
 }
 
 impl Charges {
+    /// `tokens` are those that it has used, if that is known. With `is_whole`, it ends with its head.
     pub(super) async fn on_head(
         &mut self,
+        (tokens, is_whole): (Option<u64>, bool),
         response: &mut Response<UpstreamBody>,
         target: &Target<'_, '_>,
         permit: &mut Permit<'_>,
@@ -30,7 +32,10 @@ impl Charges {
             "content-length" => response.fields.length().map(|it| Some(it.min(u32::MAX.into()))),
             name => response.fields.get_all(name).next().map(cost_in),
         };
-        let reported = |claim: &Claim| stated(claim).flatten();
+        let reported = |claim: &Claim| match claim.limit.counts(Unit::LlmTokens) {
+            true => tokens,
+            false => stated(claim).flatten(),
+        };
         for claim in permit.own_claims() {
             let units = claim.charge(status.as_u16(), reported);
             // An error often has no cost to state.
@@ -44,7 +49,6 @@ impl Charges {
         }
         let succeeded = permit.marks.iter().filter(|mark| target.is_success(mark.id, status));
         succeeded.for_each(|mark| permit.set_used(mark));
-        let is_whole = matches!(response.body, UpstreamBody::Whole(_));
         permit.charge_response(status.as_u16(), reported, is_whole).await;
         if !self.awaited.is_empty() && !is_whole {
             // A body of a stated length would end at its last byte, before the trailers are read.

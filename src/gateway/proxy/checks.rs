@@ -34,11 +34,9 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
         if self.body.is_small() && is_capped() { BodyNeed::Start } else { BodyNeed::None }
     }
 
-    async fn read_body(&mut self, need: BodyNeed) -> Result<(), Reason> {
-        match need {
-            BodyNeed::None => {}
-            BodyNeed::Start => _ = Box::pin(self.body.read_start()).await?,
-            BodyNeed::Whole => _ = Box::pin(self.body.read_whole()).await?,
+    async fn read_body(&mut self, most: u64) -> Result<(), Reason> {
+        if most > 0 && !self.body.is_empty() {
+            Box::pin(self.body.read_ahead(most)).await?;
         }
         Ok(())
     }

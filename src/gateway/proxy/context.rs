@@ -1,11 +1,16 @@
 //! What is known of one request, from its head to the end of its response.
 
+use std::pin::Pin;
 use std::rc::Rc;
+use std::task::{self, Poll};
 
+use bytes::Bytes;
 use http::request::Parts;
+use http_body::{Body, Frame};
 use self_cell::self_cell;
 
 use super::charges::Charges;
+use super::metering::Meter;
 use super::reason::Reason;
 use super::{Downstream, WorkerState, forwarding, rate_headers};
 use crate::gateway::admission::Permit;
@@ -13,7 +18,7 @@ use crate::gateway::clock;
 use crate::gateway::shield::{Account, Action};
 use crate::gateway::store::bans::Bans;
 use crate::gateway::telemetry::RequestRecord;
-use crate::gateway::upstream::{Occupancy, UpstreamBody};
+use crate::gateway::upstream::{Failure, Occupancy, UpstreamBody};
 use crate::http::response::{Fields, Response};
 use crate::http::{Buffered, Holder};
 use crate::limit::{BanScope, Claim, Nanos};
@@ -48,6 +53,7 @@ pub(super) struct Context<'a> {
     pub(super) occupancy: Occupancy<'a>,
     _head: Buffered,
     charges: Charges,
+    pub(super) meter: Option<Box<Meter>>,
     pub(super) was_paced: bool,
     is_logged: bool,
 }
@@ -78,6 +84,7 @@ impl<'a> Context<'a> {
             _head: account.buffer(REQUEST_BYTES + head_bytes),
             permit: Permit::new(state.redis()),
             charges: Charges::default(),
+            meter: None,
             was_paced: false,
             is_logged: false,
             inputs,
@@ -145,18 +152,55 @@ impl<'a> Context<'a> {
         // A tunnel is no longer a request to its upstream, and may stay open for hours.
         let is_streaming = matches!(response.body, UpstreamBody::Streaming(_));
         self.permit.upstream.take_if(|slot| !(is_streaming && slot.lasts_to_the_end()));
+        let tokens = self
+            .meter
+            .as_mut()
+            .and_then(|meter| meter.on_head(response, target, &self.inputs.account, &self.record));
         if self.permit.awaits_response() {
-            Box::pin(self.charges.on_head(response, target, &mut self.permit, &mut self.record))
+            let is_whole = matches!(response.body, UpstreamBody::Whole(_))
+                && self.meter.as_ref().is_none_or(|meter| meter.leaves_body_alone());
+            let (permit, record) = (&mut self.permit, &mut self.record);
+            Box::pin(self.charges.on_head((tokens, is_whole), response, target, permit, record))
                 .await;
         }
         let snapshot = &self.inputs.state.snapshot;
         rate_headers::add(&mut response.fields, self.permit.claims(), snapshot, self.now());
+        if let Some(api) = target.api() {
+            rate_headers::add_for_api(
+                api,
+                &mut response.fields,
+                self.permit.claims(),
+                snapshot,
+                self.now(),
+            );
+        }
         edit_response(target, &mut response.fields);
     }
 
-    pub(super) fn on_trailers(&mut self, trailers: &http::HeaderMap) {
-        if let Ok(target) = &self.target {
-            self.charges.on_trailers(trailers, target, &self.permit, &self.record);
+    /// The response's next frame, counted and charged.
+    pub(super) fn poll_frame(
+        &mut self,
+        body: &mut UpstreamBody,
+        context: &mut task::Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
+        let frame = match &mut self.meter {
+            Some(meter) => meter.poll_frame(body, context),
+            None => Pin::new(body).poll_frame(context),
+        };
+        self.settle_units(false);
+        if let Poll::Ready(Some(Ok(frame))) = &frame {
+            self.record.note_bytes(frame.data_ref().map_or(0, Bytes::len));
+            if let (Some(trailers), Ok(target)) = (frame.trailers_ref(), &self.target) {
+                self.charges.on_trailers(trailers, target, &self.permit, &self.record);
+            }
+        }
+        frame
+    }
+
+    /// Brings the limits and the record up to what has flowed. With `is_last`, no more will.
+    pub(super) fn settle_units(&mut self, is_last: bool) {
+        if let Some(meter) = &mut self.meter {
+            meter.settle(&mut self.permit, &mut self.record, is_last);
         }
     }
 
@@ -174,6 +218,7 @@ impl<'a> Context<'a> {
 /// The permit is dropped right after, which frees the request's slots.
 impl Drop for Context<'_> {
     fn drop(&mut self) {
+        self.settle_units(true);
         self.log();
     }
 }

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
+use http_body_util::BodyExt;
+
 use super::context::Inputs;
 use super::reason::Reason;
 use super::{EarlyHints, forwarding, redirects};
@@ -13,6 +15,8 @@ use crate::policy::Target;
 
 /// The buffers of a connection to an upstream, while its response is awaited.
 const UPSTREAM_BYTES: usize = 8 * 1024;
+/// A model's answer up to this size is read before its head is sent, which can then tell its cost.
+const SHORT_ANSWER: u64 = 64 * 1024;
 
 pub(super) async fn forward<'a>(
     target: &Target<'_, '_>,
@@ -49,6 +53,12 @@ pub(super) async fn forward<'a>(
         body.drop_trailers(&route.response_headers.dropped);
         if is_stream {
             downstream.probe_when_silent();
+        } else if target.prompt().is_some()
+            && let Some(length @ ..=SHORT_ANSWER) = response.fields.length()
+        {
+            let _buffered = account.buffer(length as usize);
+            let whole = Box::pin(std::mem::take(&mut response.body).collect()).await?;
+            response.body = UpstreamBody::Whole(whole.to_bytes());
         }
     }
     Ok(response)

@@ -13,6 +13,7 @@ use crate::gateway::upstream::Outbound;
 use crate::http::{is_hop_by_hop, named_by_connection, tokens};
 use crate::policy::{ConnectionInfo, Escape, Request, Target, Trust, is_same_name};
 
+static ACCEPT_ENCODING: HeaderName = header::ACCEPT_ENCODING;
 static COOKIE: HeaderName = header::COOKIE;
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -89,6 +90,11 @@ pub(super) fn outbound<'a>(
             value if name == header::HOST => outbound.fixed_host = Some(value),
             value => outbound.fields.push((name, value.into_bytes().into())),
         }
+    }
+    if target.prompt().is_some() {
+        // The usage is read from the response.
+        outbound.fields.retain(|(name, _)| *name != ACCEPT_ENCODING);
+        outbound.fields.push((&ACCEPT_ENCODING, b"identity".into()));
     }
     outbound
 }

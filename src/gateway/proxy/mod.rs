@@ -9,6 +9,7 @@ mod fairness;
 mod forward;
 mod forwarding;
 mod hints;
+mod metering;
 mod pacing;
 mod pipeline;
 mod rate_headers;
@@ -24,6 +25,7 @@ mod waiting_page;
 
 pub(crate) use downstream::Downstream;
 pub(crate) use hints::EarlyHints;
+pub(crate) use metering::TunnelThrottles;
 pub(crate) use pipeline::{serve, unreadable_head};
 pub(crate) use request_guard::{RequestGuard, Stall};
 pub(crate) use response_body::{ResponseBody, SMALL_BODY, Upgraded};

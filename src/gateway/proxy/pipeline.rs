@@ -9,6 +9,7 @@ use http::request::Parts;
 use super::checks::LiveChecks;
 use super::context::{Context, Exchange, Inputs};
 use super::forward::forward;
+use super::metering::Meter;
 use super::reason::Reason;
 use super::refusal::Refusal;
 use super::{EarlyHints, RequestGuard, ResponseBody, WorkerState, answers, pacing};
@@ -79,6 +80,7 @@ async fn handle(
         body.kept(),
         cx.now(),
     );
+    cx.meter = target.is_metered().then(|| Meter::begin(target, &cx.permit, body, &inputs.state));
     let response = match &target.route.action {
         Action::Forward(upstream) => {
             cx.record.note_forwarding(*upstream, cx.now());

@@ -183,6 +183,10 @@ impl From<BodyError> for Reason {
             BodyError::TooLarge => Self::BodyTooLarge,
             BodyError::Stalled => Self::BodyStalled,
             BodyError::OverShare => Self::OverBufferShare,
+            BodyError::OverLimit { limit, retry_after } => {
+                Self::OverLimit(Denial { id: limit, retry_after })
+            }
+            BodyError::Undecided => Self::StoreUnavailable,
             BodyError::Broken => Self::Malformed("the request is malformed or cut short"),
         }
     }

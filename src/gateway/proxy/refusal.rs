@@ -2,15 +2,20 @@
 
 use http::header::{self, HeaderValue};
 use http::request::Parts;
-use http::{Method, StatusCode};
+use http::{HeaderMap, HeaderName, Method, StatusCode, Version};
 
 use super::answers;
 use super::reason::Reason;
 use super::waiting_page::{self, Retry};
-use crate::gateway::upstream::UpstreamBody;
+use crate::gateway::upstream::{Failure, UpstreamBody};
+use crate::http::BodyError;
 use crate::http::response::Response;
-use crate::limit::Denial;
+use crate::limit::{Denial, Kind, Unit};
+use crate::policy::llm::Api;
 use crate::policy::{Attribute, Policy, Target};
+
+/// In seconds. OpenAI's SDK waits no longer, and Anthropic's would sleep until next month.
+const LONGEST_SDK_WAIT: u64 = 120;
 
 pub(super) struct Refusal {
     pub(super) reason: Reason,
@@ -43,11 +48,20 @@ impl Refusal {
         policy: &Policy,
         target: Option<&Target>,
     ) -> Response<UpstreamBody> {
-        match (self.response, target) {
+        let mut response = match (self.response, target) {
             (Some(response), _) => *response,
             (None, Some(target)) => self.reason.on_route(target),
-            (None, None) => self.reason.response(head, policy),
+            (None, None) => self.reason.response(head, policy, None),
+        };
+        if let Some(seconds) =
+            self.reason.retry_after().filter(|_| target.is_some_and(|it| it.api().is_some()))
+        {
+            response.fields.append_number("retry-after-ms", seconds.saturating_mul(1000));
+            if seconds > LONGEST_SDK_WAIT {
+                response.fields.append_static("x-should-retry", "false");
+            }
         }
+        response
     }
 }
 
@@ -64,10 +78,10 @@ impl Reason {
             response.fields.push_number(header::RETRY_AFTER, retry_after);
             return response;
         }
-        self.response(head, policy)
+        self.response(head, policy, target.api())
     }
 
-    fn response(self, head: &Parts, policy: &Policy) -> Response<UpstreamBody> {
+    fn response(self, head: &Parts, policy: &Policy, api: Option<Api>) -> Response<UpstreamBody> {
         let status = self.status(policy);
         let reason = status.canonical_reason().unwrap_or("Refused");
         let mut response = match (grpc_type(head), self.retry_after()) {
@@ -75,7 +89,13 @@ impl Reason {
             (None, Some(seconds)) if waiting_page::is_wanted(head) => {
                 answers::html(status, self.page(head, policy, seconds))
             }
-            (None, _) => answers::json(status, self.json(reason, policy)),
+            (None, _) => answers::json(
+                status,
+                match api {
+                    Some(api) => self.json_of(api, reason, policy),
+                    None => self.json(reason, policy),
+                },
+            ),
         };
         if let Some(seconds) = self.retry_after() {
             response.fields.push_number(header::RETRY_AFTER, seconds);
@@ -125,17 +145,42 @@ impl Reason {
         if let Self::OverLimit(Denial { id, .. }) | Self::MissingKey(id) = self {
             body.extend([",\"limit\":\"", &policy.limits[id].limit.name, "\""]);
         }
-        let detail = match self {
+        if let Some(detail) = self.detail() {
+            body.extend([",\"detail\":\"", detail, "\""]);
+        }
+        body + "}"
+    }
+
+    fn json_of(self, api: Api, reason: &str, policy: &Policy) -> String {
+        let limit = self.outcome().1.map(|id| &policy.limits[id].limit);
+        let cause = match (self, limit) {
+            (Self::MissingKey(_), _) => ": the API key is missing or not valid".into(),
+            (_, Some(limit)) => {
+                let noun = match (limit.kind, limit.charging.unit) {
+                    (Kind::Concurrency, _) => "requests in progress",
+                    (_, Unit::LlmTokens) => "tokens",
+                    (_, unit) => unit.name(),
+                };
+                format!(": the limit `{}` has no room for more {noun}", limit.name)
+            }
+            _ => self.detail().map(|detail| format!(": {detail}")).unwrap_or_default(),
+        };
+        let advice = self.retry_after().map(|seconds| format!(" Try again in {seconds}s."));
+        let message = format!("{reason}{cause}.{}", advice.unwrap_or_default());
+        let mut body = api.error(self.status(policy), &message, self.retry_after());
+        self.retry_after().inspect(|seconds| body["retry_after"] = (*seconds).into());
+        limit.inspect(|limit| body["limit"] = limit.name.as_str().into());
+        body.to_string()
+    }
+
+    fn detail(self) -> Option<&'static str> {
+        match self {
             Self::Unreadable(_, detail) | Self::Malformed(detail) => Some(detail),
             Self::ClientLeft => Some("the client closed its side while it waited"),
             Self::OverBufferShare => Some("this client has too much in the gateway's memory"),
             Self::OverUpstreamShare => Some("the upstream has too many requests in progress"),
             _ => None,
-        };
-        if let Some(detail) = detail {
-            body.extend([",\"detail\":\"", detail, "\""]);
         }
-        body + "}"
     }
 
     /// gRPC clients take any HTTP error for an outage, so the status goes where they look for it.
@@ -151,6 +196,18 @@ impl Reason {
         }
         response
     }
+}
+
+/// A gRPC stream that a limit ends midway can still be told why.
+pub(super) fn as_trailers(failure: &Failure, head: &Parts) -> Option<HeaderMap> {
+    let Failure::RequestBody(error @ (BodyError::OverLimit { .. } | BodyError::Undecided)) =
+        failure
+    else {
+        return None;
+    };
+    grpc_type(head).filter(|_| head.version == Version::HTTP_2)?;
+    let status = Reason::from(*error).grpc_status();
+    Some(HeaderMap::from_iter([(HeaderName::from_static("grpc-status"), status.into())]))
 }
 
 fn grpc_type(head: &Parts) -> Option<&HeaderValue> {

@@ -3,10 +3,11 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
 use super::context::Exchange;
+use super::metering::{Meter, TunnelThrottles};
+use super::refusal;
 use super::{RequestGuard, Stall};
 use crate::gateway::shield::OpenStream;
 use crate::gateway::telemetry::Outcome;
@@ -25,6 +26,7 @@ pub(crate) struct ResponseBody {
     _stream: Option<OpenStream>,
     /// It still depends on the upstream, or on the client's flow control.
     may_be_cut: bool,
+    is_metered: bool,
     /// An HTTP/1 connection ends after it.
     pub(crate) closes: bool,
 }
@@ -32,7 +34,16 @@ pub(crate) struct ResponseBody {
 /// Its request keeps its place in the limits until this is dropped.
 pub(crate) struct Upgraded {
     pub(crate) tunnel: Box<Tunnel>,
-    _exchange: Exchange,
+    pub(crate) throttles: TunnelThrottles,
+    pub(crate) request: TunnelRequest,
+}
+
+pub(crate) struct TunnelRequest(Exchange);
+
+impl TunnelRequest {
+    pub(crate) fn note_progress(&mut self) {
+        self.0.with_dependent_mut(|_, cx| cx.settle_units(false));
+    }
 }
 
 impl ResponseBody {
@@ -46,12 +57,14 @@ impl ResponseBody {
         // Saying so lets the client stop sending, and keeps it from using the connection again.
         let is_unwanted = !response.status.is_success() || request.is_unread();
         let closes = request.has_long_rest() && is_unwanted;
+        let is_metered = meter_of(&exchange, |meter| !meter.leaves_body_alone()).unwrap_or(false);
         let may_be_cut = match &response.body {
+            _ if is_metered => true,
             UpstreamBody::Streaming(_) => true,
             UpstreamBody::Whole(data) => guard.downstream().is_http2 && data.len() > SMALL_BODY,
             UpstreamBody::Tunnel(_) => false,
         };
-        let is_whole = matches!(response.body, UpstreamBody::Whole(_));
+        let is_whole = matches!(response.body, UpstreamBody::Whole(_)) && !is_metered;
         let _stream = (!is_whole).then(|| guard.account().open_stream());
         response.map(|body| Self {
             body,
@@ -59,6 +72,7 @@ impl ResponseBody {
             guard,
             _stream,
             may_be_cut,
+            is_metered,
             closes,
         })
     }
@@ -68,8 +82,11 @@ impl ResponseBody {
         match std::mem::take(&mut self.body) {
             UpstreamBody::Tunnel(tunnel) => {
                 let mut exchange = self.exchange.take()?;
-                exchange.with_dependent_mut(|_, cx| cx.log());
-                Some(Upgraded { tunnel, _exchange: exchange })
+                let throttles = exchange.with_dependent_mut(|_, cx| {
+                    cx.log();
+                    cx.meter.as_mut().map(|it| std::mem::take(&mut it.tunnel)).unwrap_or_default()
+                });
+                Some(Upgraded { tunnel, throttles, request: TunnelRequest(exchange) })
             }
             other => {
                 self.body = other;
@@ -98,28 +115,36 @@ impl Body for ResponseBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Chunk>, Failure>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        match (&frame, &mut self.exchange) {
-            (Some(Ok(frame)), Some(exchange)) => exchange.with_dependent_mut(|_, cx| {
-                cx.record.note_bytes(frame.data_ref().map_or(0, Bytes::len));
-                frame.trailers_ref().inspect(|trailers| cx.on_trailers(trailers));
-            }),
-            (Some(Err(failure)), _) => {
-                outcome_of(failure).into_iter().for_each(|it| self.note_cut(it))
+        let Self { body, exchange, .. } = &mut *self;
+        let Some(exchange) = exchange else { return Poll::Ready(None) };
+        let mut frame = ready!(exchange.with_dependent_mut(|_, cx| cx.poll_frame(body, context)));
+        if let Some(Err(failure)) = &frame {
+            let trailers = refusal::as_trailers(failure, &exchange.borrow_owner().head);
+            outcome_of(failure).into_iter().for_each(|it| self.note_cut(it));
+            if let Some(trailers) = trailers {
+                (frame, self.body) = (Some(Ok(Frame::trailers(trailers))), UpstreamBody::default());
             }
-            _ => {}
         }
         let count = |data| Chunk::new(data, self.guard.account().clone());
         Poll::Ready(frame.map(|frame| frame.map(|frame| frame.map_data(count))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.body.is_end_stream() && (!self.is_metered || self.size_hint().exact() == Some(0))
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        match self.exchange.as_ref().filter(|_| self.is_metered) {
+            Some(exchange) => {
+                meter_of(exchange, |it| it.size_hint(self.body.size_hint())).unwrap_or_default()
+            }
+            None => self.body.size_hint(),
+        }
     }
+}
+
+fn meter_of<T>(exchange: &Exchange, read: impl FnOnce(&Meter) -> T) -> Option<T> {
+    exchange.with_dependent(|_, cx| cx.meter.as_deref().map(read))
 }
 
 /// None if the client broke off, which is how most streams end.
@@ -128,6 +153,9 @@ fn outcome_of(failure: &Failure) -> Option<Outcome> {
         Failure::RequestBody(BodyError::Broken) => None,
         Failure::RequestBody(BodyError::Stalled) => Some(Outcome::CutClientStalled),
         Failure::RequestBody(BodyError::TooLarge) => Some(Outcome::CutTooLarge),
+        Failure::RequestBody(BodyError::OverLimit { .. } | BodyError::Undecided) => {
+            Some(Outcome::CutLimited)
+        }
         Failure::Slow => Some(Outcome::CutUpstreamSilent),
         _ => Some(Outcome::CutUpstreamFailed),
     }

@@ -16,6 +16,7 @@ use crate::gateway::shield::Action;
 use crate::gateway::store::StateFile;
 use crate::gateway::telemetry::access;
 use crate::gateway::tls::Certificates;
+use crate::limit::Unit;
 
 pub(super) const TICK: Duration = Duration::from_millis(250);
 const SUM_UP_EVERY: Duration = Duration::from_secs(10);
@@ -89,6 +90,11 @@ pub(super) fn sum_up(snapshot: &Snapshot, workers: &Workers) {
             warn!(
                 "limit {name}: {missing} responses had no number in the header `{header}`, so each \
                  was charged its route's cost; have the upstream send it, or correct `cost_header`"
+            );
+        }
+        if missing > 0 && limit.counts(Unit::LlmTokens) {
+            warn!(
+                "limit {name}: {missing} responses stated no usage, so each was charged by estimate"
             );
         }
         if would_refuse > 0 {

@@ -17,6 +17,7 @@ mod screening;
 mod self_check;
 mod socket;
 mod tunnel;
+mod tunnel_writer;
 mod watch;
 mod worker;
 mod workers;

@@ -10,24 +10,28 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::Instant;
 
 use super::socket::Traffic;
+use super::tunnel_writer::TunnelWriter;
 use crate::config;
-use crate::gateway::upstream::Tunnel;
-use crate::http::Deadline;
+use crate::gateway::proxy::{TunnelThrottles, Upgraded};
+use crate::http::{Deadline, Throttles};
 
 /// `early` is what the client sent right behind its request.
 pub(super) async fn carry(
-    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    client: impl AsyncRead + AsyncWrite + Unpin,
     early: Bytes,
-    tunnel: &mut Tunnel,
+    Upgraded { tunnel, throttles, request }: &mut Upgraded,
     traffic: &Traffic,
     settings: &config::Server,
 ) {
+    let TunnelThrottles { messages, upload, download } = std::mem::take(throttles);
+    let mut server = TunnelWriter::new(&mut tunnel.stream, messages, upload);
+    let mut client = TunnelWriter::new(client, Throttles::default(), download);
     let mut copying = pin!(async {
-        tunnel.stream.write_all(&early).await?;
-        tunnel.stream.flush().await?;
+        server.write_all(&early).await?;
+        server.flush().await?;
         client.write_all(&tunnel.early).await?;
         client.flush().await?;
-        tokio::io::copy_bidirectional(&mut client, &mut tunnel.stream).await?;
+        tokio::io::copy_bidirectional(&mut client, &mut server).await?;
         io::Result::Ok(())
     });
     let (mut last_moved, mut deadline) = (Instant::now(), Deadline::default());
@@ -36,6 +40,7 @@ pub(super) async fn carry(
         if copying.as_mut().poll(context).is_ready() {
             return Poll::Ready(());
         }
+        request.note_progress();
         let is_half_closed = traffic.is_half_closed.get();
         let has_just_closed =
             std::mem::replace(&mut was_half_closed, is_half_closed) != is_half_closed;

@@ -8,7 +8,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::limit::{Key, Nanos, SECOND};
+use crate::limit::{Claim, Key, Nanos, SECOND};
+use crate::policy::Target;
 
 const SETS: usize = 32;
 const PLACES: usize = 4;
@@ -34,13 +35,26 @@ struct Place {
     /// Since the key got in: this period's, and the last's.
     requests: [u64; 2],
     refused: [u64; 2],
+    /// Tokens, bytes or messages.
+    units: [u64; 2],
     label: Option<Arc<Label>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Label {
     pub(crate) text: String,
     /// Where the limit has plans.
     pub(crate) plan: Option<String>,
+}
+
+impl Label {
+    /// `body` is what the claim's key was read from.
+    pub(crate) fn of(target: &Target, claim: &Claim, body: &[u8]) -> Self {
+        Self {
+            text: target.key_label(claim, body),
+            plan: target.plan_in(claim.id).map(String::from),
+        }
+    }
 }
 
 pub(crate) struct Heavy {
@@ -49,6 +63,7 @@ pub(crate) struct Heavy {
     /// The key sent at least these.
     pub(crate) requests: u64,
     pub(crate) refused: u64,
+    pub(crate) units: u64,
 }
 
 impl Sketch {
@@ -59,15 +74,32 @@ impl Sketch {
         now: Nanos,
         label: impl FnOnce() -> Label,
     ) {
-        self.age(now);
-        let set = &mut self.sets[(key.to_bits() >> 32) as usize % SETS];
-        let known = set.keys.iter().position(|known| *known == key);
-        if let Some(at) = known.or_else(|| set.admit(key, label)) {
-            let place = &mut set.places[at];
+        if let Some(place) = self.place(key, now, || Arc::new(label())) {
             place.weight += 1;
             place.requests[0] += 1;
             place.refused[0] += u64::from(is_refused);
         }
+    }
+
+    /// A body may go on for longer than its request is remembered.
+    pub(super) fn count_units(&mut self, key: Key, units: u64, now: Nanos, label: &Arc<Label>) {
+        if let Some(place) = self.place(key, now, || label.clone()) {
+            place.weight += 1;
+            place.units[0] = place.units[0].saturating_add(units);
+        }
+    }
+
+    #[inline]
+    fn place(
+        &mut self,
+        key: Key,
+        now: Nanos,
+        label: impl FnOnce() -> Arc<Label>,
+    ) -> Option<&mut Place> {
+        self.age(now);
+        let set = &mut self.sets[(key.to_bits() >> 32) as usize % SETS];
+        let known = set.keys.iter().position(|known| *known == key);
+        known.or_else(|| set.admit(key, label)).map(|at| &mut set.places[at])
     }
 
     #[inline]
@@ -84,9 +116,11 @@ impl Sketch {
         for set in &mut self.sets {
             set.misses = 0;
             for (key, place) in set.keys.iter_mut().zip(&mut set.places) {
-                if is_next && place.requests[0] > 0 {
-                    place.weight = place.requests[0];
-                    (place.requests, place.refused) = ([0, place.weight], [0, place.refused[0]]);
+                if is_next && (place.requests[0] > 0 || place.units[0] > 0) {
+                    place.weight = place.requests[0].max(1);
+                    for counts in [&mut place.requests, &mut place.refused, &mut place.units] {
+                        *counts = [0, counts[0]];
+                    }
                 } else {
                     (*key, *place) = Default::default();
                 }
@@ -98,8 +132,10 @@ impl Sketch {
         self.age(now);
         for (&key, place) in self.sets.iter().flat_map(|set| set.keys.iter().zip(&set.places)) {
             let Some(label) = place.label.clone() else { continue };
-            let heavy = all.entry(key).or_insert(Heavy { key, label, requests: 0, refused: 0 });
+            let heavy =
+                all.entry(key).or_insert(Heavy { key, label, requests: 0, refused: 0, units: 0 });
             heavy.requests += place.requests.iter().sum::<u64>();
+            heavy.units += place.units.iter().sum::<u64>();
             heavy.refused += place.refused.iter().sum::<u64>();
         }
     }
@@ -110,12 +146,12 @@ pub(super) fn ranked(gather: impl FnOnce(&mut HashMap<Key, Heavy>)) -> Vec<Heavy
     let mut all = HashMap::new();
     gather(&mut all);
     let mut all: Vec<_> = all.into_values().collect();
-    all.sort_by_key(|heavy| (Reverse(heavy.requests), heavy.key.to_bits()));
+    all.sort_by_key(|heavy| (Reverse((heavy.units, heavy.requests)), heavy.key.to_bits()));
     all
 }
 
 impl Set {
-    fn admit(&mut self, key: Key, label: impl FnOnce() -> Label) -> Option<usize> {
+    fn admit(&mut self, key: Key, label: impl FnOnce() -> Arc<Label>) -> Option<usize> {
         let weights = self.places.iter().map(|place| place.weight);
         let (weight, lightest) = weights.zip(0..).min()?;
         self.misses += 1;
@@ -123,8 +159,7 @@ impl Set {
             return None;
         }
         (self.misses, self.keys[lightest]) = (0, key);
-        self.places[lightest] =
-            Place { weight, label: Some(Arc::new(label())), ..Place::default() };
+        self.places[lightest] = Place { weight, label: Some(label()), ..Place::default() };
         Some(lightest)
     }
 }

@@ -6,18 +6,20 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Outcome;
-use super::heaviest::{self, Heavy, Sketch};
+use super::heaviest::{self, Heavy, Label, Sketch};
 use super::networks::Networks;
 use super::overload_log::OverloadLog;
 use crate::config::AccessFormat;
 use crate::gateway::counters::{Counter, Histogram, PerThread};
-use crate::limit::Nanos;
+use crate::limit::{Claim, Key, Nanos, Unit, Units};
 use crate::policy::Policy;
 
 #[derive(Default)]
 pub(super) struct Requests {
     pub(super) outcomes: [Counter; Outcome::ALL.len()],
     pub(super) queued: Counter,
+    /// Only in the totals of all routes.
+    pub(super) used: [Counter; 4],
 }
 
 pub(crate) struct RequestTotals {
@@ -45,7 +47,7 @@ pub(crate) struct LimitTotals {
     pub(crate) would_refuse: u64,
     pub(crate) units: u64,
     pub(crate) bans: u64,
-    /// Responses without a number in the `cost_header`.
+    /// Responses that did not state their cost: no number in the `cost_header`, or no usage.
     pub(crate) missing_costs: u64,
     logged_missing_costs: u64,
     pub(crate) waits: Histogram,
@@ -158,6 +160,43 @@ impl Meters {
             now - std::mem::replace(&mut totals.logged_missing_costs, now)
         };
         self.limits[id].1.all().map(|lane| take(&mut lane.lock().0)).sum()
+    }
+
+    pub(crate) fn used(&self) -> Units {
+        let mut used = Units::default();
+        for unit in Unit::METERED {
+            used[unit] = self.all.all().map(|lane| lane.used[unit as usize].get()).sum();
+        }
+        used
+    }
+
+    /// A limit has charged a key for tokens, bytes or messages.
+    pub(crate) fn note_metered(
+        &self,
+        id: usize,
+        key: Key,
+        label: &Arc<Label>,
+        units: u64,
+        now: Nanos,
+    ) {
+        let (totals, sketch) = &mut *self.limits[id].1.mine().lock();
+        totals.units += units;
+        sketch.count_units(key, units, now, label);
+    }
+
+    /// A piece of a body has waited for a limit, or would have.
+    pub(crate) fn note_held_back(&self, claim: &Claim) {
+        let totals = &mut self.limits[claim.id].1.mine().lock().0;
+        match claim.would_refuse {
+            true => totals.would_refuse += 1,
+            false => totals.waits.record(claim.waited),
+        }
+    }
+
+    pub(crate) fn note_refused_body(&self, id: usize, key: Key, label: &Label, now: Nanos) {
+        let (totals, sketch) = &mut *self.limits[id].1.mine().lock();
+        totals.refused += 1;
+        sketch.count(key, true, now, || label.clone());
     }
 
     /// The heaviest first.

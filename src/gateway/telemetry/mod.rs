@@ -10,7 +10,7 @@ mod outcome;
 mod overload_log;
 mod record;
 
-pub(crate) use heaviest::Heavy;
+pub(crate) use heaviest::{Heavy, Label};
 pub(crate) use log::Sink;
 pub(crate) use meters::{LimitTotals, Meters, RequestTotals, UpstreamTotals};
 pub(crate) use outcome::Outcome;

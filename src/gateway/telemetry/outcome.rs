@@ -22,11 +22,12 @@ pub(crate) enum Outcome {
     CutUpstreamSilent,
     CutClientStalled,
     CutTooLarge,
+    CutLimited,
     CutShutdown,
 }
 
 impl Outcome {
-    pub(crate) const ALL: [Self; 16] = [
+    pub(crate) const ALL: [Self; 17] = [
         Self::Allowed,
         Self::Limited,
         Self::Banned,
@@ -42,6 +43,7 @@ impl Outcome {
         Self::CutUpstreamSilent,
         Self::CutClientStalled,
         Self::CutTooLarge,
+        Self::CutLimited,
         Self::CutShutdown,
     ];
 
@@ -62,6 +64,7 @@ impl Outcome {
             Self::CutUpstreamSilent => "cut_upstream_silent",
             Self::CutClientStalled => "cut_client_stalled",
             Self::CutTooLarge => "cut_too_large",
+            Self::CutLimited => "cut_limited",
             Self::CutShutdown => "cut_shutdown",
         }
     }
@@ -70,7 +73,12 @@ impl Outcome {
         use Outcome::*;
         matches!(
             self,
-            CutUpstreamFailed | CutUpstreamSilent | CutClientStalled | CutTooLarge | CutShutdown
+            CutUpstreamFailed
+                | CutUpstreamSilent
+                | CutClientStalled
+                | CutTooLarge
+                | CutLimited
+                | CutShutdown
         )
     }
 

@@ -68,7 +68,7 @@ impl<'a> RequestRecord<'a> {
         let mut refuser = self.limit;
         for claim in claims {
             let is_refuser = refuser.take_if(|id| *id == claim.id).is_some();
-            if claim.cost == 0 && !is_refuser {
+            if claim.cost == 0 && !is_refuser && !claim.is_metered {
                 continue;
             }
             // Whether a dry run is asked about a request that is refused anyway depends on the order
@@ -84,7 +84,7 @@ impl<'a> RequestRecord<'a> {
                 totals.allowed += 1;
                 if claim.is_spent_on_admission() {
                     totals.units += u64::from(claim.cost);
-                } else if claim.limit.kind != Kind::Concurrency {
+                } else if claim.limit.kind != Kind::Concurrency && !claim.is_metered {
                     self.owed.push((claim.id as u32, claim.cost));
                 }
             }
@@ -92,9 +92,8 @@ impl<'a> RequestRecord<'a> {
             if claim.waited > 0 {
                 totals.waits.record(claim.waited);
             }
-            sketch.count(claim.key, is_refuser || would_refuse, now, || Label {
-                text: target.key_label(claim, body),
-                plan: target.plan_in(claim.id).map(String::from),
+            sketch.count(claim.key, is_refuser || would_refuse, now, || {
+                Label::of(target, claim, body)
             });
         }
     }
@@ -114,6 +113,7 @@ impl<'a> RequestRecord<'a> {
     /// Once for the request, whatever its limits charge. A tunnel goes on after it is logged.
     pub(crate) fn note_used(&mut self, unit: Unit, amount: u64) {
         self.entry.used[unit] = self.entry.used[unit].saturating_add(amount);
+        self.meters.all.mine().used[unit as usize].add(amount);
     }
 
     pub(crate) fn note_missing_cost(&self, limit: usize) {
@@ -143,6 +143,11 @@ impl<'a> RequestRecord<'a> {
         }
         self.is_in_totals = true;
         self.count_in(&self.meters.all);
+    }
+
+    /// Whether its route answers it, and not the gateway with a refusal.
+    pub(crate) fn is_served(&self) -> bool {
+        self.entry.outcome == Outcome::Allowed
     }
 
     pub(crate) fn note_bytes(&mut self, count: usize) {

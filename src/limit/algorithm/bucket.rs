@@ -35,21 +35,22 @@ impl Bucket {
     }
 
     fn debt_after(&self, quota: &Quota, now: Nanos, units: u64) -> Nanos {
-        self.debt(now).saturating_add(quota.interval.saturating_mul(units))
+        self.debt(now).saturating_add(quota.time_of(units))
     }
 }
 
 impl Algorithm for Bucket {
     const CATCHES_UP: bool = true;
 
-    fn used(&self, _: &Quota, now: Nanos) -> u64 {
-        self.debt(now).div_ceil(self.interval.max(1))
+    fn used(&self, quota: &Quota, now: Nanos) -> u64 {
+        let reckoned = Quota { interval: self.interval, ..*quota };
+        // Rounded up, but not for the last nanosecond, which a charge may have been rounded to.
+        self.debt(now).checked_sub(1).map_or(0, |debt| reckoned.units_in(debt).saturating_add(1))
     }
 
     fn ready_at(&self, quota: &Quota, now: Nanos, units: u64) -> Nanos {
         let wait = governor_wait(quota, self.debt(now), units).unwrap_or_else(|| {
-            let depth = quota.interval.saturating_mul(quota.capacity);
-            self.debt_after(quota, now, units).saturating_sub(depth)
+            self.debt_after(quota, now, units).saturating_sub(quota.refill_time())
         });
         now.saturating_add(wait)
     }
@@ -59,7 +60,7 @@ impl Algorithm for Bucket {
     }
 
     fn spend_refused(&mut self, quota: &Quota, now: Nanos, units: u64) {
-        let empty = quota.interval.saturating_mul(quota.capacity).max(self.debt(now));
+        let empty = quota.refill_time().max(self.debt(now));
         self.set_debt(quota, now, self.debt_after(quota, now, units).min(empty));
     }
 
@@ -76,12 +77,13 @@ impl Algorithm for Bucket {
     }
 }
 
-/// How long governor makes `units` wait, or `None` for more than the bucket ever holds.
+/// How long governor makes `units` wait, or `None` for more than the bucket ever holds, and for
+/// units that its whole nanoseconds cannot time.
 ///
 /// Its own keyed limiters can neither peek nor cap their keys, so it is used as a pure function:
 /// a limiter on the stack whose clock stands at zero and whose state is this key's debt.
 fn governor_wait(quota: &Quota, debt: Nanos, units: u64) -> Option<Nanos> {
-    let burst = NonZeroU32::new(quota.capacity.try_into().ok()?)?;
+    let burst = NonZeroU32::new(quota.capacity.try_into().ok()?).filter(|_| quota.shift == 0)?;
     let units = NonZeroU32::new(units.try_into().ok()?).filter(|units| *units <= burst)?;
     let rate = governor::Quota::with_period(Duration::from_nanos(quota.interval))?;
     let limiter: RateLimiter<NotKeyed, Debt, Zero, NoOpMiddleware<GovernorNanos>> =

@@ -10,7 +10,7 @@ use super::{
     Action, Alias, Attribute, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target, fields,
     method_override,
 };
-use crate::limit::{Claim, Claims, KeyHasher};
+use crate::limit::{Claim, Claims, KeyHasher, Unit};
 
 /// How much of a request's body must be read before its limits are asked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +18,9 @@ pub(crate) enum BodyNeed {
     None,
     /// It is a form, and may name a method with other rules.
     Start,
-    /// A key lies in it.
+    /// Only a dry run needs all of it, and refuses none for its size.
+    UpToCap,
+    /// A key or a prompt lies in it.
     Whole,
 }
 
@@ -34,10 +36,14 @@ impl<'p> Target<'p, '_> {
     }
 
     pub(super) fn body_need(&self) -> BodyNeed {
-        let mut limits =
-            self.routes().flat_map(|it| &it.limits).map(|it| &self.policy.limits[it.id]);
-        if limits.any(|limit| limit.needs_body() && self.is_subject_to(limit)) {
-            BodyNeed::Whole
+        let limits = self.routes().flat_map(|it| &it.limits).map(|it| &self.policy.limits[it.id]);
+        let of_keys = limits.filter(|limit| limit.has_key_in_body() && self.is_subject_to(limit));
+        let need = |limit: &LimitPolicy| match limit.limit.charging.dry_run {
+            true => BodyNeed::UpToCap,
+            false => BodyNeed::Whole,
+        };
+        if let Some(need) = of_keys.chain(self.limits_of(Unit::LlmTokens)).map(need).max() {
+            need
         } else if self.may_name_method() {
             BodyNeed::Start
         } else {
@@ -76,7 +82,7 @@ impl<'p> Target<'p, '_> {
     }
 
     /// A limit applies if it does in any view, so no spelling slips past a condition.
-    fn is_subject_to(&self, limit: &LimitPolicy) -> bool {
+    pub(super) fn is_subject_to(&self, limit: &LimitPolicy) -> bool {
         limit.filter.is_empty() || self.request.methods().any(|it| self.is_subject_as(it, limit))
     }
 
@@ -165,6 +171,9 @@ impl<'p> Target<'p, '_> {
         };
         for hasher in &hashers {
             let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
+            if usage.cost > 0 && !limit.limit.counts(Unit::Requests) {
+                self.meter(&mut claim);
+            }
             claim.is_aggregate = limit.key.is_aggregate();
             if limit.bans_addresses() {
                 claim.ban_key = Some(limit.address_key(self.request.client));
@@ -177,7 +186,9 @@ impl<'p> Target<'p, '_> {
 
 /// When several routes name one count, it is charged once, on the stricter terms.
 fn add_once<'p>(claims: &mut Claims<'p>, claim: Claim<'p>) {
-    let strictness = |claim: &Claim| (claim.cost, std::cmp::Reverse(claim.rule.quota.capacity));
+    let strictness = |claim: &Claim| {
+        (claim.is_metered, claim.cost, std::cmp::Reverse(claim.rule.quota.capacity))
+    };
     match claims.iter_mut().find(|other| other.id == claim.id && other.key == claim.key) {
         Some(other) if strictness(&claim) > strictness(other) => *other = claim,
         Some(_) => {}

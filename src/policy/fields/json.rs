@@ -10,6 +10,8 @@ use crate::policy::Rejection;
 
 /// A key that is given more often is refused, before any of its values is normalized.
 pub(in crate::policy) const MAX_VALUES: usize = 8;
+/// No more are kept, however many a large body has.
+pub(super) const MAX_FOUND: usize = 16 * 1024;
 
 pub(super) fn add_values(
     body: &[u8],
@@ -45,7 +47,7 @@ struct Field<'a> {
 
 impl Field<'_> {
     fn found<E>(self, value: impl fmt::Display) -> Result<(), E> {
-        if self.path.is_none() {
+        if self.path.is_none() && self.found.texts.len() < MAX_FOUND {
             self.found.texts.push(value.to_string());
         }
         Ok(())

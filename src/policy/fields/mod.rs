@@ -20,8 +20,12 @@ use media_type::OTHER_FORMAT;
 use media_type::{Format, MediaType};
 
 pub(super) use form::values as in_form;
+use json::MAX_FOUND;
 pub(super) use json::MAX_VALUES;
 pub(super) use name::{is_named, shortest_spelling};
+
+/// So that normalizing takes little time, however large the body is.
+const LONGEST_VALUE: usize = 64 * 1024;
 
 /// Every value of the field, in the body and in the query.
 pub(super) fn texts(head: &Parts, body: &[u8], field: &str) -> Result<Vec<String>, Rejection> {
@@ -29,6 +33,9 @@ pub(super) fn texts(head: &Parts, body: &[u8], field: &str) -> Result<Vec<String
     in_body(head, body, field, &mut values)?;
     for value in in_form(head.uri.query().unwrap_or_default().as_bytes(), field) {
         values.push(value?);
+    }
+    if values.iter().any(|value| value.len() > LONGEST_VALUE) {
+        return Err(Rejection::Malformed("a field that a limit counts by is over 64 KiB"));
     }
     let decode = |value: Cow<[u8]>| match String::from_utf8(value.into_owned()) {
         Ok(text) => Ok(text),
@@ -52,9 +59,12 @@ pub(super) fn in_unclear_form<'b>(head: &Parts, body: &'b [u8], field: &str) -> 
     if MediaType::of(&head.headers).is_ok() {
         return Vec::new();
     }
-    let (mut values, mut rest): (Vec<_>, _) = (in_form(body, field).flatten().collect(), body);
+    let (mut values, mut rest): (Vec<_>, _) =
+        (in_form(body, field).flatten().take(MAX_FOUND).collect(), body);
     let after = |text: &'b [u8], mark: &[u8]| Some(&text[memmem::find(text, mark)? + mark.len()..]);
-    while let Some(value) = after(rest, field.as_bytes()).and_then(|it| after(it, b"\r\n\r\n")) {
+    while values.len() < MAX_FOUND
+        && let Some(value) = after(rest, field.as_bytes()).and_then(|it| after(it, b"\r\n\r\n"))
+    {
         let length = value.iter().take_while(|byte| byte.is_ascii_graphic()).count();
         values.push(value[..length].into());
         rest = &value[length..];
@@ -72,11 +82,7 @@ pub(super) fn in_body<'b>(
     if body.is_empty() {
         return Ok(());
     }
-    let mut encodings = head.headers.get_all(CONTENT_ENCODING).into_iter();
-    if encodings.any(|name| !name.is_empty() && !name.as_bytes().eq_ignore_ascii_case(b"identity"))
-    {
-        return Err(Rejection::Unsupported("a limit must read the body, so send it uncompressed"));
-    }
+    check_uncompressed(head)?;
     let (format, body) = (MediaType::of(&head.headers)?.format, without_byte_order_mark(body));
     // Many applications read JSON whatever the stated type is.
     let is_json = match format {
@@ -87,7 +93,9 @@ pub(super) fn in_body<'b>(
     let outcome = if is_json { json::add_values(body, field, values) } else { Ok(()) };
     match format {
         Format::Form => {
-            in_form(body, field).try_for_each(|value| value.map(|value| values.push(value)))?;
+            in_form(body, field)
+                .take(MAX_FOUND)
+                .try_for_each(|value| value.map(|value| values.push(value)))?;
         }
         Format::Multipart(boundary) => multipart::add_values(body, boundary, field, values)?,
         Format::Other if !is_json => {
@@ -96,6 +104,15 @@ pub(super) fn in_body<'b>(
         Format::Json | Format::Other => {}
     }
     outcome
+}
+
+pub(super) fn check_uncompressed(head: &Parts) -> Result<(), Rejection> {
+    let mut encodings = head.headers.get_all(CONTENT_ENCODING).into_iter();
+    if encodings.any(|name| !name.is_empty() && !name.as_bytes().eq_ignore_ascii_case(b"identity"))
+    {
+        return Err(Rejection::Unsupported("a limit must read the body, so send it uncompressed"));
+    }
+    Ok(())
 }
 
 fn without_byte_order_mark(body: &[u8]) -> &[u8] {

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use memchr::memmem;
 
 use super::is_named;
+use super::json::MAX_FOUND;
 use super::media_type::{MediaType, is_latin1, unquoted};
 use crate::policy::Rejection;
 
@@ -28,7 +29,8 @@ pub(super) fn add_values<'b>(
     let mut start = first.ok_or(MALFORMED)? + delimiter.len();
     for end in delimiters {
         let part = body[start..end].strip_prefix(b"\r\n").and_then(|it| it.strip_suffix(b"\r\n"));
-        values.extend(value_in(part.ok_or(MALFORMED)?, field)?.map(Cow::from));
+        let value = value_in(part.ok_or(MALFORMED)?, field)?;
+        values.extend(value.filter(|_| values.len() < MAX_FOUND).map(Cow::from));
         start = end + delimiter.len();
     }
     if body[start..].trim_ascii_end() == b"--" { Ok(()) } else { Err(MALFORMED) }

@@ -11,6 +11,7 @@ use http::Method;
 use http::request::Parts;
 
 use super::identity::{Credentials, Identity};
+use super::llm::Prompt;
 use super::memo::Memo;
 use super::path::Path;
 use super::{ANONYMOUS_PLAN, ConnectionInfo, Geo, Rejection, Scheme, Trust, host, method_override};
@@ -33,6 +34,8 @@ pub(crate) struct Request<'a> {
     pub(super) overrides: Vec<Method>,
     /// Those that its form asks for, once that has been read.
     pub(super) form_overrides: OnceCell<Vec<Method>>,
+    /// What it asks of a model, once that has been read for a limit of tokens.
+    pub(super) prompt: OnceCell<Box<Prompt>>,
     pub(super) memo: Memo,
     trust: &'a Trust,
     geo: &'a Geo,
@@ -71,6 +74,7 @@ impl<'a> Request<'a> {
                 known => method_override::in_head(head, known),
             },
             form_overrides: OnceCell::new(),
+            prompt: OnceCell::new(),
             memo: Memo::default(),
             identity: OnceCell::new(),
             id: OnceCell::new(),

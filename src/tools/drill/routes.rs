@@ -52,7 +52,7 @@ impl Way {
             Err(Rejection::BodyTooLarge) => Claims::new(),
             claims => claims.ok()?,
         };
-        claims.retain(|claim| claim.cost > 0 && !claim.limit.charging.dry_run);
+        claims.retain(|claim| claim.cost > 0 && !claim.is_metered && !claim.limit.charging.dry_run);
         Some(claims)
     }
 }

@@ -130,8 +130,9 @@ fn claim(target: &Target, usage: &LimitUse, claim: &Claim, body: &[u8]) -> Vec<S
         missing if missing.is_empty() => missing,
         missing => format!(" (the address, as the request has no {missing})"),
     };
+    let cost = claim.cost.max(claim.is_metered.into());
     vec![
-        format!("{}{on_plan}: {}", policy.limit.name, policy.rule_in_words(claim.rule, claim.cost)),
+        format!("{}{on_plan}: {}", policy.limit.name, policy.rule_in_words(claim.rule, cost)),
         format!("  key {}{stand_in}", target.key_label(claim, body)),
     ]
 }

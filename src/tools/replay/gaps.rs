@@ -3,7 +3,7 @@
 use http::HeaderName;
 use http::header::{HOST, REFERER, USER_AGENT};
 
-use crate::limit::Kind;
+use crate::limit::{Kind, Unit};
 use crate::policy::{Attribute, Filter, Geo, LimitPolicy, Source};
 use crate::tools::replay::log::{Entry, Field, Format};
 
@@ -66,6 +66,12 @@ impl Detail {
     pub(super) fn obstacle(self, policy: &LimitPolicy) -> Option<String> {
         if policy.limit.kind == Kind::Concurrency {
             return Some("it counts requests in progress, and a replay has only arrivals".into());
+        }
+        if !policy.limit.counts(Unit::Requests) {
+            let unit = policy.limit.charging.unit.name();
+            return Some(format!(
+                "it counts `{unit}` as bodies flow, and a replay has only arrivals"
+            ));
         }
         if let Some(part) = policy.key.parts.iter().find(|part| !self.has_part(part)) {
             let help = match part {

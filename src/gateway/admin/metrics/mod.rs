@@ -20,6 +20,7 @@ use crate::gateway::store::redis::Fleet;
 use crate::gateway::telemetry::{LimitTotals, Outcome, UpstreamTotals, access, main_log};
 use crate::gateway::upstream::{ServerHealth, ServerState, Upstream};
 use crate::limit::SECOND;
+use crate::limit::Unit;
 use crate::policy::LimitPolicy;
 use text::Page;
 
@@ -76,8 +77,12 @@ fn limits(page: &mut Page, snapshot: &Snapshot) {
     .by("limit", each(&|_, totals| totals.would_refuse));
     page.counter("sluicegate_limit_units_spent_total", "Units charged for admitted requests.")
         .by("limit", each(&|_, totals| totals.units));
-    let reported = all.iter().filter(|(limit, _)| limit.cost_header.is_some());
-    page.counter("sluicegate_limit_cost_missing_total", "Responses with no number in cost_header.")
+    let used = snapshot.meters.used();
+    page.counter("sluicegate_units_used_total", "Tokens, bytes and messages, whatever the plan.")
+        .by("unit", Unit::METERED.map(|unit| (unit.name(), used[unit])).into_iter());
+    let reported =
+        all.iter().filter(|(it, _)| it.cost_header.is_some() || it.limit.counts(Unit::LlmTokens));
+    page.counter("sluicegate_limit_cost_missing_total", "Responses that did not state their cost.")
         .by("limit", reported.map(|(limit, totals)| (&*limit.limit.name, totals.missing_costs)));
     page.counter("sluicegate_limit_bans_total", "Bans that the limit began.")
         .by("limit", each(&|_, totals| totals.bans));

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::Declined;
 use crate::gateway::clock;
 use crate::gateway::store::redis::{Hold, Link, Op, Pending, Status, Unanswered, Verb};
-use crate::limit::{Claim, Claims, Denial, Goal, Kind, Nanos, OnFailure, whole_seconds};
+use crate::limit::{Claim, Claims, Denial, Goal, Kind, Nanos, OnFailure, Unit, whole_seconds};
 use decision_cache::Receipt;
 
 pub(crate) use decision_cache::DecisionCache;
@@ -120,7 +120,9 @@ impl<'p> RedisPermit<'p> {
         let mut local = Claims::new();
         for claim in self.failed.iter().map(|index| &self.claims[*index]) {
             match claim.limit.redis.as_ref().map(|redis| redis.on_failure) {
-                Some(OnFailure::Reject) if claim.cost > 0 && !claim.limit.charging.dry_run => {
+                Some(OnFailure::Reject)
+                    if (claim.cost > 0 || claim.is_metered) && !claim.limit.charging.dry_run =>
+                {
                     return Err(Declined::StoreUnavailable);
                 }
                 Some(OnFailure::Local) => {
@@ -188,13 +190,39 @@ impl<'p> RedisPermit<'p> {
     }
 
     /// Charges what waited for the response. Slots stay held, unless it `is_whole` already.
-    pub(super) fn settle(&mut self, charge: impl Fn(&Claim) -> u64, is_whole: bool) {
+    pub(super) fn settle(
+        &mut self,
+        status: u16,
+        reported: impl Fn(&Claim) -> Option<u64>,
+        is_whole: bool,
+    ) {
         if is_whole {
             self.release_mirrored_slots();
         }
-        let ends = |index: usize| is_whole || self.claims[index].limit.kind != Kind::Concurrency;
-        for (index, hold) in self.holds.extract_if(.., |(index, _)| ends(*index)) {
-            self.settling.push((index, clock::now(), hold.settle(charge(&self.claims[index]))));
+        let ends = |claim: &Claim| {
+            !claim.outlasts_head(&reported) || (is_whole && claim.limit.kind == Kind::Concurrency)
+        };
+        for (index, hold) in self.holds.extract_if(.., |(index, _)| ends(&self.claims[*index])) {
+            let units = self.claims[index].charge(status, &reported);
+            self.settling.push((index, clock::now(), hold.settle(units)));
+        }
+    }
+
+    pub(super) fn hold_tokens(&mut self, tokens: u64) {
+        for (index, hold) in &mut self.holds {
+            let claim = &mut self.claims[*index];
+            if claim.limit.counts(Unit::LlmTokens) && claim.fitting(tokens) > claim.cost {
+                claim.cost = claim.fitting(tokens);
+                hold.resize(claim.cost.into());
+            }
+        }
+    }
+
+    pub(super) fn charge_tokens(&mut self, tokens: u64) {
+        let are_tokens = |index: usize| self.claims[index].limit.counts(Unit::LlmTokens);
+        for (_, mut hold) in self.holds.extract_if(.., |(index, _)| are_tokens(*index)) {
+            hold.units_on_drop = tokens;
+            drop(hold);
         }
     }
 

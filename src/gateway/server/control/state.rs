@@ -54,7 +54,7 @@ pub(super) fn open(
 /// Whether a restart would forget what memory is meant to know for a day or more.
 fn has_long_limit(policy: &Policy) -> bool {
     let is_long = |limit: &Limit, Rule { quota, .. }: &Rule| {
-        let refill = quota.interval.saturating_mul(quota.capacity);
+        let refill = quota.refill_time();
         let counts = if limit.kind == Kind::Concurrency {
             0
         } else {

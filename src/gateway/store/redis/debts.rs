@@ -56,9 +56,7 @@ fn lapses_at(op: &Op, at: Nanos) -> Nanos {
         Kind::FixedWindow => period.boundary(at, 1),
         Kind::SlidingCounter => period.boundary(at, 2),
         Kind::SlidingLog => at.saturating_add(period.length()),
-        Kind::TokenBucket | Kind::LeakyBucket => {
-            at.saturating_add(op.quota.interval.saturating_mul(op.quota.capacity))
-        }
+        Kind::TokenBucket | Kind::LeakyBucket => at.saturating_add(op.quota.refill_time()),
         Kind::Concurrency => at,
     }
 }

@@ -162,6 +162,16 @@ impl Hold {
             self.slot.or_else(|| Some(self.link.holds.borrow_mut().insert(self.op.clone()?)));
     }
 
+    /// Makes it a hold of so many units, whether or not they fit.
+    pub(crate) fn resize(&mut self, units: u64) {
+        let Some(op) = &mut self.op else { return };
+        (op.verb, op.cost) = (Verb::Renew, units);
+        if let Some(slot) = self.slot {
+            self.link.holds.borrow_mut()[slot].cost = units;
+        }
+        self.link.post(op.clone());
+    }
+
     /// For a hold that Redis says it did not grant.
     pub(crate) fn forget(mut self) {
         self.op = None;

@@ -117,10 +117,11 @@ impl Op {
         let flags = [ends_group, self.is_dry, self.holds_count, self.ban.is_some()];
         let flags = flags.iter().rev().fold(0, |bits, flag| bits << 1 | u8::from(*flag));
         out.extend_from_slice(&[self.verb as u8, algorithm, flags]);
-        let Quota { rate, capacity, interval } = self.quota;
+        let Quota { rate, capacity, .. } = self.quota;
         let period = if rate.period == Period::Month { 0 } else { rate.period.length() / MICRO };
-        let numbers = [period, capacity, interval, self.cost, self.extra, self.lag / MICRO];
-        numbers.iter().for_each(|number| out.put_f64_le(*number as f64));
+        [period, capacity].iter().for_each(|number| out.put_f64_le(*number as f64));
+        out.put_f64_le(self.quota.nanos_per_unit());
+        [self.cost, self.extra, self.lag / MICRO].iter().for_each(|it| out.put_f64_le(*it as f64));
         if self.verb == Verb::Charge {
             out.put_f64_le(*GATEWAY_ID as f64);
         }
