@@ -16,3 +16,4 @@ mod routes;
 mod routing;
 mod shield;
 mod size;
+mod units;

@@ -32,6 +32,7 @@ impl Permit<'_> {
         }
         for redis in &mut self.in_redis {
             redis.await_settlement().await;
+            self.memory.now = clock::now();
         }
     }
 

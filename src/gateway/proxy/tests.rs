@@ -7,9 +7,10 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use futures_util::stream::once;
 use http_body::Frame;
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt, StreamBody};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -30,7 +31,11 @@ struct Rig(Rc<WorkerState>, Rc<Downstream>, #[expect(dead_code, reason = "kept o
 
 impl Rig {
     async fn new(settings: &str) -> Self {
-        let route = "routes = [{ respond = {}, limits = ['a', 'b'] }]";
+        Self::answering("", settings).await
+    }
+
+    async fn answering(body: &str, settings: &str) -> Self {
+        let route = format!("routes = [{{ respond.body = '{body}', limits = ['a', 'b'] }}]");
         let config = load(&format!("listeners.address = '127.0.0.1:0'\n{route}\n{settings}"));
         let snapshot = Snapshot {
             meters: Meters::new(&config.policy, std::iter::empty::<&String>(), None, None),
@@ -117,4 +122,31 @@ async fn a_paced_refusal_tells_the_wait_that_is_left() {
         assert_eq!(refusal.fields.get("retry-after"), Some("3600"));
     }
     panic!("no refusal was paced");
+}
+
+#[tokio::test(start_paused = true)]
+async fn downloads_share_a_speed_that_is_within_two_percent_of_the_rate() {
+    const CLIENTS: u64 = 4;
+    for rate in [10_000, 3_333_333, 700_000_000, 1_000_000_000u64] {
+        let (length, limit) =
+            ((rate / 2).min(2_000_000), format!("unit = 'bytes', rate = '{rate}/s'"));
+        let settings = format!("limits = {{ a = {{ {limit} }}, b.rate = '99999/s' }}");
+        let rig = Rig::answering(&"x".repeat(length as usize), &settings).await;
+        let (start, rounds) = (Instant::now(), (3 * rate).div_ceil(length * CLIENTS));
+        let download = async || {
+            for _ in 0..rounds {
+                let mut body = rig.post("", 0).await.body;
+                while body.frame().await.is_some() {}
+            }
+            start.elapsed().as_secs_f64()
+        };
+        let due = (rounds * length * CLIENTS) as f64 / rate as f64;
+        let times = join_all((0..CLIENTS).map(|_| download())).await;
+        let (first, last) =
+            (times.iter().fold(due, |a, b| b.min(a)), start.elapsed().as_secs_f64());
+        assert!(
+            (last / due - 1.0).abs() < 0.02 && first > 0.9 * due,
+            "{rate}: {times:?} for {due}"
+        );
+    }
 }

@@ -36,7 +36,7 @@ struct Settings<'b> {
 
 impl Prompt {
     /// `path` is the upstream's, in its lenient reading. Any body has an estimate, JSON or not.
-    pub(in crate::policy) fn read(body: &[u8], path: &str, asks_for_usage: bool) -> Self {
+    pub(crate) fn read(body: &[u8], path: &str, asks_for_usage: bool) -> Self {
         let mut settings = Settings::default();
         let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         let is_json = for_each_field(json, |name, value| settings.note(name, value));

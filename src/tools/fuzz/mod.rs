@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "test code, which fails by panicking")]
 
+mod bodies;
 mod files;
 mod requests;
 
@@ -17,7 +18,7 @@ use crate::limit::{Nanos, SECOND};
 type Target = fn(&[u8]);
 
 /// Each has a folder in `fuzz/seeds` and a dictionary in `fuzz/words`.
-const TARGETS: [(&str, Target); 13] = [
+const TARGETS: [(&str, Target); 14] = [
     ("config", files::config),
     ("forwarding", requests::forwarding),
     ("frames", server::fuzz_frames),
@@ -25,6 +26,7 @@ const TARGETS: [(&str, Target); 13] = [
     ("host", requests::host),
     ("keys", requests::keys),
     ("log", files::log),
+    ("metering", bodies::metering),
     ("nginx", files::nginx),
     ("path", requests::path),
     ("preface", server::fuzz_preface),

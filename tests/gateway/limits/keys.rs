@@ -100,7 +100,31 @@ async fn an_unexpected_body_is_a_missing_key_and_arrives_unchanged() {
     let fits = format!(r#"{{"pad":"{}","name":"a"}}"#, "x".repeat(65_536 - 21));
     assert_eq!(gateway.post("/", &fits).statuses(2).await, [200, 429]);
     assert_eq!(api.last().body, fits.as_bytes());
-    assert_eq!(gateway.post("/", &format!("{fits} ")).await.status, 413);
+}
+
+#[tokio::test]
+async fn a_key_is_read_from_a_body_up_to_max_body_or_16_mib() {
+    let body = |length: usize| format!(r#"{{"pad":"{}","name":"a"}}"#, "x".repeat(length - 21));
+    for (setting, most) in [("", 16 << 20), ("route_defaults.max_body = '17MiB'", 17 << 20)] {
+        let (gateway, api) = limited(setting, "rate = '1/h'\nkey = 'json:name'").await;
+        assert_eq!(gateway.post("/", &body(most)).await.status, 200);
+        assert!(api.last().body == body(most));
+        assert_eq!(gateway.post("/", &body(21)).await.status, 429);
+        let too_large = Call::new(gateway.address, "POST", "/").header("Content-Length", most + 1);
+        assert_eq!(too_large.await.status, 413);
+        let long_name = format!(r#"{{"name":"{}"}}"#, "x".repeat(65_537));
+        assert_eq!(gateway.post("/", &long_name).await.status, 400);
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_does_not_fit_the_memory_budget_is_refused() {
+    let (gateway, api) =
+        limited("server.max_buffered = '16MiB'", "rate = '9/h'\nkey = 'json:name'").await;
+    let mut client =
+        Call::new(gateway.address, "POST", "/").header("Content-Length", 15 << 20).begin().await;
+    tokio::io::AsyncWriteExt::write_all(&mut client.0, &vec![b' '; 9 << 20]).await.ok();
+    assert_eq!((client.answer().await.status, api.count()), (503, 0));
 }
 
 #[tokio::test]

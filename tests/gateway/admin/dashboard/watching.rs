@@ -32,6 +32,28 @@ async fn an_empty_page_comes_alive_with_the_traffic() {
 
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
+async fn tokens_and_bytes_are_shown_with_their_units_and_rank_the_keys() {
+    let (gateway, browser) = watch(&config(
+        r#"[limits]
+        a = { unit = 'llm_tokens', rate = '50000/day' }
+        b = { unit = 'bytes', rate = '5MB/day', direction = 'upload' }
+        [[routes]]
+        path = '/{tokens}'
+        respond.body = '{"usage": {"total_tokens": {param:tokens} } }'
+        limits = ['a']"#,
+    ))
+    .await;
+    gateway.post("/10", "{}").from("192.0.2.8").statuses(3).await;
+    gateway.post("/12000", "{}").from(CLIENT).await;
+    browser.sees("#limits", "50,000 tokens/day per address").await;
+    browser.sees("#limits", "192.0.2.7 12K tokens 192.0.2.8 30 tokens").await;
+    browser.sees("#limits", "5 MB/day per address").await;
+    browser.sees("#limits", "In all: 0 B").await;
+    browser.assert_no_errors().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
 async fn the_chart_draws_all_three_lines_and_the_arrow_keys_read_it() {
     let smooth = "algorithm = 'leaky_bucket'\nrate = '10/s'\nqueue = 2";
     let (gateway, browser) = watch(&limited(smooth, "")).await;

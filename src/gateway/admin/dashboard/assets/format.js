@@ -12,6 +12,16 @@ export const count = (value) => WHOLE.format(value);
 /** @param {number} value */
 export const short = (value) => SHORT.format(value);
 
+const NOUNS = { requests: "", llm_tokens: " tokens", messages: " messages" };
+const SIZES = ["B", "kB", "MB", "GB", "TB", "PB"];
+
+/** With its unit, unless that is requests. @param {number} value @param {Limit} limit */
+export function amount(value, { unit }, number = short) {
+  if (unit !== "bytes") return number(value) + NOUNS[unit];
+  const power = Math.min(SIZES.length - 1, Math.floor(Math.log10(Math.max(1, value * 1.0005)) / 3));
+  return `${short(value / 1000 ** power)} ${SIZES[power]}`;
+}
+
 /** @param {number} value @param {string} noun */
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 

@@ -2,7 +2,7 @@
 
 /** @import { Heavy, Limit, Snapshot } from "./types.js" */
 import { byId, h, inputById, show } from "./dom.js";
-import { count, rule, short } from "./format.js";
+import { amount, count, rule, short } from "./format.js";
 import { keyButton } from "./lookup.js";
 import { Pager, bar, empty, tag } from "./widgets.js";
 
@@ -46,8 +46,9 @@ function draw() {
 function card(limit, most) {
   const { name, heaviest, totals, waiting } = limit;
   const terms = `${rule(limit)} · ${limit.algorithm.replaceAll("_", " ")}`;
-  const keys = heaviest.slice(0, most).map((heavy) => keyRow(limit, heavy, heaviest[0].requests));
+  const keys = heaviest.slice(0, most).map((heavy) => keyRow(limit, heavy, heaviest[0]));
   const sums = [
+    limit.unit !== "requests" && amount(totals.units, limit),
     `${short(totals.allowed)} allowed`,
     totals.queued > 0 && `${short(totals.queued)} queued`,
     totals.refused > 0 && `${short(totals.refused)} refused`,
@@ -65,14 +66,17 @@ function card(limit, most) {
     h("p", "note", `In all: ${sums.filter(Boolean).join(" · ")}`));
 }
 
-/** @param {Limit} limit @param {Heavy} heavy @param {number} most */
-function keyRow(limit, heavy, most) {
-  const { requests, refused } = heavy;
+/** @param {Limit} limit @param {Heavy} heavy @param {Heavy} first */
+function keyRow(limit, heavy, first) {
+  const { requests, refused, units } = heavy;
   const verb = limit.dry_run ? "over" : "refused";
+  const ofRequests = limit.unit === "requests";
   return h("li", { "data-key": heavy.id },
     h("div", "row", keyButton(limit, heavy), heavy.plan && tag(heavy.plan),
       h("span", "end",
-        refused > 0 && h("span", "toned refused", `${short(refused)} ${verb} of `),
-        h("b", "", short(requests)))),
-    bar((requests - refused) / most, refused / most));
+        refused > 0 && h("span", "toned refused", `${short(refused)} ${verb}${ofRequests ? " of" : ","} `),
+        h("b", "", amount(ofRequests ? requests : units, limit)))),
+    ofRequests
+      ? bar((requests - refused) / first.requests, refused / first.requests)
+      : bar(units / Math.max(1, first.units), 0));
 }

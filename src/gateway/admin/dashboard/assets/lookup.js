@@ -5,7 +5,7 @@ import * as api from "./api.js";
 import { proposeBan } from "./bans.js";
 import { button, byId, h, inputById, show } from "./dom.js";
 import { announceChange, confirmed, showError } from "./feedback.js";
-import { clock, count, duration, keyPart, sentence, visible } from "./format.js";
+import { amount, clock, count, duration, keyPart, sentence, visible } from "./format.js";
 import { bar, tag } from "./widgets.js";
 
 /** @typedef {{ limit: Limit, parts: string[], label: string }} Subject */
@@ -106,6 +106,7 @@ function drawStanding(subject, standing, bans) {
   const { limit: whole, remaining, reset, banned_until: bannedUntil, plan } = standing;
   const now = Date.now() + skew;
   const until = (/** @type {number} */ time) => duration(time - now / 1000);
+  const figure = (/** @type {number} */ value) => amount(value, subject.limit, count);
   const isCounted = whole !== null && remaining !== null;
   const notes = [
     bannedUntil !== null && `Banned for ${until(bannedUntil)} more.`,
@@ -117,7 +118,7 @@ function drawStanding(subject, standing, bans) {
   show(found,
     h("div", "row", h("b", "key grow", subject.label), plan && tag(plan),
       bannedUntil !== null ? tag("banned", "bad") : remaining === 0 && tag("used up", "bad")),
-    h("p", "", `${isCounted ? `${count(remaining)} of ${count(whole)} left` : "Unlimited"} in ${subject.limit.name}`),
+    h("p", "", `${isCounted ? `${figure(remaining)} of ${figure(whole)} left` : "Unlimited"} in ${subject.limit.name}`),
     isCounted && bar(remaining / Math.max(1, whole), 0),
     h("p", "note", notes.filter(Boolean).join(" ")),
     ...bans.map((ban) => h("p", "error",

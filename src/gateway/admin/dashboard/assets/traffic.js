@@ -27,6 +27,7 @@ const OUTCOMES = {
   cut_upstream_silent: "cut for a silent upstream",
   cut_client_stalled: "cut for a stalled client",
   cut_too_large: "cut for too large an upload",
+  cut_limited: "cut by a limit",
 };
 
 /** @param {Snapshot} snapshot */

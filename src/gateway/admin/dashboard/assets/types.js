@@ -40,18 +40,19 @@
  * @property {{ operator: number, limits: number }} bans
  * @property {{ last_failed: boolean }} reloads
  *
- * @typedef {{ key: string, id: string, plan: string | null, requests: number, refused: number }} Heavy
+ * @typedef {{ key: string, id: string, plan: string | null, requests: number, refused: number, units: number }} Heavy
  *
  * @typedef {object} Limit
  * @property {string} name
  * @property {string} algorithm
+ * @property {"requests" | "llm_tokens" | "bytes" | "messages"} unit
  * @property {string | null} rate
  * @property {number} limit
  * @property {string[]} key
  * @property {string[]} plans
  * @property {string} store
  * @property {boolean} dry_run
- * @property {Record<Series | "would_refuse" | "evictions", number>} totals
+ * @property {Record<Series | "would_refuse" | "evictions" | "units", number>} totals
  * @property {number} waiting
  * @property {Heavy[]} heaviest
  *
