@@ -78,7 +78,7 @@ impl<'p> Target<'p, '_> {
         Ok(match self.body_need().max(checks.body_wanted()) {
             BodyNeed::None => 0,
             BodyNeed::Start => MAX_KEPT as u64,
-            BodyNeed::UpToCap => cap,
+            BodyNeed::UpToCap => cap.min(MAX_READ),
             BodyNeed::Whole => checks.cap_body(cap).map(|()| u64::MAX)?,
         })
     }

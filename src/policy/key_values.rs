@@ -14,6 +14,8 @@ use crate::limit::KeyHasher;
 
 /// The most counts of one limit that a request can fall under.
 const MAX_KEYS: usize = 16;
+/// So that normalizing a field takes little time, however large the body is.
+const LONGEST_FIELD: usize = 64 * 1024;
 
 impl KeyRule {
     /// Each value that the upstream may see for a part. The address has none.
@@ -59,6 +61,11 @@ impl KeyRule {
                 };
                 if texts.len() > fields::MAX_VALUES {
                     return Err(Rejection::Malformed("a key is given too many times"));
+                }
+                if texts.iter().any(|text| text.len() > LONGEST_FIELD) {
+                    return Err(Rejection::Malformed(
+                        "a field that a limit counts by is over 64 KiB",
+                    ));
                 }
                 let values = texts.into_iter().map(|text| text.into_bytes().into());
                 return the_one(values.map(|value| Ok(self.normalized(part, value))));

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use super::source::Values;
 use super::{Normalize, Rejection};
 
-/// Less than this is cheap to read again. And more is not kept, as the request may wait for long.
+/// Less than this is cheap to read again. And more is kept only if it is a small part of what was
+/// read, as the request may wait for long.
 const SMALL: usize = 1024;
 
 #[derive(Default)]
@@ -54,7 +55,7 @@ impl Memo {
             return copy(known);
         }
         let found = work_out();
-        if found.iter().flatten().map(|value| value.len()).sum::<usize>() <= SMALL {
+        if found.iter().flatten().map(|value| value.len()).sum::<usize>() <= SMALL.max(size / 4) {
             keys.borrow_mut().push((part, copy(&found)));
         }
         found

@@ -184,12 +184,12 @@ impl Meters {
         sketch.count_units(key, units, now, label);
     }
 
-    /// A piece of a body has waited for a limit, or would have.
-    pub(crate) fn note_held_back(&self, claim: &Claim) {
+    /// A limit has been asked for a piece of a body, which a dry run `would_hold_back` or not.
+    pub(crate) fn note_draw(&self, claim: &Claim, would_hold_back: bool) {
         let totals = &mut self.limits[claim.id].1.mine().lock().0;
-        match claim.would_refuse {
-            true => totals.would_refuse += 1,
-            false => totals.waits.record(claim.waited),
+        totals.would_refuse += u64::from(would_hold_back);
+        if claim.waited > 0 {
+            totals.waits.record(claim.waited);
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) enum BodyNeed {
     None,
     /// It is a form, and may name a method with other rules.
     Start,
-    /// Only a dry run needs all of it, and refuses none for its size.
+    /// Only a dry run needs all of it, so one that is over the cap goes on unread.
     UpToCap,
     /// A key or a prompt lies in it.
     Whole,

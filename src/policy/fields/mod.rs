@@ -24,18 +24,12 @@ use json::MAX_FOUND;
 pub(super) use json::MAX_VALUES;
 pub(super) use name::{is_named, shortest_spelling};
 
-/// So that normalizing takes little time, however large the body is.
-const LONGEST_VALUE: usize = 64 * 1024;
-
 /// Every value of the field, in the body and in the query.
 pub(super) fn texts(head: &Parts, body: &[u8], field: &str) -> Result<Vec<String>, Rejection> {
     let mut values = Vec::new();
     in_body(head, body, field, &mut values)?;
     for value in in_form(head.uri.query().unwrap_or_default().as_bytes(), field) {
         values.push(value?);
-    }
-    if values.iter().any(|value| value.len() > LONGEST_VALUE) {
-        return Err(Rejection::Malformed("a field that a limit counts by is over 64 KiB"));
     }
     let decode = |value: Cow<[u8]>| match String::from_utf8(value.into_owned()) {
         Ok(text) => Ok(text),

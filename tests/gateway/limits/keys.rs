@@ -100,6 +100,8 @@ async fn an_unexpected_body_is_a_missing_key_and_arrives_unchanged() {
     let fits = format!(r#"{{"pad":"{}","name":"a"}}"#, "x".repeat(65_536 - 21));
     assert_eq!(gateway.post("/", &fits).statuses(2).await, [200, 429]);
     assert_eq!(api.last().body, fits.as_bytes());
+    let padded = format!(r#"{{"name":"a{}"}}"#, " ".repeat(70_000));
+    assert_eq!(gateway.post("/", &padded).await.status, 400);
 }
 
 #[tokio::test]

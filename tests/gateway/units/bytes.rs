@@ -99,7 +99,7 @@ async fn a_dry_run_slows_nothing_and_reports(store: Store) {
     for _ in 0..2 {
         assert_eq!(gateway.get("/file").await.body.len(), 500_000);
     }
-    assert_eq!(super::limit(&gateway).await["totals"]["would_refuse"], 1);
+    assert_eq!(super::limit(&gateway).await["totals"]["would_refuse"], 2);
 }
 
 #[tokio::test]

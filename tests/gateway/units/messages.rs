@@ -94,9 +94,11 @@ async fn a_dry_run_holds_back_nothing(store: Store) {
     let gateway =
         store.gateway(&websocket::serve().await, &format!("{THREE}\ndry_run = true"), "").await;
     let mut client = socket(&gateway).await;
-    for _ in 0..5 {
-        assert!(client.echoes("hello").await);
+    for _ in 0..4 {
+        client.0.feed("hello".into()).await.unwrap();
     }
+    assert!(client.echoes("hello").await);
+    eventually("all have passed", async || limit(&gateway).await["totals"]["units"] == 5).await;
     assert_eq!(limit(&gateway).await["totals"]["would_refuse"], 2);
 }
 

@@ -261,6 +261,36 @@ async fn an_upstream_that_refuses_stream_options_gets_none_and_is_charged_by_est
 }
 
 #[tokio::test]
+async fn a_call_in_the_background_costs_its_reservation_and_sound_only_its_input() {
+    let script = Script::start().await;
+    let gateway = Store::Memory.gateway(&script.url, LIMIT, "").await;
+    let reply = |media_type, body: &str| {
+        let fields = format!("Connection: close\r\nContent-Type: {media_type}\r\nContent-Length");
+        format!("HTTP/1.1 200 OK\r\n{fields}: {}\r\n\r\n{body}", body.len())
+    };
+    let background = |most| {
+        gateway
+            .post("/v1/responses", &format!(r#"{{"background":true,"max_output_tokens":{most}}}"#))
+    };
+    let queued = reply("application/json", r#"{"id":"r","usage":null}"#);
+    let left_early = background("1e30").begin().await;
+    let _thinking = next_request(&script).await;
+    drop(left_early);
+    wait_for_used(&gateway, 11).await;
+    answered(
+        gateway.post("/v1/audio/speech", r#"{"max_tokens":1}"#),
+        &script,
+        reply("audio/mpeg", &"x".repeat(9000)),
+    )
+    .await;
+    answered(background("100"), &script, &queued).await;
+    assert_eq!(used(&gateway).await, 11 + 4 + 111);
+    gateway.ask("DELETE", "limits/a/keys/127.0.0.1").await;
+    answered(background("1e30"), &script, &queued).await;
+    assert_eq!(limit(&gateway).await["totals"]["units"], 126 + 1000);
+}
+
+#[tokio::test]
 async fn compression_hides_no_usage_and_holds_back_no_event() {
     let script = Script::start().await;
     let gateway = Store::Memory.gateway(&script.url, LIMIT, "").await;

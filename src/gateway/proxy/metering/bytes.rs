@@ -19,6 +19,8 @@ const MAX_BATCH: u64 = 1024 * 1024;
 
 pub(super) struct ByteThrottle {
     buckets: Counts,
+    /// Those that are no dry run, and so decide how large a piece may be.
+    enforced: Counts,
     quotas: Counts,
     /// Drawn from the buckets, or being drawn, and not sent yet.
     credit: u64,
@@ -37,6 +39,7 @@ impl ByteThrottle {
     pub(super) fn new(counts: &Counts, stops_at_quota: bool) -> Self {
         Self {
             buckets: counts.only(|it| it.limit.paces()),
+            enforced: counts.only(|it| it.limit.paces() && !it.limit.charging.dry_run),
             quotas: counts.only(|it| !it.limit.paces()),
             credit: 0,
             drawing: None,
@@ -51,8 +54,8 @@ impl ByteThrottle {
 
     /// A step's worth while the key is at its rate, and more while it has a burst to spend.
     fn piece(&self, at_hand: u64) -> u64 {
-        let (step, capacity) = (self.buckets.step(), self.buckets.capacity());
-        let ahead = step.min(self.sent / SENT_PER_BYTE_AHEAD);
+        let (step, capacity) = (self.enforced.step(), self.enforced.capacity());
+        let ahead = self.buckets.step().min(self.sent / SENT_PER_BYTE_AHEAD);
         at_hand.min(step.max(self.left / 2)).max(ahead).min(capacity)
     }
 

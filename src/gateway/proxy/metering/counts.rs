@@ -11,7 +11,7 @@ use crate::gateway::clock;
 use crate::gateway::proxy::WorkerState;
 use crate::gateway::telemetry::Label;
 use crate::http::BodyError;
-use crate::limit::{Claim, Claims, Denial, Key, MILLISECOND, Rule, Unit, Units};
+use crate::limit::{Claim, Claims, Denial, Key, MILLISECOND, Quota, Rule, Unit, Units};
 use crate::policy::{LimitPolicy, Target};
 
 /// A body that waits moves on in steps of this much time's worth.
@@ -78,19 +78,22 @@ impl Counts {
         self.all.is_empty()
     }
 
-    /// The least of what `amount` gives for the rules that are enforced.
-    fn least(&self, amount: impl Fn(&Rule) -> u64) -> u64 {
-        let enforced = self.all.iter().filter(|count| !self.policy(count).limit.charging.dry_run);
-        enforced.map(|count| amount(&count.rule)).fold(u32::MAX.into(), u64::min).max(1)
+    /// The least of what `amount` gives for these counts' quotas.
+    fn least(&self, amount: impl Fn(&Quota) -> u64) -> u64 {
+        self.all
+            .iter()
+            .map(|count| amount(&count.rule.quota))
+            .fold(u32::MAX.into(), u64::min)
+            .max(1)
     }
 
     pub(super) fn capacity(&self) -> u64 {
-        self.least(|rule| rule.quota.capacity)
+        self.least(|quota| quota.capacity)
     }
 
     /// How many units to wait for at a time.
     pub(super) fn step(&self) -> u64 {
-        self.least(|rule| rule.quota.units_in(STEP).min(rule.quota.capacity))
+        self.least(|quota| quota.units_in(STEP).min(quota.capacity))
     }
 
     /// Waits until all have room for these units, as a request would, and charges them. Returns
@@ -107,8 +110,10 @@ impl Counts {
         };
         let mut permit = Permit::new(self.state.redis());
         let outcome = permit.admit(self.claims(units), options, pending).await;
-        for claim in permit.own_claims().filter(|claim| claim.waited > 0 || claim.would_refuse) {
-            self.state.snapshot.meters.note_held_back(claim);
+        for claim in permit.own_claims() {
+            // Only a dry run is asked for more than it ever holds.
+            let would_wait = claim.would_refuse || units > claim.cost.into();
+            self.state.snapshot.meters.note_draw(claim, would_wait);
         }
         outcome.map(|()| least_left(&permit)).map_err(|declined| match declined {
             Declined::OverLimit(denial) => self.refuse(denial),

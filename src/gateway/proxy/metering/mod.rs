@@ -1,9 +1,10 @@
 //! Charges a request's permit for the tokens, bytes and messages in its bodies, as they flow.
 
 mod bytes;
+mod call;
 mod counts;
 mod messages;
-mod tokens;
+mod reader;
 
 use std::pin::Pin;
 use std::rc::Rc;
@@ -22,9 +23,10 @@ use crate::http::{self, Framing, RequestBody, Throttle, Throttled, Throttles};
 use crate::limit::Unit;
 use crate::policy::{Direction, LimitPolicy, Target};
 use bytes::ByteThrottle;
+use call::ModelCall;
 use counts::Counts;
 use messages::MessageThrottle;
-use tokens::TokenReader;
+use reader::TokenReader;
 
 /// Only a request on a route with such limits has one.
 pub(super) struct Meter {
@@ -43,14 +45,6 @@ pub(crate) struct TunnelThrottles {
     pub(crate) download: Throttles,
 }
 
-struct ModelCall {
-    /// These two are the prompt's estimate, and the most that is held.
-    input: u64,
-    held: u64,
-    is_background: bool,
-    added_usage: bool,
-}
-
 impl Meter {
     /// For a request that has just been admitted.
     pub(super) fn begin(
@@ -60,18 +54,7 @@ impl Meter {
         state: &Rc<WorkerState>,
     ) -> Box<Self> {
         let counts = Counts::of(permit, target, body.kept(), state);
-        let call = target.prompt().map(|prompt| {
-            let max_outputs = target.limits_of(Unit::LlmTokens).map(|it| it.metering.max_output);
-            ModelCall {
-                input: prompt.input,
-                held: prompt.most(max_outputs.min().unwrap_or_default()),
-                is_background: prompt.is_background,
-                added_usage: prompt
-                    .usage_edit
-                    .clone()
-                    .is_some_and(|(at, text)| body.edit(at, text.as_bytes())),
-            }
-        });
+        let call = ModelCall::begin(target, &counts, body);
         let meter = Box::new(Self {
             counts,
             call,
@@ -139,7 +122,7 @@ impl Meter {
         record: &RequestRecord,
     ) -> Option<u64> {
         if !record.is_served() {
-            return self.end_call(0);
+            return self.call.take().map(|_| 0);
         }
         if matches!(response.body, UpstreamBody::Tunnel(_)) {
             self.tunnel = self.for_tunnel(target, &response.fields);
@@ -148,7 +131,7 @@ impl Meter {
             self.download = Throttled::new(throttles, account.buffer(0));
         }
         if !response.status.is_success() {
-            return self.end_call(0);
+            return self.call.take().map(|_| 0);
         }
         let added_usage = self.call.as_ref()?.added_usage;
         let reader = self.reader.insert(TokenReader::new(
@@ -162,9 +145,7 @@ impl Meter {
         }
         reader.read(data.clone());
         reader.has_ended = true;
-        let tokens = self.end_with_tokens_so_far(record);
-        self.reader = None;
-        tokens
+        Some(self.call.take()?.end(self.reader.take().as_ref(), record))
     }
 
     pub(super) fn poll_frame(
@@ -212,46 +193,17 @@ impl Meter {
         is_last: bool,
     ) {
         // A client may leave at the last event, and send its next request at once.
-        if is_last || self.reader.as_ref().is_some_and(|it| it.has_ended || it.usage.is_over()) {
-            self.end_with_tokens_so_far(record).into_iter().for_each(|it| permit.charge_tokens(it));
-        } else if let (Some(call), Some(reader)) = (&mut self.call, &self.reader)
-            && let (tokens, _) = reader.usage.tokens(call.input, false)
-            && tokens > call.held
+        let reader = self.reader.as_ref();
+        if let Some(call) =
+            self.call.take_if(|_| is_last || reader.is_some_and(TokenReader::is_over))
         {
-            // An estimate may be too high and a charge is final, so until the end more is only held.
-            call.held = tokens.max(call.held + call.held / 4);
-            permit.hold_tokens(call.held);
+            permit.charge_tokens(call.end(reader, record));
+        } else if let (Some(call), Some(reader)) = (&mut self.call, reader) {
+            call.keep_up(reader, permit);
         }
         let used = self.counts.used.take();
         for unit in Unit::METERED.into_iter().filter(|unit| used[*unit] > 0) {
             record.note_used(unit, used[unit]);
         }
-    }
-
-    fn end_with_tokens_so_far(&mut self, record: &RequestRecord) -> Option<u64> {
-        let call = self.call.as_ref()?;
-        let Some(reader) = &self.reader else {
-            return self.end_call(if call.is_background { call.held } else { call.input });
-        };
-        let (tokens, is_stated) = reader.usage.tokens(call.input, reader.is_broken);
-        if call.is_background && !is_stated {
-            return self.end_call(tokens.max(call.held));
-        }
-        if !is_stated && tokens > 0 && (reader.has_ended || reader.usage.is_over()) {
-            self.token_counts().ids().for_each(|limit| record.note_missing_cost(limit));
-        }
-        self.end_call(tokens)
-    }
-
-    /// Returns these tokens for the permit to be charged, unless it has been.
-    fn end_call(&mut self, tokens: u64) -> Option<u64> {
-        self.call.take()?;
-        self.token_counts().note_charged(tokens);
-        self.counts.note_used(Unit::LlmTokens, tokens);
-        Some(tokens)
-    }
-
-    fn token_counts(&self) -> Counts {
-        self.counts.only(|it| it.limit.counts(Unit::LlmTokens))
     }
 }

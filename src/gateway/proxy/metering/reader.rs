@@ -20,6 +20,8 @@ const DECODER_BYTES: usize = 80 * 1024;
 
 pub(super) struct TokenReader {
     pub(super) usage: UsageReader,
+    /// Sound and pictures state no usage, and are no text to estimate it by.
+    is_media: bool,
     /// The client did not ask for the event that states the usage, and may not expect it.
     hides_usage: bool,
     /// The start of an event that may turn out to be that one.
@@ -43,6 +45,7 @@ struct Gzip {
 impl TokenReader {
     pub(super) fn new(fields: &mut Fields, added_usage: bool, buffered: Buffered) -> Self {
         let media_type = fields.get("content-type").unwrap_or_default().to_ascii_lowercase();
+        let is_media = ["audio/", "image/", "video/"].iter().any(|it| media_type.starts_with(it));
         let is_event_stream = media_type.starts_with("text/event-stream")
             || (added_usage && !media_type.contains("json"));
         let encoding = fields.get("content-encoding").unwrap_or("identity");
@@ -56,8 +59,9 @@ impl TokenReader {
         });
         let reader = Self {
             usage: UsageReader::new(is_event_stream),
-            hides_usage: added_usage && is_event_stream && (is_gzip || is_plain),
+            hides_usage: added_usage && is_event_stream && !is_media && (is_gzip || is_plain),
             held: Vec::new(),
+            is_media,
             is_event_begun: false,
             gzip,
             ending: None,
@@ -69,6 +73,10 @@ impl TokenReader {
             fields.unstate_length();
         }
         reader
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.has_ended || self.usage.is_over()
     }
 
     pub(super) fn changes_body(&self) -> bool {
@@ -130,7 +138,7 @@ impl TokenReader {
     pub(super) fn read(&mut self, data: Bytes) -> Bytes {
         let (mut rest, mut out) = (&data[..], std::mem::take(&mut self.held));
         let mut event_start = 0;
-        while !rest.is_empty() {
+        while !rest.is_empty() && !self.is_media {
             let (length, event) = self.usage.read(rest);
             let piece = rest.split_off(..length).unwrap_or_default();
             if !self.hides_usage {
