@@ -1,5 +1,6 @@
 //! Clients that keep to half of the limit, and what they saw.
 
+use std::fmt;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) const CLIENTS: u32 = 20;
 pub(crate) const EACH_A_SECOND: u32 = LIMIT_A_SECOND / 2;
 /// A request that has no answer by then is not served.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+const FAILURES_SHOWN: usize = 5;
 
 /// Where the clients connect from.
 #[derive(Clone, Copy)]
@@ -45,8 +47,34 @@ impl Habit {
 
 struct Sample {
     sent_at: Instant,
-    has_ended: bool,
-    served_in: Option<Duration>,
+    /// Once it has ended, how long it took to be served.
+    outcome: Option<std::result::Result<Duration, Failure>>,
+}
+
+/// Why a request was not served.
+#[derive(Clone)]
+struct Failure {
+    stage: Stage,
+    cause: String,
+    took: Duration,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    KeptConnection,
+    Connecting,
+    NewConnection,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stage = match self.stage {
+            Stage::KeptConnection => "on a kept connection",
+            Stage::Connecting => "while connecting",
+            Stage::NewConnection => "on a new connection",
+        };
+        write!(out, "{} {stage}, after {:.1?}", self.cause, self.took)
+    }
 }
 
 type Samples = Arc<Mutex<Vec<Sample>>>;
@@ -60,9 +88,18 @@ pub(crate) struct Service {
     pub(crate) sent: usize,
     /// Of the requests that were served, from the shortest.
     pub(crate) waits: Vec<Duration>,
+    /// Of the others, from the first sent.
+    failures: Vec<Failure>,
 }
 
 impl Service {
+    /// On standard error, which keeps it out of the tables.
+    pub(crate) fn print_failures(&self, clients: &str) {
+        for failure in self.failures.iter().take(FAILURES_SHOWN) {
+            eprintln!("not served ({clients}): {failure}");
+        }
+    }
+
     pub(crate) fn share(&self) -> f64 {
         self.waits.len() as f64 / self.sent.max(1) as f64
     }
@@ -87,14 +124,16 @@ impl Polite {
     /// How the requests that were sent in this time fared, once all of them have ended.
     pub(crate) fn service(&self, span: Range<Instant>) -> Result<Service> {
         let is_within = |sample: &&Sample| span.contains(&sample.sent_at);
-        if !wait_until(|| self.samples.lock().iter().filter(is_within).all(|s| s.has_ended)) {
+        let has_ended = |sample: &Sample| sample.outcome.is_some();
+        if !wait_until(|| self.samples.lock().iter().filter(is_within).all(has_ended)) {
             return Err("the polite clients are stuck".into());
         }
         let samples = self.samples.lock();
-        let within = || samples.iter().filter(is_within);
-        let mut waits: Vec<_> = within().filter_map(|sample| sample.served_in).collect();
+        let outcomes = || samples.iter().filter(is_within).filter_map(|it| it.outcome.clone());
+        let mut waits: Vec<_> = outcomes().flatten().collect();
         waits.sort();
-        Ok(Service { sent: within().count(), waits })
+        let failures = outcomes().filter_map(|outcome| outcome.err()).collect();
+        Ok(Service { sent: outcomes().count(), waits, failures })
     }
 }
 
@@ -112,12 +151,20 @@ async fn visit(dialler: Dialler, habit: Arc<Habit>, client: u32, samples: Sample
         let sent_at = Instant::now();
         let position = {
             let mut samples = samples.lock();
-            samples.push(Sample { sent_at, has_ended: false, served_in: None });
+            samples.push(Sample { sent_at, outcome: None });
             samples.len() - 1
         };
-        let status = timeout(PATIENCE, ask(&dialler, source, request.as_bytes(), &mut kept)).await;
-        let served_in = matches!(status, Ok(Ok(200))).then(|| sent_at.elapsed());
-        samples.lock()[position] = Sample { sent_at, has_ended: true, served_in };
+        let mut stage = Stage::KeptConnection;
+        let asking = ask(&dialler, source, request.as_bytes(), &mut kept, &mut stage);
+        let cause = match timeout(PATIENCE, asking).await {
+            Ok(Ok(200)) => None,
+            Ok(Ok(status)) => Some(format!("status {status}")),
+            Ok(Err(error)) => Some(error.to_string()),
+            Err(_) => Some("no answer".into()),
+        };
+        let took = sent_at.elapsed();
+        let outcome = cause.map_or(Ok(took), |cause| Err(Failure { stage, cause, took }));
+        samples.lock()[position].outcome = Some(outcome);
         kept.take_if(|_| matches!(habit.origin, Origin::New { .. }));
         due = sent_at + every;
     }
@@ -129,6 +176,7 @@ async fn ask(
     from: Source,
     request: &[u8],
     kept: &mut Option<Box<dyn Stream>>,
+    stage: &mut Stage,
 ) -> io::Result<u16> {
     if let Some(mut stream) = kept.take() {
         match exchange(&mut stream, request).await {
@@ -140,7 +188,9 @@ async fn ask(
             Err(_) => {}
         }
     }
+    *stage = Stage::Connecting;
     let mut stream = dialler.connect(from).await?;
+    *stage = Stage::NewConnection;
     let status = exchange(&mut stream, request).await?;
     *kept = Some(stream);
     Ok(status)

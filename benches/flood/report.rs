@@ -62,6 +62,7 @@ pub(crate) fn print_row(row: Row, results: &Results) {
             format!("{:.0}", half_way.max(at_end)),
         ];
         println!("| {} | {} |", contender.name, cells.join(" | "));
+        figures.flooded.print_failures(&contender.name);
     }
 }
 

@@ -26,6 +26,8 @@ pub(super) struct Figures {
     pub(super) admin: Service,
     /// The gateway's own count of requests, if it still gives one.
     pub(super) outcomes: BTreeMap<String, u64>,
+    /// And of what its shield has done.
+    pub(super) actions: BTreeMap<String, u64>,
     /// Asked only of a gateway whose logs are in trouble.
     pub(super) has_stopped: Option<bool>,
 }
@@ -89,11 +91,12 @@ pub(super) fn measure(row: &Row, program: &Path, duration: Duration) -> Result<F
         polite.push(Clients { name, quiet, loaded });
     }
     let admin = { admin }.service(loaded)?;
-    let outcomes =
-        outcomes(&gauges::admin_page(gateway.admin_port, "/metrics").unwrap_or_default());
+    let metrics = gauges::admin_page(gateway.admin_port, "/metrics").unwrap_or_default();
+    let outcomes = totals(&metrics, "sluicegate_requests_total", "outcome");
+    let actions = totals(&metrics, "sluicegate_shield_actions_total", "action");
     watch.peak_memory = gateway.peak_memory().unwrap_or(watch.peak_memory.max(quiet_memory));
     let has_stopped = (row.has(Load::Failures) || row.has(Load::Requests)).then(|| gateway.stop());
-    Ok(Figures { watch, counts, polite, admin, outcomes, has_stopped })
+    Ok(Figures { watch, counts, polite, admin, outcomes, actions, has_stopped })
 }
 
 fn watch(gateway: &mut Gateway, duration: Duration) -> Result<Watch> {
@@ -114,10 +117,11 @@ fn watch(gateway: &mut Gateway, duration: Duration) -> Result<Watch> {
     Ok(Watch { cpu: Some(used as f64 / watch.elapsed.as_nanos() as f64), ..watch })
 }
 
-fn outcomes(metrics: &str) -> BTreeMap<String, u64> {
-    let mut all = BTreeMap::new();
-    for line in metrics.lines().filter(|line| line.starts_with("sluicegate_requests_total")) {
-        let name = line.split("outcome=\"").nth(1).and_then(|rest| rest.split('"').next());
+/// A counter's sum for each value of one label.
+fn totals(metrics: &str, counter: &str, label: &str) -> BTreeMap<String, u64> {
+    let (mut all, label) = (BTreeMap::new(), format!("{label}=\""));
+    for line in metrics.lines().filter(|line| line.starts_with(counter)) {
+        let name = line.split(&label).nth(1).and_then(|rest| rest.split('"').next());
         if let (Some(name), count @ 1..) = (name, gauges::metric(line, "") as u64) {
             *all.entry(name.into()).or_default() += count;
         }

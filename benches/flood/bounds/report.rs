@@ -1,5 +1,7 @@
 //! The figures and the verdict of each row, as Markdown.
 
+use std::collections::BTreeMap;
+
 use super::Row;
 use super::gateway::DESCRIPTORS;
 use super::measure::{Clients, Figures};
@@ -13,14 +15,14 @@ pub(super) fn print_heading() {
     println!("\n### One client or one upstream against the whole gateway\n");
     println!(
         "| Load | Sent | Peak MB | CPU | Polite served | Quiet median, ms | Median, ms \
-         | Admin answered | Verdict | The gateway's count |"
+         | Admin answered | Verdict | The gateway's count | The shield's |"
     );
-    println!("|---|{}---|---|", "--:|".repeat(7));
+    println!("|---|{}---|---|---|", "--:|".repeat(7));
 }
 
 /// Whether the row met every target.
 pub(super) fn print_row(row: &Row, figures: &Figures) -> bool {
-    let Figures { watch, counts, polite, admin, outcomes, .. } = figures;
+    let Figures { watch, counts, polite, admin, outcomes, actions, .. } = figures;
     let slowest = polite.iter().max_by(|a, b| added_wait(a).total_cmp(&added_wait(b)));
     let served: usize = polite.iter().map(|clients| clients.loaded.waits.len()).sum();
     let asked: usize = polite.iter().map(|clients| clients.loaded.sent).sum();
@@ -39,9 +41,12 @@ pub(super) fn print_row(row: &Row, figures: &Figures) -> bool {
             [] => "met".into(),
             misses => format!("**missed**: {}", misses.join("; ")),
         },
-        Vec::from_iter(outcomes.iter().map(|(name, count)| format!("{count} {name}"))).join(", "),
+        list(outcomes),
+        list(actions),
     ];
     println!("| {} | {} |", row.name, cells.join(" | "));
+    polite.iter().for_each(|clients| clients.loaded.print_failures(&clients.name));
+    admin.print_failures("admin");
     misses.is_empty()
 }
 
@@ -53,6 +58,10 @@ pub(super) fn print_legend() {
          A polite client sends {EACH_A_SECOND} requests a second. The gateway has two workers and\n\
          {DESCRIPTORS} descriptors, and 100% of CPU is one core."
     );
+}
+
+fn list(counts: &BTreeMap<String, u64>) -> String {
+    Vec::from_iter(counts.iter().map(|(name, count)| format!("{count} {name}"))).join(", ")
 }
 
 fn megabytes(figures: &Figures) -> f64 {
