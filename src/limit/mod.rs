@@ -34,7 +34,7 @@ pub(crate) use auto::Flight;
 pub(crate) use ban::{BanRule, BanScope};
 pub(crate) use claim::{Claim, Claims};
 pub(crate) use crowd::{Crowd, LONGEST_TRAIT, Surge, SurgeTrait, Trait, TraitValue, Traits};
-pub(crate) use fair::{Applicant, Turn, TurnStatus, Visitor};
+pub(crate) use fair::{Applicant, Turn, TurnStatus};
 pub(crate) use key::{Key, KeyHasher};
 pub(crate) use kind::Kind;
 pub(crate) use load::{Learned, LoadControl};

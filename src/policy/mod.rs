@@ -79,6 +79,7 @@ pub(crate) use router::Router;
 pub(crate) use source::Source;
 pub(crate) use target::{Alias, Target};
 pub(crate) use template::{Content, Escape, Template};
+pub(crate) use traits::{IPV4_NETWORK, IPV6_NETWORK};
 
 pub(crate) struct Policy {
     pub(crate) trust: Trust,

@@ -10,6 +10,10 @@ use super::path::Reading;
 use super::{Attribute, Target};
 use crate::limit::{LONGEST_TRAIT, Trait, Traits};
 
+/// The smallest networks that are routed on their own, and so have one owner.
+pub(crate) const IPV4_NETWORK: u8 = 24;
+pub(crate) const IPV6_NETWORK: u8 = 48;
+
 impl Target<'_, '_> {
     pub(crate) fn traits(&self) -> Traits<'_> {
         let request = &self.request;
@@ -34,7 +38,7 @@ impl Target<'_, '_> {
             Trait::Method => Attribute::Method.value(self.scope()),
             Trait::Route => Attribute::Route.value(self.scope()),
             Trait::PathStart => Some(start_of(request.path.as_read(Reading::Plain)).into()),
-            Trait::Network => network(request.client, 24, 48),
+            Trait::Network => network(request.client, IPV4_NETWORK, IPV6_NETWORK),
             Trait::WideNetwork => network(request.client, 16, 32),
         })
     }

@@ -10,7 +10,7 @@ use super::{Arrival, Declined, WaitOptions, turn};
 use crate::gateway::clock;
 use crate::gateway::store::redis::Link;
 use crate::gateway::upstream::{UpstreamLimiter, UpstreamPermit};
-use crate::limit::{Claim, Claims, Goal, NEVER, Nanos};
+use crate::limit::{Claim, Claims, Goal, NEVER, Nanos, Traits};
 
 /// A worker's way to Redis, if there is one.
 pub(crate) type Redis<'p> = Option<(&'p Rc<Link>, &'p DecisionCache)>;
@@ -92,10 +92,10 @@ impl<'p> Permit<'p> {
     }
 
     /// The same, with a wait for a slot at the upstream in between.
-    pub(crate) async fn admit_through<F: Future<Output = ()>>(
+    pub(crate) async fn admit_through<'t, F: Future<Output = ()>>(
         &mut self,
         claims: Claims<'p>,
-        (limiter, arrival): (&Arc<UpstreamLimiter>, Arrival<'_>),
+        (limiter, arrival): (&Arc<UpstreamLimiter>, Arrival<impl FnOnce() -> Traits<'t>>),
         options: WaitOptions<'_>,
         departure: impl Fn() -> F,
     ) -> Result<UpstreamPermit, Declined> {

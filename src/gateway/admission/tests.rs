@@ -165,7 +165,7 @@ async fn the_upstreams_queue_charges_only_those_that_get_a_slot() {
         rig.at(arrives).await;
         let who = Applicant { client: key(1), weight: 1, is_consumer: true, max_wait: SECOND };
         let (mut permit, departure) = (Permit::new(None), || rig.at(leaves));
-        let arrival = Arrival { who, route: key(1), traits: Traits::new(|_| None) };
+        let arrival = Arrival { who, route: key(1), traits: || Traits::new(|_| None) };
         let slot = permit
             .admit_through(claims(&hourly), (&limiter, arrival), rig.options(), departure)
             .await;

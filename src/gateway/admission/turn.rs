@@ -9,10 +9,11 @@ use crate::gateway::upstream::{UpstreamLimiter, UpstreamPermit};
 use crate::limit::{Applicant, Key, Traits, Turn, TurnStatus};
 
 /// A request, as an upstream's queue sees it.
-pub(crate) struct Arrival<'a> {
+pub(crate) struct Arrival<T> {
     pub(crate) who: Applicant,
     pub(crate) route: Key,
-    pub(crate) traits: Traits<'a>,
+    /// Reads its traits, which few requests need.
+    pub(crate) traits: T,
 }
 
 struct TurnGuard<'a> {
@@ -23,8 +24,11 @@ struct TurnGuard<'a> {
 }
 
 /// `on_waiting` is called if there is no slot free and the request joins the queue.
-pub(super) async fn take_slot<F: Future<Output = ()>>(
-    (limiter, Arrival { who, route, traits }): (&Arc<UpstreamLimiter>, Arrival<'_>),
+pub(super) async fn take_slot<'t, F: Future<Output = ()>>(
+    (limiter, Arrival { who, route, traits }): (
+        &Arc<UpstreamLimiter>,
+        Arrival<impl FnOnce() -> Traits<'t>>,
+    ),
     mut waiter: Waiter<'_, impl Fn() -> F>,
     on_waiting: impl FnOnce(),
 ) -> Result<UpstreamPermit, Declined> {
@@ -32,9 +36,8 @@ pub(super) async fn take_slot<F: Future<Output = ()>>(
     let mut status = limiter.with(|control| {
         let left_to_others =
             if waiter.options.has_other_upstreams { control.queue.waiting() / 3 } else { 0 };
-        control.arrive((who, &traits), spare.saturating_sub(left_to_others), arrived)
+        control.arrive((who, traits), spare.saturating_sub(left_to_others), arrived)
     });
-    drop(traits);
     if let TurnStatus::Waiting(turn) = status {
         let mut guard = TurnGuard { limiter, turn: Some(turn), has_timed_out: false };
         // The queue has seen to the cap, if need be by displacing another waiter.

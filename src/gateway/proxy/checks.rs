@@ -76,8 +76,8 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
                 self.permit.admit(claims, options, departure).await?;
                 self.permit.upstream =
                     uncapped.zip(self.permit.now()).map(|((_, limiter), now)| {
-                        let who = fairness::visitor(self.inputs);
-                        Rc::new(limiter.enter(who, target.route.key, || target.traits(), now))
+                        let client = fairness::client(self.inputs);
+                        Rc::new(limiter.enter(client, target.route.key, || target.traits(), now))
                     });
             }
         }

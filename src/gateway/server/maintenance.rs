@@ -43,10 +43,10 @@ impl Schedule {
     ) {
         clock::follow_system();
         access::tell_of_losses();
-        for limiter in snapshot.upstreams.iter().filter_map(|upstream| upstream.limiter.as_ref()) {
-            limiter.with(|control| control.advance(clock::now()));
-        }
         for (position, upstream) in snapshot.upstreams.iter().enumerate() {
+            if let Some(limiter) = &upstream.limiter {
+                limiter.with(|control| control.advance(clock::now()));
+            }
             snapshot.meters.overload_log(position).follow(
                 upstream,
                 &snapshot.policy,

@@ -7,27 +7,30 @@ use parking_lot::Mutex;
 use super::heaviest::{self, Heavy, Label, Sketch};
 use crate::gateway::counters::PerThread;
 use crate::limit::{Key, Nanos};
+use crate::policy::{IPV4_NETWORK, IPV6_NETWORK};
 
-const IPV4: u64 = 1 << 48;
-const IPV6: u64 = 2 << 48;
+const IPV4: u64 = 1 << IPV6_NETWORK;
+const IPV6: u64 = 2 << IPV6_NETWORK;
+const IPV4_HOST: u8 = 32 - IPV4_NETWORK;
+const IPV6_HOST: u8 = 128 - IPV6_NETWORK;
 
-/// An IPv4 /24 or an IPv6 /48: the smallest that is routed on its own, and so has one owner.
+/// A network's prefix, with a bit above it for its family.
 #[derive(Clone, Copy)]
 pub(super) struct Network(u64);
 
 impl Network {
     pub(super) fn of(address: IpAddr) -> Self {
         Self(match address.to_canonical() {
-            IpAddr::V4(address) => IPV4 | u64::from(address.to_bits() >> 8),
-            IpAddr::V6(address) => IPV6 | (address.to_bits() >> 80) as u64,
+            IpAddr::V4(address) => IPV4 | u64::from(address.to_bits() >> IPV4_HOST),
+            IpAddr::V6(address) => IPV6 | (address.to_bits() >> IPV6_HOST) as u64,
         })
     }
 
     fn label(self) -> Label {
         let text = if self.0 & IPV4 != 0 {
-            format!("{}/24", Ipv4Addr::from_bits((self.0 as u32) << 8))
+            format!("{}/{IPV4_NETWORK}", Ipv4Addr::from_bits((self.0 as u32) << IPV4_HOST))
         } else {
-            format!("{}/48", Ipv6Addr::from_bits(u128::from(self.0) << 80))
+            format!("{}/{IPV6_NETWORK}", Ipv6Addr::from_bits(u128::from(self.0) << IPV6_HOST))
         };
         Label { text, plan: None }
     }

@@ -11,7 +11,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 
 use crate::gateway::clock;
-use crate::limit::{Flight, Key, LoadControl, Nanos, Surge, Traits, Visitor};
+use crate::limit::{Flight, Key, LoadControl, Nanos, Surge, Traits};
 
 pub(crate) struct UpstreamLimiter {
     control: Mutex<LoadControl>,
@@ -73,15 +73,15 @@ impl UpstreamLimiter {
     /// Counts a request in while there is no cap. Only a sample has its traits read.
     pub(crate) fn enter<'a>(
         self: &Arc<Self>,
-        who: Visitor,
+        client: Key,
         route: Key,
         traits: impl FnOnce() -> Traits<'a>,
         now: Nanos,
     ) -> UpstreamPermit {
-        let (flight, is_sampled) = self.with(|control| control.enter(who, now));
+        let (flight, is_sampled) = self.with(|control| control.enter(client, now));
         if is_sampled {
             let traits = traits();
-            self.with(|control| control.crowd.observe(who.client, &traits));
+            self.with(|control| control.crowd.observe(client, &traits));
         }
         self.permit(flight, route, false)
     }

@@ -143,3 +143,10 @@ impl Recent {
         found
     }
 }
+
+#[cfg(test)]
+impl Recent {
+    pub(super) fn largest_table(&self) -> usize {
+        self.tables.iter().map(|table| table.counts.len()).max().unwrap_or(0)
+    }
+}

@@ -51,3 +51,23 @@ fn one_visitors_page_is_no_surge() {
     crowd.tick(true, (CALM_SECONDS + 2) * SECOND);
     assert_eq!(crowd.surges().count(), 0);
 }
+
+#[test]
+fn the_tables_stay_bounded_under_endless_distinct_values() {
+    let (mut crowd, mut clients, mut largest) = (Crowd::new(0, 0), 0.., [0; 2]);
+    for tick in 1..=120 {
+        for client in clients.by_ref().take(5000) {
+            if crowd.count() {
+                let value = |_| Some(client.to_string().into_bytes().into());
+                crowd.observe(Key::from_bits(client), &Traits::new(value));
+                largest[0] = crowd.recent.largest_table().max(largest[0]);
+            }
+        }
+        // Of the 20,000 requests of a second.
+        assert!(crowd.clients.len() < 2000 && crowd.tick.samples.len() < 500);
+        crowd.tick(tick > 80, tick * TICK);
+        largest[1] = crowd.usual.largest_table().max(largest[1]);
+        assert!(crowd.unlearned.len() as Nanos <= LEARNED_AFTER / TICK);
+    }
+    assert!(largest[0] == 512 && (513..=1024).contains(&largest[1]), "{largest:?}");
+}

@@ -131,3 +131,10 @@ pub(super) fn keep_highest<T>(table: &mut BTreeMap<Digest, T>, most: usize, coun
     entries.sort_by(|a, b| count(&b.1).total_cmp(&count(&a.1)));
     *table = entries.into_iter().take(most).collect();
 }
+
+#[cfg(test)]
+impl Usual {
+    pub(super) fn largest_table(&self) -> usize {
+        self.tables.iter().map(|table| table.counts.len()).max().unwrap_or(0)
+    }
+}

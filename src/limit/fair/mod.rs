@@ -33,14 +33,6 @@ pub(crate) struct Applicant {
     pub(crate) max_wait: Nanos,
 }
 
-/// A client whose request needs no place in the queue.
-#[derive(Clone, Copy)]
-pub(crate) struct Visitor {
-    pub(crate) client: Key,
-    /// It was seen a moment ago, so the table of regulars need not be looked at.
-    pub(crate) is_noted: bool,
-}
-
 /// Names a waiter, and orders it: by lane, by stamp, then by arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Turn(LaneId, u64, u64);
@@ -129,13 +121,11 @@ impl FairQueue {
     }
 
     /// Takes a slot without a wait.
-    pub(super) fn enter(&mut self, who: Visitor, now: Nanos) {
+    pub(super) fn enter(&mut self, client: Key, now: Nanos) {
         self.in_flight += 1;
-        if !who.is_noted {
-            // A flood must not earn a place among the regulars, nor crowd them out of the table.
-            let may_join = self.capped_at == NEVER && !self.is_overloaded(now);
-            self.regulars.note_served(who.client, may_join, now);
-        }
+        // A flood must not earn a place among the regulars, nor crowd them out of the table.
+        let may_join = self.capped_at == NEVER && !self.is_overloaded(now);
+        self.regulars.note_served(client, may_join, now);
     }
 
     /// `lift` is how many times more common such a request is now than usual. `spare_places` is how
@@ -148,7 +138,7 @@ impl FairQueue {
         now: Nanos,
     ) -> TurnStatus {
         if self.in_flight < self.slots {
-            self.enter(Visitor { client: who.client, is_noted: false }, now);
+            self.enter(who.client, now);
             return TurnStatus::Granted;
         }
         if self.waiters.is_empty() && !self.is_overloaded(now) {

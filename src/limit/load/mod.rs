@@ -3,11 +3,13 @@
 #[cfg(test)]
 mod tests;
 
+use std::cell::LazyCell;
+
 use serde::{Deserialize, Serialize};
 
 use super::auto::{Auto, Capacity, Flight};
 use super::crowd::{Crowd, Traits, Usual};
-use super::fair::{Applicant, FairQueue, TurnStatus, Visitor};
+use super::fair::{Applicant, FairQueue, TurnStatus};
 use super::{Key, MINUTE, Nanos};
 
 /// A gateway that is back sooner goes on with the cap that it had.
@@ -43,24 +45,26 @@ impl LoadControl {
     }
 
     /// Lets a request in that came while there was no cap. Says whether to observe its traits.
-    pub(crate) fn enter(&mut self, who: Visitor, now: Nanos) -> (Flight, bool) {
+    pub(crate) fn enter(&mut self, client: Key, now: Nanos) -> (Flight, bool) {
         self.advance(now);
-        self.queue.enter(who, now);
+        self.queue.enter(client, now);
         (self.begin(now), self.crowd.count())
     }
 
     /// `spare_places` is how many more may wait. One that is granted a slot must [`Self::begin`].
-    pub(crate) fn arrive(
+    /// Only a request that finds no slot, or is sampled, has its traits read.
+    pub(crate) fn arrive<'a>(
         &mut self,
-        (who, traits): (Applicant, &Traits),
+        (who, traits): (Applicant, impl FnOnce() -> Traits<'a>),
         spare_places: usize,
         now: Nanos,
     ) -> TurnStatus {
         self.advance(now);
-        let status = self.queue.arrive(who, || self.crowd.lift(traits), spare_places, now);
+        let traits = LazyCell::new(traits);
+        let status = self.queue.arrive(who, || self.crowd.lift(&traits), spare_places, now);
         // Afterwards, so that no request is evidence against itself.
         if self.crowd.count() {
-            self.crowd.observe(who.client, traits);
+            self.crowd.observe(who.client, &traits);
         }
         if let Some(auto) = self.auto.as_mut().filter(|_| status != TurnStatus::Granted) {
             auto.note_waiting(now);
@@ -74,10 +78,8 @@ impl LoadControl {
 
     /// `answered` is the request's route, if the upstream has answered it without an error.
     pub(crate) fn end(&mut self, flight: Flight, answered: Option<Key>, now: Nanos) {
+        self.note_queue(now);
         let Some(auto) = &mut self.auto else { return self.queue.release(now) };
-        if self.queue.waiting() > 0 {
-            auto.note_waiting(now);
-        }
         auto.end(flight, answered, now);
         self.follow_auto(now);
     }
@@ -87,16 +89,20 @@ impl LoadControl {
         if !self.crowd.is_tick_due(now) {
             return;
         }
+        self.note_queue(now);
         if let Some(auto) = &mut self.auto {
-            if self.queue.waiting() > 0 {
-                auto.note_waiting(now);
-            }
             auto.tick(now);
             self.follow_auto(now);
         }
         self.queue.shed_overtaken(now);
         let is_saturated = self.auto.as_ref().is_some_and(|auto| auto.cap().is_some());
         self.crowd.tick(is_saturated || self.queue.is_backed_up(now), now);
+    }
+
+    fn note_queue(&mut self, now: Nanos) {
+        if let Some(auto) = self.auto.as_mut().filter(|_| self.queue.waiting() > 0) {
+            auto.note_waiting(now);
+        }
     }
 
     fn follow_auto(&mut self, now: Nanos) {

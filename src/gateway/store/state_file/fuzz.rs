@@ -33,7 +33,7 @@ pub(crate) fn fuzz(input: &[u8]) {
         let who =
             Applicant { client: Key::from_bits(1), weight: 1, is_consumer: false, max_wait: DAY };
         for second in 0..20 {
-            control.arrive((who, &Traits::new(|_| None)), 10, NOW + second * SECOND);
+            control.arrive((who, || Traits::new(|_| None)), 10, NOW + second * SECOND);
         }
     }
     let request = http::Request::get("/").header("host", "a").header("x-api-key", "acme-key");

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::visitors::Looks;
 use crate::limit::{
-    Applicant, Flight, HOUR, LoadControl, MILLISECOND, Nanos, SECOND, Turn, TurnStatus, Visitor,
+    Applicant, Flight, HOUR, LoadControl, MILLISECOND, Nanos, SECOND, Turn, TurnStatus,
 };
 
 pub(super) const START: Nanos = 1000 * HOUR;
@@ -209,7 +209,7 @@ impl World {
         self.tally(&job, |fate| fate.sent += 1);
         let (control, client) = (&mut self.gateways[gateway], request.looks.client());
         if control.cap().is_none() {
-            let (flight, is_sampled) = control.enter(Visitor { client, is_noted: false }, now);
+            let (flight, is_sampled) = control.enter(client, now);
             if is_sampled {
                 control.crowd.observe(client, &request.looks.traits());
             }
@@ -217,7 +217,7 @@ impl World {
         }
         let who = Applicant { client, weight: 1, is_consumer: false, max_wait: MAX_WAIT };
         let spare = PLACES - control.queue.waiting();
-        let status = control.arrive((who, &request.looks.traits()), spare, now);
+        let status = control.arrive((who, || request.looks.traits()), spare, now);
         self.follow(job, status);
     }
 
