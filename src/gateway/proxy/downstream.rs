@@ -112,6 +112,7 @@ impl Downstream {
     /// When to look again at a stall, or to give up if that time has come. It is `latest`, unless
     /// the client holds a slot that others wait for.
     pub(crate) fn stall_deadline(&self, since: Instant, latest: Instant) -> Instant {
+        let latest = self.permit.slow_wait.extend(latest);
         let slots = self.slots.borrow();
         let mut held = slots.iter().filter_map(Weak::upgrade).peekable();
         if held.peek().is_none() {

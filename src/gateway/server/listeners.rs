@@ -124,6 +124,7 @@ impl Bound {
                     if workers.connections() > limit.saturating_add(MAX_LEAVING) {
                         tokio::time::sleep(TIME_TO_LEAVE).await;
                     }
+                    workers.shield.catch_up(limit).await;
                 }
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {

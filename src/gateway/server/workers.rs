@@ -220,6 +220,7 @@ async fn work(
             }
             Command::Drain => {
                 worker.draining_since.set(Some(Instant::now()));
+                connection::speed_up_slow_line();
                 worker.tasks.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
             }
             Command::Stop => return,

@@ -16,6 +16,11 @@ const SHARDS: usize = 16;
 const LIGHT: usize = 128 * 1024;
 /// A search looks at every entry. After one that frees too little, the next waits so long for each.
 const PAUSE_PER_ENTRY: Nanos = 2000;
+/// Of the entries that have only begun to wait for their clients, the latest are ordinary uploads
+/// and handshakes, up to this part of the budget. Any more are taken for a flood.
+const ORDINARY_WAITING_PART: usize = 4;
+/// And up to this part, closing them would hurt many and free little.
+const SPARED_WAITING_PART: usize = 64;
 
 pub(crate) struct Budget {
     size: AtomicUsize,
@@ -23,7 +28,14 @@ pub(crate) struct Budget {
     evictions: AtomicU64,
     shards: [Mutex<Shard>; SHARDS],
     /// Locked for the length of a search.
-    next_search: Mutex<Nanos>,
+    pause: Mutex<Pause>,
+}
+
+/// It ends at this time, or when so much is used.
+#[derive(Default)]
+struct Pause {
+    until: Nanos,
+    until_used: usize,
 }
 
 #[derive(Default)]
@@ -58,16 +70,16 @@ struct Candidate {
 enum Rank {
     Heavy { held: Reverse<usize> },
     Stalled { weight: Reverse<usize>, since: Nanos },
-    // A flood can fill the budget before it counts as stalled. An upload between packets is here
-    // too, but has waited less.
-    Waiting { since: Nanos },
+    // A flood can fill the budget before it counts as stalled.
+    Flood { since: Nanos },
     AtWork { held: Reverse<usize> },
+    Light { since: Nanos },
 }
 
 impl Budget {
     pub(super) fn new(size: usize) -> Self {
-        let (used, evictions, shards, next_search) = Default::default();
-        Self { size: size.into(), used, evictions, shards, next_search }
+        let (used, evictions, shards, pause) = Default::default();
+        Self { size: size.into(), used, evictions, shards, pause }
     }
 
     pub(crate) fn resize(&self, size: usize) {
@@ -142,42 +154,67 @@ impl Budget {
         }
         drop(shard);
         if self.used() > size - size / 8 {
-            self.make_room(size - size / 5, now());
+            self.make_room(now());
         }
     }
 
-    fn make_room(&self, target: usize, now: Nanos) {
-        let Some(mut next_search) = self.next_search.try_lock().filter(|next| now >= **next) else {
+    fn make_room(&self, now: Nanos) {
+        let size = self.size();
+        // The system may have put a search on hold, and this worker must not fill the rest meanwhile.
+        let is_nearly_full = self.used() > size - size / 16;
+        let pause = if is_nearly_full { Some(self.pause.lock()) } else { self.pause.try_lock() };
+        let target = size - size / 5;
+        let is_due = |pause: &Pause| now >= pause.until || self.used() >= pause.until_used;
+        let Some(mut pause) = pause.filter(|pause| self.used() > target && is_due(pause)) else {
             return;
         };
         // No shard is locked while sorting, since the other workers need them.
         let mut candidates = Vec::new();
         self.shards.iter().for_each(|shard| candidates.extend(shard.lock().candidates()));
         candidates.sort_unstable_by_key(|it| (it.client.map(Key::to_bits), Reverse(it.since)));
+        let latest = self.latest_waits(&candidates, now);
         let of_each_client = candidates.chunk_by(|a, b| a.client == b.client);
         let mut ranking: Vec<_> =
-            of_each_client.flat_map(|of_one| self.rank(of_one, now)).collect();
+            of_each_client.flat_map(|of_one| self.rank(of_one, latest, now)).collect();
         ranking.sort_unstable_by_key(|(rank, _)| *rank);
         for (rank, candidate) in ranking.into_iter().take_while(|_| self.used() > target) {
             let mut shard = self.shard(candidate.client).lock();
             // Meanwhile it may have left its slot to another, or gone back to work.
             let is_there = |entry: &Entry| Arc::ptr_eq(&entry.presence, &candidate.presence);
-            let is_for_waiting = matches!(rank, Rank::Stalled { .. } | Rank::Waiting { .. });
+            let is_for_waiting = !matches!(rank, Rank::Heavy { .. } | Rank::AtWork { .. });
             if shard.entries.get(candidate.slot).is_some_and(is_there)
                 && (!is_for_waiting || candidate.presence.activity() == candidate.activity)
             {
                 shard.evict(candidate.slot, self);
             }
         }
-        if self.used() > target {
-            *next_search = now + candidates.len() as Nanos * PAUSE_PER_ENTRY;
+        let used = self.used();
+        if used > target {
+            let until_used = used + (size.saturating_sub(used) / 2).max(size / 128);
+            *pause = Pause { until: now + candidates.len() as Nanos * PAUSE_PER_ENTRY, until_used };
         }
+    }
+
+    /// The waits that began after the first time are ordinary, and after the second are spared.
+    fn latest_waits(&self, candidates: &[Candidate], now: Nanos) -> [Nanos; 2] {
+        let waiting = candidates.iter().filter(|it| it.since != NEVER && !it.is_stalled(now));
+        let mut waits = Vec::from_iter(waiting.map(|it| (it.since, it.bytes)));
+        waits.sort_unstable_by_key(|wait| Reverse(*wait));
+        [ORDINARY_WAITING_PART, SPARED_WAITING_PART].map(|part| {
+            let mut total = 0;
+            let first_beyond = waits.iter().find(|(_, bytes)| {
+                total += bytes;
+                total > self.size() / part
+            });
+            first_beyond.map_or(0, |(since, _)| *since)
+        })
     }
 
     /// Takes one client's entries from the last to give way, which is the one that has waited least.
     fn rank<'a>(
         &self,
         of_one_client: &'a [Candidate],
+        [ordinary_after, spared_after]: [Nanos; 2],
         now: Nanos,
     ) -> impl Iterator<Item = (Rank, &'a Candidate)> {
         let (heavy, mut held) = (self.heavy(), 0);
@@ -185,13 +222,22 @@ impl Budget {
             held += candidate.client.map_or(0, |_| candidate.bytes);
             let rank = match candidate.since {
                 _ if held >= heavy => Rank::Heavy { held: Reverse(held) },
-                NEVER if held >= LIGHT => Rank::AtWork { held: Reverse(held) },
-                NEVER => return None,
-                since if since + STALLED_AFTER > now => Rank::Waiting { since },
-                since => Rank::Stalled { weight: Reverse(held / LIGHT), since },
+                since if candidate.is_stalled(now) => {
+                    Rank::Stalled { weight: Reverse(held / LIGHT), since }
+                }
+                since if since <= ordinary_after => Rank::Flood { since },
+                _ if held >= LIGHT => Rank::AtWork { held: Reverse(held) },
+                since if since <= spared_after => Rank::Light { since },
+                _ => return None,
             };
             Some((rank, candidate))
         })
+    }
+}
+
+impl Candidate {
+    fn is_stalled(&self, now: Nanos) -> bool {
+        self.since.saturating_add(STALLED_AFTER) <= now
     }
 }
 
@@ -229,7 +275,7 @@ impl Shard {
         holding.map(|(slot, &Entry { client, bytes, ref presence, begun_idle_at })| {
             let activity = presence.activity();
             let since = match activity {
-                Activity::AtWork => NEVER,
+                Activity::Unread | Activity::AtWork => NEVER,
                 Activity::Idle(since) => since.max(begun_idle_at),
                 Activity::Waiting(since) => since,
             };
@@ -313,9 +359,54 @@ mod tests {
     }
 
     #[test]
+    fn heavier_clients_at_work_give_way_before_light_uploads_and_handshakes() {
+        let budget = Budget::new(SIZE);
+        let activity = |n| if n % 2 == 0 { Idle(NOW) } else { Waiting(NOW - n * MILLISECOND) };
+        let light = Vec::from_iter((1..=50).map(|n| Held::new(&budget, n, 32 * KIB, activity(n))));
+        let heavier = Vec::from_iter((100..200).map(|n| Held::new(&budget, n, 200 * KIB, AtWork)));
+        assert!(evicted(&heavier) > 0 && evicted(&light) == 0);
+    }
+
+    #[test]
+    fn the_latest_handshake_is_spared_when_nothing_else_can_give_way() {
+        let budget = Budget::new(SIZE);
+        let _crowd: Vec<_> = (1..=450).map(|n| Held::new(&budget, n, 32 * KIB, AtWork)).collect();
+        let mut handshake = Held::new(&budget, 9999, 0, Idle(NOW));
+        handshake.set(&budget, 24 * KIB, NOW + 100 * MILLISECOND);
+        assert!(!handshake.2.is_evicted());
+    }
+
+    #[test]
+    fn a_flood_cannot_fill_the_budget_in_the_pause_between_two_searches() {
+        let budget = Budget::new(SIZE);
+        let _crowd: Vec<_> = (1..=450).map(|n| Held::new(&budget, n, 32 * KIB, AtWork)).collect();
+        let (mut flood, polite) = (Vec::new(), Held::new(&budget, 9999, 24 * KIB, AtWork));
+        for n in 1000..2000 {
+            flood.push(Held::new(&budget, n, 32 * KIB, Waiting(NOW - 2000 + n)));
+            assert!(!budget.is_over_share(polite.1));
+        }
+    }
+
+    #[test]
+    fn a_worker_waits_for_anothers_search_before_it_fills_the_budget() {
+        let budget = Budget::new(SIZE);
+        let search = budget.pause.lock();
+        let stalled = |n| Held::new(&budget, n, 32 * KIB, Waiting(n));
+        let crowd = Vec::from_iter((1..=480).map(stalled));
+        std::thread::scope(|scope| {
+            scope.spawn(|| stalled(481));
+            while budget.used() <= 480 * 32 * KIB {
+                std::thread::yield_now();
+            }
+            drop(search);
+        });
+        assert!(evicted(&crowd) > 0);
+    }
+
+    #[test]
     fn slack_alone_is_no_reason_to_give_way() {
         let budget = Budget::new(SIZE);
-        let [kept, holding] = [9998, 9999].map(|n| Held::new(&budget, n, 32 * KIB, Idle(NOW)));
+        let [kept, holding] = [9998, 9999].map(|n| Held::new(&budget, n, 32 * KIB, Waiting(0)));
         kept.2.replace_held(32 * KIB, 0);
         let _crowd: Vec<_> = (1..=500).map(|n| Held::new(&budget, n, 32 * KIB, AtWork)).collect();
         assert!(holding.2.is_evicted() && !kept.2.is_evicted());

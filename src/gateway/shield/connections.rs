@@ -1,14 +1,14 @@
 //! The open connections by address, and which of them gives way to a new one.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use slab::Slab;
 
-use super::presence::{Activity, Presence};
-use crate::limit::{Key, MILLISECOND, NEVER, Nanos, SECOND};
+use super::presence::{Activity, Presence, UNREAD};
+use crate::limit::{Key, MILLISECOND, Nanos, SECOND};
 
 /// Without this, the connections of one burst would push each other out before any was served.
 const GRACE_AMONG_EQUALS: Nanos = 100 * MILLISECOND;
@@ -17,15 +17,28 @@ const GRACE_FROM_HEAVIER: Nanos = SECOND;
 const RANKING_KEPT_PER_CONNECTION: Nanos = 1000;
 /// And so many times as long while it still has a connection to offer.
 const KEPT_WHILE_USEFUL: Nanos = 16;
+/// The workers are behind when so many connections have come since the oldest unread one.
+const BEHIND_FROM: usize = 16;
+/// A worker that takes longer to read a new connection is stuck, and not worth waiting for.
+const READ_WITHIN: Nanos = SECOND;
 
 #[derive(Default)]
 pub(super) struct Connections {
     members: Slab<Member>,
     open: HashMap<Key, usize>,
     leaving: usize,
-    /// Weights, since when each has been evictable, and slots, with the first to go at the end.
-    ranking: Vec<(Reverse<usize>, Nanos, usize)>,
+    ranking: BinaryHeap<Rank>,
     ranked_at: Option<Nanos>,
+    /// The latest connections and when they came, from the oldest that is unread.
+    arrivals: VecDeque<(Nanos, Arc<Presence>)>,
+}
+
+/// The greatest gives way first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    weight: usize,
+    evictable_from: Reverse<Nanos>,
+    slot: usize,
 }
 
 struct Member {
@@ -48,20 +61,26 @@ impl Connections {
     }
 
     pub(super) fn enter(&mut self, source: Option<Key>, now: Nanos) -> (usize, Arc<Presence>) {
-        let presence = Arc::new(Presence::new(Activity::Idle(now)));
+        let presence = Arc::new(Presence::new(Activity::Unread));
+        self.forget_read_arrivals(now);
+        self.arrivals.push_back((now, presence.clone()));
         let slot = self.members.insert(Member {
             source: None,
             presence: presence.clone(),
             is_leaving: false,
         });
-        source.into_iter().for_each(|source| self.assign(slot, source));
+        source.into_iter().for_each(|source| self.assign(slot, source, now));
         (slot, presence)
     }
 
-    pub(super) fn assign(&mut self, slot: usize, source: Key) {
+    pub(super) fn assign(&mut self, slot: usize, source: Key, now: Nanos) {
         if let Some(member) = self.members.get_mut(slot).filter(|member| !member.is_leaving) {
             member.source = Some(source);
             *self.open.entry(source).or_default() += 1;
+        }
+        // Or a flood could fill the gateway with connections that are too new to be ranked.
+        if self.is_ranking_fresh(1, now) {
+            self.ranking.extend(self.rank_of(slot, now));
         }
     }
 
@@ -92,17 +111,7 @@ impl Connections {
         spared_below: usize,
         now: Nanos,
     ) -> Option<&Presence> {
-        let age = self.ranked_at.map_or(NEVER, |ranked_at| now.saturating_sub(ranked_at));
-        let kept = self.members.len() as Nanos * RANKING_KEPT_PER_CONNECTION;
-        if age >= KEPT_WHILE_USEFUL * kept {
-            self.ranking.clear();
-        }
-        let mut chosen = self.choose(newcomer, spared_below, now);
-        if chosen.is_none() && age >= kept {
-            self.rank(now);
-            chosen = self.choose(newcomer, spared_below, now);
-        }
-        let slot = chosen?;
+        let slot = self.find(newcomer, spared_below, now)?;
         self.leaving += 1;
         self.members[slot].is_leaving = true;
         let source = self.members[slot].source.take();
@@ -110,49 +119,77 @@ impl Connections {
         Some(&self.members[slot].presence)
     }
 
-    /// Takes the first of the ranking, if it must give way.
-    fn choose(&mut self, newcomer: Option<Key>, spared_below: usize, now: Nanos) -> Option<usize> {
-        let (slot, weight, evictable_for) = loop {
-            let (Reverse(ranked_weight), since, slot) = *self.ranking.last()?;
-            // Since the ranking it may have been at work, or left its slot to another.
-            let is_same = |m: &&Member| !m.is_leaving && m.presence.evictable_from() == since;
-            match self.members.get(slot).filter(is_same).map(|member| self.weight(member.source)) {
-                // Or else its address has paid enough.
-                Some(weight) if 2 * weight >= ranked_weight => {
-                    break (slot, weight, now.saturating_sub(since));
-                }
-                _ => drop(self.ranking.pop()),
-            }
+    /// Whether there is no room for a new address only until the workers have caught up.
+    pub(super) fn is_behind(&mut self, new_address: Key, now: Nanos) -> bool {
+        self.forget_read_arrivals(now);
+        self.arrivals.len() >= BEHIND_FROM && self.find(Some(new_address), 0, now).is_none()
+    }
+
+    fn forget_read_arrivals(&mut self, now: Nanos) {
+        let is_over = |(came, presence): &mut (Nanos, Arc<Presence>)| {
+            presence.activity() != Activity::Unread || now >= *came + READ_WITHIN
         };
+        while self.arrivals.pop_front_if(is_over).is_some() {}
+    }
+
+    fn is_ranking_fresh(&self, factor: Nanos, now: Nanos) -> bool {
+        let kept = factor * self.members.len() as Nanos * RANKING_KEPT_PER_CONNECTION;
+        self.ranked_at.is_some_and(|ranked_at| now < ranked_at + kept)
+    }
+
+    fn find(&mut self, newcomer: Option<Key>, spared_below: usize, now: Nanos) -> Option<usize> {
+        if !self.is_ranking_fresh(KEPT_WHILE_USEFUL, now) {
+            self.ranking.clear();
+        }
+        let chosen = self.choose(newcomer, spared_below, now);
+        if chosen.is_some() || self.is_ranking_fresh(1, now) {
+            return chosen;
+        }
+        self.ranking =
+            self.members.iter().filter_map(|(slot, _)| self.rank_of(slot, now)).collect();
+        self.ranked_at = Some(now);
+        self.choose(newcomer, spared_below, now)
+    }
+
+    /// The first of the ranking, if it must give way.
+    fn choose(&mut self, newcomer: Option<Key>, spared_below: usize, now: Nanos) -> Option<usize> {
+        let Rank { weight, evictable_from: Reverse(since), slot } = self.first(now)?;
         let grace = match self.weight(newcomer) {
             _ if weight < spared_below => return None,
             1.. if weight == 0 => return None,
-            own if weight > own + 1 => 0,
+            // The only connection of an address is read before even a trusted proxy may have its place.
+            own if weight > own.max(usize::from(since == UNREAD)) + 1 => 0,
             own if weight >= own => GRACE_AMONG_EQUALS,
             _ => GRACE_FROM_HEAVIER,
         };
-        if evictable_for < grace {
-            return None;
-        }
-        self.ranking.pop();
-        Some(slot)
+        (now.saturating_sub(since) >= grace).then_some(slot)
     }
 
-    fn rank(&mut self, now: Nanos) {
-        let staying = self.members.iter().filter(|(_, member)| !member.is_leaving);
-        let mut evictable: Vec<_> = staying
-            .map(|(slot, member)| (member.presence.evictable_from(), member.source, slot))
-            .filter(|(since, ..)| *since <= now)
-            .map(|(since, source, slot)| (Reverse(self.weight(source)), since, slot))
-            .collect();
-        let kept = 16 + evictable.len() / 8;
-        if evictable.len() > kept {
-            evictable.select_nth_unstable(kept);
-            evictable.truncate(kept);
+    /// Since the ranking, a connection may have been at work or have left its slot to another, and
+    /// its address may have paid enough. It is then ranked anew.
+    fn first(&mut self, now: Nanos) -> Option<Rank> {
+        loop {
+            let ranked = *self.ranking.peek()?;
+            let rank = self.rank_of(ranked.slot, now);
+            // With exact weights, each eviction would move all the connections of its address.
+            if let Some(rank) = rank
+                && rank.evictable_from == ranked.evictable_from
+                && 4 * rank.weight >= 3 * ranked.weight
+            {
+                return Some(rank);
+            }
+            self.ranking.pop();
+            self.ranking.extend(rank);
         }
-        evictable.sort_unstable_by_key(|entry| Reverse(*entry));
-        self.ranking = evictable;
-        self.ranked_at = Some(now);
+    }
+
+    /// None unless it is unread, idle or stalled.
+    fn rank_of(&self, slot: usize, now: Nanos) -> Option<Rank> {
+        let member = self.members.get(slot).filter(|member| !member.is_leaving)?;
+        let since = member.presence.evictable_from();
+        let rank =
+            || Rank { weight: self.weight(member.source), evictable_from: Reverse(since), slot };
+        (since <= now || since == UNREAD).then(rank)
     }
 }
 
@@ -170,7 +207,11 @@ mod tests {
     fn connections_of(sources: &[Option<Key>]) -> (Connections, Vec<Arc<Presence>>) {
         let mut connections = Connections::default();
         let times = (0..).map(|n| n * MILLISECOND);
-        let all = sources.iter().zip(times).map(|(source, at)| connections.enter(*source, at).1);
+        let all = sources.iter().zip(times).map(|(source, at)| {
+            let (_, presence) = connections.enter(*source, at);
+            presence.note_read(at);
+            presence
+        });
         let all = all.collect();
         (connections, all)
     }
@@ -223,5 +264,57 @@ mod tests {
         assert_eq!(victim(&mut connections, &all, address(2), LATER), 2);
         assert_eq!(victim(&mut connections, &all, address(2), 2 * LATER), -1);
         assert_eq!(victim(&mut connections, &all, None, 3 * LATER), 0);
+    }
+
+    #[test]
+    fn the_time_that_a_worker_takes_to_read_a_connection_is_not_idle_time() {
+        let mut connections = Connections::default();
+        let all = [connections.enter(address(1), 0).1];
+        assert_eq!(
+            [address(9), None].map(|by| victim(&mut connections, &all, by, LATER)),
+            [-1, -1]
+        );
+        all[0].note_read(LATER);
+        let times = [GRACE_AMONG_EQUALS - 1, GRACE_AMONG_EQUALS].map(|time| LATER + time);
+        assert_eq!(times.map(|now| victim(&mut connections, &all, address(9), now)), [-1, 0]);
+    }
+
+    #[test]
+    fn a_burst_of_newcomers_finds_every_idle_connection() {
+        let (mut connections, all) = connections_of(&Vec::from_iter((1..=200).map(address)));
+        assert!((0..200).all(|n| victim(&mut connections, &all, address(999), LATER) == n));
+    }
+
+    #[test]
+    fn an_address_that_has_paid_shelters_nobody_with_its_last_connection() {
+        let (mut connections, all) = connections_of(&[1, 2, 2].map(address));
+        all[1..].iter().for_each(|presence| presence.set_activity(Activity::Idle(LATER)));
+        let order = [(); 3].map(|()| victim(&mut connections, &all, address(9), LATER));
+        assert_eq!(order, [2, 0, -1]);
+    }
+
+    #[test]
+    fn a_flood_that_came_after_the_ranking_gives_way_though_it_is_unread() {
+        let (mut connections, all) = connections_of(&[address(1)]);
+        all[0].set_activity(Activity::AtWork);
+        assert_eq!(victim(&mut connections, &all, address(9), LATER), -1);
+        let flood = [(); 2].map(|()| connections.enter(address(2), LATER).1);
+        assert_eq!(victim(&mut connections, &flood, address(9), LATER), 1);
+    }
+
+    #[test]
+    fn newcomers_wait_for_workers_that_are_behind_unless_there_is_room_or_one_is_stuck() {
+        let (mut connections, idle) = connections_of(&[address(99)]);
+        let enter = |number| connections.enter(address(number as u64), LATER).1;
+        let unread = Vec::from_iter((1..=BEHIND_FROM).map(enter));
+        let is_behind = |all: &mut Connections, now| all.is_behind(Key::from_bits(999), now);
+        assert!(!is_behind(&mut connections, LATER));
+        idle[0].set_activity(Activity::AtWork);
+        assert!(is_behind(&mut connections, LATER));
+        unread[0].set_activity(Activity::AtWork);
+        assert!(!is_behind(&mut connections, LATER));
+        connections.enter(address(50), LATER);
+        assert!(is_behind(&mut connections, LATER + READ_WITHIN - 1));
+        assert!(!is_behind(&mut connections, LATER + READ_WITHIN));
     }
 }

@@ -4,9 +4,11 @@ mod account;
 mod action;
 mod budget;
 mod connections;
+mod frames;
 mod history;
 mod presence;
 mod reputation;
+mod slow_wait;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
@@ -14,6 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -26,9 +29,11 @@ use reputation::Reputation;
 
 pub(crate) use account::{Account, OpenStream};
 pub(crate) use action::Action;
+pub(crate) use frames::{FrameAllowance, FrameCounts};
 pub(crate) use history::{Fate, History, Standing};
 pub(crate) use presence::{Activity, Presence};
 pub(crate) use reputation::PACE;
+pub(crate) use slow_wait::SlowWait;
 
 const MAX_ADDRESSES: usize = 200_000;
 const MAX_PACED: usize = 10_000;
@@ -36,6 +41,7 @@ const MAX_PACED: usize = 10_000;
 const MAX_AWAITING_PROXY_HEADER: usize = 128;
 /// About what a connection takes by itself, with TLS and the buffers of HTTP/2 or of a tunnel.
 const CONNECTION_BYTES: usize = 32 * 1024;
+const CHECK_IF_BEHIND_EVERY: Duration = Duration::from_millis(1);
 
 /// One for the process. A reload leaves it as it is, but for the budget's size.
 pub(crate) struct Shield {
@@ -69,6 +75,8 @@ pub(crate) struct ConnectionPermit {
     /// The client's network. A trusted proxy has none, and the shield leaves it alone.
     source: Option<Key>,
     pub(crate) presence: Arc<Presence>,
+    pub(crate) frames: FrameAllowance,
+    pub(crate) slow_wait: SlowWait,
 }
 
 /// One of the refusals that wait.
@@ -150,12 +158,27 @@ impl Shield {
             self.evict_for(source, 0, &mut connections)?;
         }
         let (slot, presence) = connections.enter(source, clock::now());
-        Ok(ConnectionPermit { shield: self.clone(), slot, max_connections, source, presence })
+        let (shield, (frames, slow_wait)) = (self.clone(), Default::default());
+        Ok(ConnectionPermit { shield, slot, max_connections, source, presence, frames, slow_wait })
+    }
+
+    /// Waits while the next connection would be refused for the sake of others that the workers
+    /// have yet to read. The system's queue keeps it meanwhile.
+    pub(crate) async fn catch_up(&self, max_connections: usize) {
+        while self.is_behind(max_connections) {
+            tokio::time::sleep(CHECK_IF_BEHIND_EVERY).await;
+        }
+    }
+
+    fn is_behind(&self, max_connections: usize) -> bool {
+        let mut connections = self.connections.lock();
+        connections.staying() >= max_connections
+            && connections.is_behind(new_address(), clock::now())
     }
 
     /// Has a connection give way for one that cannot be accepted yet, and says whether any did.
     pub(crate) fn make_room(&self) -> bool {
-        self.evict_for(Some(Key::from_bits(0)), 0, &mut self.connections.lock()).is_ok()
+        self.evict_for(Some(new_address()), 0, &mut self.connections.lock()).is_ok()
     }
 
     fn evict_for(
@@ -186,6 +209,11 @@ impl Shield {
     }
 }
 
+/// Stands for an address that has no connection yet.
+fn new_address() -> Key {
+    Key::from_bits(0)
+}
+
 impl ConnectionPermit {
     pub(crate) fn shield(&self) -> &Shield {
         &self.shield
@@ -212,7 +240,7 @@ impl ConnectionPermit {
             self.shield.evict_for(source, 0, &mut connections)?;
         }
         self.source = source;
-        source.into_iter().for_each(|source| connections.assign(self.slot, source));
+        source.into_iter().for_each(|source| connections.assign(self.slot, source, clock::now()));
         Ok(())
     }
 

@@ -14,9 +14,13 @@ use crate::limit::{MILLISECOND, NEVER, Nanos};
 pub(super) const STALLED_AFTER: Nanos = 400 * MILLISECOND;
 /// Marks a time as that of [`Activity::Waiting`].
 const WAITING: u64 = 1 << 63;
+/// Later than any time, so that an unread connection has never been unused for long.
+pub(super) const UNREAD: Nanos = WAITING - 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Activity {
+    /// It is new, and its worker has yet to see whether it has sent anything.
+    Unread,
     AtWork,
     /// It has had no request since then.
     Idle(Nanos),
@@ -42,6 +46,7 @@ impl Presence {
 
     pub(crate) fn set_activity(&self, activity: Activity) {
         let bits = match activity {
+            Activity::Unread => UNREAD,
             Activity::AtWork => NEVER,
             Activity::Idle(since) => since,
             Activity::Waiting(since) => since | WAITING,
@@ -49,8 +54,16 @@ impl Presence {
         self.activity.store(bits, Relaxed);
     }
 
+    /// Its worker began to read it at this time.
+    pub(crate) fn note_read(&self, began: Nanos) {
+        if self.activity() == Activity::Unread {
+            self.set_activity(Activity::Idle(began));
+        }
+    }
+
     pub(super) fn activity(&self) -> Activity {
         match self.activity.load(Relaxed) {
+            UNREAD => Activity::Unread,
             NEVER => Activity::AtWork,
             since @ ..WAITING => Activity::Idle(since),
             bits => Activity::Waiting(bits - WAITING),
@@ -60,6 +73,7 @@ impl Presence {
     /// From when it counts as idle or stalled.
     pub(super) fn evictable_from(&self) -> Nanos {
         match self.activity() {
+            Activity::Unread => UNREAD,
             Activity::AtWork => NEVER,
             Activity::Idle(since) => since,
             Activity::Waiting(since) => since + STALLED_AFTER,

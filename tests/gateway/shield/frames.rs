@@ -1,6 +1,7 @@
 //! HTTP/2 heads and frames that cost far more than their size.
 
 use std::future::poll_fn;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::io::AsyncReadExt;
@@ -12,6 +13,7 @@ const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
+const PING: u8 = 6;
 const GOAWAY: u8 = 7;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
@@ -36,6 +38,11 @@ pub fn get(stream: u32, head: &[u8]) -> Vec<u8> {
 async fn is_answered(gateway: &Gateway, frames: Vec<u8>, stream: u32) {
     let mut wire = Wire::connect(gateway.address).await;
     wire.send([preface(), frames].concat()).await;
+    assert_eq!(next_frame(&mut wire, HEADERS, stream).await[0], 0x88);
+}
+
+/// The payload of the next frame of this kind on this stream.
+async fn next_frame(wire: &mut Wire, kind: u8, stream: u32) -> Vec<u8> {
     loop {
         let mut header = [0; 9];
         in_time(wire.0.read_exact(&mut header)).await.unwrap();
@@ -43,10 +50,51 @@ async fn is_answered(gateway: &Gateway, frames: Vec<u8>, stream: u32) {
             vec![0; u32::from_be_bytes([0, header[0], header[1], header[2]]) as usize];
         in_time(wire.0.read_exact(&mut payload)).await.unwrap();
         assert_ne!(header[3], GOAWAY, "{}", String::from_utf8_lossy(&payload));
-        if header[3] == HEADERS && header[5..] == stream.to_be_bytes() {
-            return assert_eq!(payload[0], 0x88);
+        if header[3] == kind && header[5..] == stream.to_be_bytes() {
+            return payload;
         }
     }
+}
+
+#[tokio::test]
+async fn pings_and_settings_in_bulk_or_one_by_one_are_read_in_the_slow_line() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, "").await;
+    let (ping, settings) = (frame(PING, 0, 0, &[0; 8]), frame(SETTINGS, 0, 0, &[]));
+    for (sent, at_once, writes) in [(&ping, 256 * 60, 1), (&settings, 256 * 60, 1), (&ping, 1, 320)]
+    {
+        let (mut wire, began) = (Wire::connect(gateway.address).await, Instant::now());
+        wire.send(preface()).await;
+        for _ in 0..writes {
+            wire.send(sent.repeat(at_once)).await;
+            for _ in 0..at_once {
+                next_frame(&mut wire, sent[3], 0).await;
+            }
+        }
+        // That is 50 turns.
+        assert!(began.elapsed() >= Duration::from_millis(500), "{at_once} of {sent:?}");
+        wire.send(get(1, GET_HEAD)).await;
+        assert_eq!(next_frame(&mut wire, HEADERS, 1).await[0], 0x88);
+    }
+}
+
+#[tokio::test]
+async fn a_ping_for_each_message_of_a_response_is_no_flood() {
+    let script = Script::start().await;
+    let gateway = front(&script.url, "").await;
+    let mut wire = Wire::connect(gateway.address).await;
+    wire.send([preface(), get(1, GET_HEAD)].concat()).await;
+    let mut upstream = script.reply(CHUNKED).await;
+    // In the slow line, they would take a minute.
+    in_time(async {
+        for _ in 0..6000 {
+            upstream.send("1\r\na\r\n").await;
+            next_frame(&mut wire, DATA, 1).await;
+            wire.send(frame(PING, 0, 0, &[0; 8])).await;
+            next_frame(&mut wire, PING, 0).await;
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

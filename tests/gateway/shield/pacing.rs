@@ -90,6 +90,32 @@ async fn more_connections_win_a_flooding_address_no_more_refusals() {
 }
 
 #[tokio::test]
+async fn http1_connections_with_futile_requests_wait_in_the_slow_line_and_do_not_time_out_there() {
+    let api = Api::start().await;
+    let gateway = front(&api.url, &format!("{ONCE}\nserver.header_timeout = '2s'")).await;
+    flood(&Client::connect(gateway.address).await).await;
+    let mut wires = Vec::new();
+    for _ in 0..300 {
+        wires.push(sending(1, &gateway, GET).await);
+    }
+    let mut began = Instant::now();
+    // Eight futile requests send a connection there, and 300 turns take three seconds.
+    for round in 1..=12 {
+        for wire in &mut wires {
+            assert_eq!(wire.answer().await.status, 429);
+        }
+        if round > 8 && began.elapsed() >= 3 * NEARLY_A_SECOND {
+            return;
+        }
+        began = Instant::now();
+        for wire in &mut wires {
+            wire.send(GET).await;
+        }
+    }
+    panic!("they were only paced");
+}
+
+#[tokio::test]
 async fn handshakes_that_are_left_open_count_as_abandoned() {
     let (ca, api) = (Ca::new(), Api::start().await);
     let gateway = secure(&ca, &api, "server.header_timeout = '9min'").await;

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::net::TcpStream;
+use tokio::task::yield_now;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
@@ -23,6 +24,7 @@ use super::preface;
 use super::screening::{ListenerConfig, refuse, screen};
 use super::socket::Socket;
 use super::worker::{Accepted, Worker};
+use crate::gateway::clock;
 use crate::gateway::proxy::Downstream;
 use crate::gateway::shield::ConnectionPermit;
 use crate::gateway::telemetry::Outcome;
@@ -33,6 +35,7 @@ use timeouts::Timeouts;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use http2::intake::fuzz::fuzz as fuzz_frames;
+pub(super) use turn::speed_up_slow_line;
 
 /// A handshake counts as abandoned after this, though it may still finish.
 const HANDSHAKE_LEFT_OPEN: Duration = Duration::from_secs(4);
@@ -46,7 +49,14 @@ enum ClientStream {
 
 pub(super) async fn serve(accepted: Accepted, worker: Rc<Worker>) {
     let presence = accepted.permit.presence.clone();
-    presence.until_evicted(pin!(serve_to_the_end(accepted, worker))).await;
+    let serving = pin!(serve_to_the_end(accepted, worker));
+    // What a new socket has to read is known only once the runtime has looked at it.
+    let first_look = async {
+        let began = clock::now();
+        yield_now().await;
+        presence.note_read(began);
+    };
+    tokio::join!(biased; presence.until_evicted(serving), first_look);
 }
 
 async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>) {

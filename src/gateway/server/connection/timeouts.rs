@@ -56,9 +56,13 @@ impl Timeouts {
 
     /// Ready when the time for all up to the end of the first request's head is over.
     pub(super) fn poll_first_head(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let usual = self.opened + self.worker.state().snapshot.server.header_timeout;
+        self.deadline.poll(context, self.first_head_deadline(|usual| usual))
+    }
+
+    fn first_head_deadline(&self, extend: impl FnOnce(Instant) -> Instant) -> Instant {
+        let usual = extend(self.opened + self.worker.state().snapshot.server.header_timeout);
         let draining = self.worker.draining_since.get().map(|since| since + CLOSING_GRACE);
-        self.deadline.poll(context, draining.map_or(usual, |sooner| sooner.min(usual)))
+        draining.map_or(usual, |sooner| sooner.min(usual))
     }
 
     /// To be called before each poll of the connection, which must wait until this is ready.
@@ -92,8 +96,10 @@ impl Timeouts {
         is_http1: bool,
     ) -> Poll<Verdict> {
         self.observe(downstream, is_http1);
+        let extend = |deadline| downstream.permit.slow_wait.extend(deadline);
         if is_http1 && downstream.requests.get() == 0 {
-            return self.poll_first_head(context).map(|()| Verdict::Cut);
+            let cut_at = self.first_head_deadline(extend);
+            return self.deadline.poll(context, cut_at).map(|()| Verdict::Cut);
         }
         if self.finishing.is_none() && self.worker.draining_since.get().is_some() {
             return self.finish();
@@ -115,7 +121,7 @@ impl Timeouts {
         let idle_since = downstream.idle_since();
         let cut_at = match (self.finishing, self.head_began) {
             (Some(since), _) => since.max(idle_since.unwrap_or(since)) + CLOSING_GRACE,
-            (None, Some(began)) => began + settings.header_timeout,
+            (None, Some(began)) => extend(began + settings.header_timeout),
             (None, None) => {
                 let first_head = self.opened + settings.header_timeout;
                 let next_head = idle_since.map(|since| since + settings.idle_timeout);

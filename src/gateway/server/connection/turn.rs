@@ -4,6 +4,7 @@
 //! sockets, so an ordinary request waits for one heavy connection and not for all of them.
 //! Connections that flood have a slower line, which bounds the CPU that they take together.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, ready};
@@ -14,6 +15,7 @@ use tokio::task::{JoinHandle, spawn_local, yield_now};
 use tokio::time::{Instant, sleep_until};
 
 use crate::gateway::proxy::Downstream;
+use crate::gateway::shield::Standing;
 use crate::limit::Key;
 
 /// Work is measured in bytes of a head.
@@ -35,7 +37,7 @@ struct Line {
     lanes: [Mutex<()>; LANES],
     /// When the next turn may begin.
     front: Mutex<Instant>,
-    pause: Duration,
+    pause: Cell<Duration>,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ impl Turn {
 
     /// To be called while the connection has no request. A turn that was not used up starts afresh.
     pub(super) fn begin(&mut self) {
-        if self.work_done < TURN {
+        if !self.is_over() {
             self.work_done = 0;
         }
     }
@@ -62,9 +64,23 @@ impl Turn {
         self.work_done = TURN;
     }
 
+    /// The next read waits in the slow line, if the connection's requests are futile.
+    pub(super) fn forfeit_if_futile(&mut self) {
+        let is_futile =
+            |it: Rc<Downstream>| it.standing() == Standing::Poor && it.is_flooding(false);
+        if self.downstream.upgrade().is_some_and(is_futile) {
+            self.forfeit();
+        }
+    }
+
+    /// If so, poll it only with something to read. Or each wake-up would take a turn of the line.
+    pub(super) fn is_over(&self) -> bool {
+        self.work_done >= TURN
+    }
+
     /// Ready while there is some of the turn left. `head_bytes` are those of an unfinished head.
     pub(super) fn poll(&mut self, context: &mut Context<'_>, head_bytes: usize) -> Poll<()> {
-        if self.work_done >= TURN {
+        if self.is_over() {
             let join = || join_line(self.downstream.upgrade(), head_bytes >= TURN);
             let in_line = self.in_line.get_or_insert_with(join);
             ready!(Pin::new(in_line).poll(context)).ok();
@@ -76,15 +92,30 @@ impl Turn {
 
 /// In a task of its own, so that nothing but the runtime's look at the sockets ends the yield.
 fn join_line(downstream: Option<Rc<Downstream>>, is_in_large_head: bool) -> JoinHandle<()> {
-    let is_flooding = downstream.as_ref().is_some_and(|it| it.is_flooding(is_in_large_head));
-    let line = if is_flooding { &SLOW_LINE } else { &USUAL_LINE };
-    spawn_local(line.with(Rc::clone).wait(downstream.and_then(|it| it.account.client())))
+    let client = downstream.as_ref().and_then(|it| it.account.client());
+    let is_flooding =
+        |it: &Rc<Downstream>| it.permit.frames.is_exceeded() || it.is_flooding(is_in_large_head);
+    let Some(downstream) = downstream.filter(is_flooding) else {
+        return spawn_local(USUAL_LINE.with(Rc::clone).wait(client));
+    };
+    downstream.permit.slow_wait.begin();
+    // A connection that ends meanwhile closes its socket at once.
+    let downstream = Rc::downgrade(&downstream);
+    spawn_local(async move {
+        SLOW_LINE.with(Rc::clone).wait(client).await;
+        downstream.upgrade().inspect(|it| it.permit.slow_wait.end());
+    })
+}
+
+/// For a drain, whose time is too short to wait in it. It then moves as fast as the usual line.
+pub(crate) fn speed_up_slow_line() {
+    SLOW_LINE.with(|line| line.pause.set(Duration::ZERO));
 }
 
 impl Line {
     fn new(pause: Duration) -> Rc<Self> {
         let lanes = std::array::from_fn(|_| Mutex::default());
-        Rc::new(Self { lanes, front: Instant::now().into(), pause })
+        Rc::new(Self { lanes, front: Instant::now().into(), pause: pause.into() })
     }
 
     async fn wait(self: Rc<Self>, client: Option<Key>) {
@@ -94,7 +125,7 @@ impl Line {
             sleep_until(*next_turn).await;
         }
         yield_now().await;
-        *next_turn = Instant::now() + self.pause;
+        *next_turn = Instant::now() + self.pause.get();
     }
 }
 
@@ -106,7 +137,6 @@ impl Drop for Turn {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
     use std::future::poll_fn;
 
     use super::*;
@@ -148,5 +178,17 @@ mod tests {
             let waits = futures_util::future::join_all([1, 1, 1, 1, 2].map(wait)).await;
             assert_eq!(waits, [0, 2, 3, 4, 1].map(|turns| turns * SLOW_PAUSE));
         });
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_drain_speeds_up_those_who_wait_in_the_slow_line_already() {
+        let began = Instant::now();
+        let waits = (0..100).map(|_| SLOW_LINE.with(Rc::clone).wait(None));
+        let drain = async {
+            sleep_until(began + SLOW_PAUSE * 3 / 2).await;
+            speed_up_slow_line();
+        };
+        tokio::join!(futures_util::future::join_all(waits), drain);
+        assert!((2 * SLOW_PAUSE..3 * SLOW_PAUSE).contains(&began.elapsed()));
     }
 }

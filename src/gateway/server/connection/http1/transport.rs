@@ -86,12 +86,15 @@ impl Transport {
     /// hyper's buffers, as far as no request counts them. The one for reading grows by doubling.
     pub(super) fn buffered(&self) -> usize {
         let for_head = if self.head_bytes.get() > 0 { 2 * HYPER_BUFFER } else { 0 };
-        for_head + 2 * self.most_bytes.get().min(LARGEST_HEAD).saturating_sub(HYPER_BUFFER / 2)
+        let grown = self.most_bytes.get().min(LARGEST_HEAD).saturating_sub(HYPER_BUFFER / 2);
+        for_head + 2 * grown + self.unread.borrow().len()
     }
 
     pub(super) fn end_exchange(&self) {
         self.exchanges.update(|count| count - 1);
-        self.turn.borrow_mut().begin();
+        let mut turn = self.turn.borrow_mut();
+        turn.begin();
+        turn.forfeit_if_futile();
         self.expect_flush();
     }
 
@@ -195,7 +198,12 @@ impl AsyncRead for HyperIo<'_> {
         if self.0.allowance.get() < 0 {
             return Poll::Ready(Err(ErrorKind::InvalidData.into()));
         }
-        ready!(self.0.turn.borrow_mut().poll(context, self.0.head_bytes.get()));
+        if self.0.turn.borrow().is_over() {
+            if ready!(self.0.poll_read_ahead(context))? == 0 {
+                return Poll::Ready(Ok(()));
+            }
+            ready!(self.0.turn.borrow_mut().poll(context, self.0.head_bytes.get()));
+        }
         let mut unread = self.0.unread.borrow_mut();
         if unread.is_empty() {
             let before = buffer.filled().len();

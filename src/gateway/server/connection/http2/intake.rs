@@ -11,12 +11,13 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::gateway::server::connection::turn::{BODY_PER_WORK, TURN, Turn};
-use crate::gateway::shield::Standing;
+use crate::gateway::shield::{FrameCounts, Standing};
 
 /// A turn is then 256 small frames, or 15 full ones of data.
 const FRAME_WORK: usize = 64;
 
 const PREFACE: usize = 24;
+const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const CONTINUATION: u8 = 9;
 const END_HEADERS: u8 = 4;
@@ -34,6 +35,8 @@ pub(super) struct Intake {
     ends_head: bool,
     /// Of the heads that have ended since this was last taken.
     pub(super) finished_head_bytes: usize,
+    /// The frames that have begun since this was last taken.
+    pub(super) frames: FrameCounts,
 }
 
 impl Intake {
@@ -48,6 +51,7 @@ impl Intake {
             head_bytes: 0,
             ends_head: false,
             finished_head_bytes: 0,
+            frames: FrameCounts::default(),
         }
     }
 
@@ -55,35 +59,42 @@ impl Intake {
         self.head_bytes > 0
     }
 
+    pub(super) fn held_back_bytes(&self) -> usize {
+        self.held_back.len()
+    }
+
+    /// It waits in line only with something to read.
     pub(super) fn poll_read(
         &mut self,
         stream: Pin<&mut impl AsyncRead>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.payload_left == 0 {
-            ready!(self.turn.poll(context, self.head_bytes));
-        }
         if self.held_back.is_empty() {
             let start = buffer.filled().len();
             ready!(stream.poll_read(context, buffer))?;
             let end = start + self.admit(&buffer.filled()[start..]);
             self.held_back = Bytes::copy_from_slice(&buffer.filled()[end..]);
             buffer.set_filled(end);
-        } else {
-            let mut rest = std::mem::take(&mut self.held_back);
-            let count = self.admit(&rest[..rest.len().min(buffer.remaining())]);
-            buffer.put_slice(&rest[..count]);
-            rest.advance(count);
-            self.held_back = Some(rest).filter(|rest| !rest.is_empty()).unwrap_or_default();
+            if end > start || self.held_back.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
         }
+        if self.payload_left == 0 {
+            ready!(self.turn.poll(context, self.head_bytes));
+        }
+        let mut rest = std::mem::take(&mut self.held_back);
+        let count = self.admit(&rest[..rest.len().min(buffer.remaining())]);
+        buffer.put_slice(&rest[..count]);
+        rest.advance(count);
+        self.held_back = Some(rest).filter(|rest| !rest.is_empty()).unwrap_or_default();
         Poll::Ready(Ok(()))
     }
 
     /// How many of these bytes belong to this turn.
     fn admit(&mut self, bytes: &[u8]) -> usize {
         let mut rest = bytes;
-        while !rest.is_empty() && (self.payload_left > 0 || self.turn.work_done < TURN) {
+        while !rest.is_empty() && (self.payload_left > 0 || !self.turn.is_over()) {
             if self.payload_left > 0 {
                 let count = self.payload_left.min(rest.len());
                 rest.advance(count);
@@ -113,6 +124,11 @@ impl Intake {
             self.ends_head = flags & END_HEADERS != 0;
         }
         self.turn.work_done += FRAME_WORK + work;
+        match (kind, self.payload_left) {
+            (HEADERS, _) => self.frames.requests += 1,
+            (DATA | CONTINUATION, 1..) => self.frames.data += 1,
+            _ => self.frames.control += 1,
+        }
     }
 }
 
@@ -164,7 +180,10 @@ pub(crate) mod fuzz {
 
 #[cfg(test)]
 mod tests {
+    use std::task::Waker;
+
     use proptest::prelude::*;
+    use tokio::io::AsyncWriteExt;
 
     use super::fuzz::{fuzz, turns};
     use super::*;
@@ -189,6 +208,37 @@ mod tests {
             turns(&mut intake, &input, 8192)[1].len() / 10
         });
         assert_eq!(requests, [253, 16, 4]);
+    }
+
+    #[test]
+    fn pings_settings_and_empty_data_count_as_control_frames() {
+        let frames = [(HEADERS, 9), (DATA, 1), (DATA, 0), (4, 0), (6, 8), (99, 500)];
+        let frames = frames.map(|(kind, size)| frame(kind, END_HEADERS, size)).concat();
+        let mut intake = Intake::new(Turn::default());
+        turns(&mut intake, &[vec![0; PREFACE], frames].concat(), 7);
+        assert_eq!(intake.frames, FrameCounts { requests: 1, data: 1, control: 4 });
+    }
+
+    #[test]
+    fn a_connection_joins_the_line_only_with_something_to_read() {
+        let runtime = tokio::runtime::LocalRuntime::new().unwrap();
+        runtime.block_on(async {
+            let (mut client, mut stream) = tokio::io::duplex(64);
+            let mut intake = Intake { payload_left: 0, ..Intake::new(Turn::default()) };
+            intake.turn.forfeit();
+            let mut read = |context: &mut Context<'_>| {
+                let mut space = [0; 64];
+                let mut buffer = ReadBuf::new(&mut space);
+                let read = intake.poll_read(Pin::new(&mut stream), context, &mut buffer);
+                read.map(|_| buffer.filled().len())
+            };
+            assert!(read(&mut Context::from_waker(Waker::noop())).is_pending());
+            assert_eq!(runtime.metrics().num_alive_tasks(), 0);
+            client.write_all(&frame(DATA, 0, 1)).await.unwrap();
+            assert!(read(&mut Context::from_waker(Waker::noop())).is_pending());
+            assert_eq!(runtime.metrics().num_alive_tasks(), 1);
+            assert_eq!(std::future::poll_fn(read).await, 10);
+        });
     }
 
     #[test]

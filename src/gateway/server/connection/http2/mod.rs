@@ -20,6 +20,7 @@ use http::{StatusCode, header};
 use super::linger::linger;
 use super::timeouts::{Timeouts, Verdict};
 use super::turn::Turn;
+use crate::gateway::clock;
 use crate::gateway::proxy::{self, Downstream, RequestGuard};
 use crate::http::{LARGEST_HEAD, MAX_HEADERS, Stream, memory_of_head};
 use batch::Batched;
@@ -102,13 +103,17 @@ pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, mut t
         }
         let head = if intake.is_within_head() { UNFINISHED_HEAD_BYTES } else { 0 };
         let tables = (most_entries * TABLE_ENTRY_BYTES).saturating_sub(USUAL_TABLE_BYTES);
-        buffered.set(head + tables + downstream.unsent_heads.get());
+        buffered.set(head + tables + intake.held_back_bytes() + downstream.unsent_heads.get());
         intake.standing = downstream.standing();
         if !downstream.is_busy() {
             intake.turn.begin();
             downstream.account.trim();
         }
-        if downstream.goes_behind() {
+        let (permit, frames) = (&downstream.permit, std::mem::take(&mut intake.frames));
+        if !permit.is_exempt() {
+            permit.frames.note_frames(frames, clock::now);
+        }
+        if downstream.goes_behind() || permit.frames.is_exceeded() {
             intake.turn.forfeit();
         }
         Poll::Pending

@@ -132,6 +132,7 @@ async fn send_body(
         if is_last && data.remaining() <= SMALL_BODY && window.is_none() {
             return out.send_data(data, true).ok();
         }
+        downstream.permit.frames.note_chunk(data.remaining());
         let window =
             window.get_or_insert_with(|| Box::new(Window::new(downstream, body.stall(), timeout)));
         while data.has_remaining() {
