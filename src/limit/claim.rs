@@ -25,6 +25,8 @@ pub(crate) struct Claim<'a> {
     pub(crate) waited: Nanos,
     pub(crate) bans_until: Nanos,
     pub(super) state: State,
+    /// When its request was admitted, while that holds a `concurrency` slot. Otherwise zero.
+    pub(super) slot_since: Nanos,
     /// The key's standing once this request was charged or refused.
     pub(crate) standing: Option<Standing>,
 }
@@ -57,6 +59,7 @@ impl<'a> Claim<'a> {
             waited: 0,
             bans_until: 0,
             state,
+            slot_since: 0,
             standing,
         }
     }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::ban::Bans;
 use super::counts::{self, Counts};
+use super::durations::Durations;
 use super::line::Lines;
 use super::{Expiring, Key, KeyHasher, Kind, Nanos, Stored, TtlMap};
 
@@ -17,6 +18,8 @@ pub(crate) struct Memory {
     /// Of counts in Redis, for when it is away.
     pub(super) last_known: OnceLock<TtlMap<LastKnown>>,
     pub(crate) tally: Tally,
+    /// Of a `concurrency` limit's requests.
+    pub(super) durations: OnceLock<Box<Durations>>,
     /// The requests that wait for a count in Redis.
     pub(super) redis_lines: Mutex<Lines>,
 }
@@ -46,8 +49,8 @@ impl Memory {
     /// must be one that clients cannot guess.
     pub(crate) fn new(kind: Kind, max_keys: usize, seed: [u8; 16]) -> Self {
         let (counts, bans) = (counts::new(kind, max_keys), Bans::new(max_keys));
-        let (last_known, tally, redis_lines) = Default::default();
-        Self { seed, counts, bans, last_known, tally, redis_lines }
+        let (last_known, tally, durations, redis_lines) = Default::default();
+        Self { seed, counts, bans, last_known, tally, durations, redis_lines }
     }
 
     pub(crate) fn hasher(&self) -> KeyHasher {

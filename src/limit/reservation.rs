@@ -135,6 +135,8 @@ impl<'a> Reservation<'a> {
     /// Spends what was held only to pass the other limits.
     pub(crate) fn spend(&mut self, now: Nanos) {
         self.spend_ahead(now, |_| true);
+        let held = self.claims.iter_mut().filter(|claim| claim.state == State::Held);
+        held.for_each(|claim| claim.begin_slot(now));
         self.progress = Progress::Admitted;
     }
 
@@ -176,7 +178,11 @@ impl<'a> Reservation<'a> {
             if claim.limit.charging.dry_run || (claim.cost == 0 && !named) {
                 continue;
             }
-            let (standing, retry_at) = claim.survey(now);
+            let (standing, mut retry_at) = claim.survey(now);
+            let refuses = index == refuser || claim.rule.queue.places == 0;
+            if refuses && standing.remaining < claim.cost.into() && retry_at == now {
+                retry_at = claim.slot_expected_at(now);
+            }
             claim.standing = Some(standing);
             longest = longest.max((retry_at, index == refuser, claim.id));
         }
@@ -252,6 +258,7 @@ impl<'a> Reservation<'a> {
             if uncharged && claim.limit.charging.refused_too && claim.cost > 0 {
                 claim.limit.memory.counts.spend_refused(claim.ask(), now);
             }
+            claim.end_slot(|| now);
             claim.withdraw();
         }
     }

@@ -1,6 +1,7 @@
 //! The limit core on a virtual clock.
 
 mod bans;
+mod durations;
 mod memory;
 mod models;
 mod picture;

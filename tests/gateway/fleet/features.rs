@@ -211,3 +211,10 @@ async fn a_reload_keeps_the_count_and_the_connection() {
     assert_eq!(gateway.get("/").statuses(2).await, [200, 429]);
     assert_eq!(gateway.log().matches("limits are shared").count(), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_client_is_told_to_wait_as_long_as_requests_take_in_any_gateway() {
+    let ([one, two], api, _redis) = pair("algorithm = 'concurrency'\nmax = 1", "").await;
+    crate::limits::assert_told_to_wait_as_long_as_requests_take(&one, &two, &api).await;
+}

@@ -49,3 +49,22 @@ pub async fn clear_of_midnight() {
         tokio::time::sleep(std::time::Duration::from_secs(left + 1)).await;
     }
 }
+
+/// With one slot: `refuser` serves a slow request, and refuses one while `holder` serves the next.
+pub async fn assert_told_to_wait_as_long_as_requests_take(
+    refuser: &Gateway,
+    holder: &Gateway,
+    api: &Api,
+) {
+    let began = std::time::Instant::now();
+    let mut slow = refuser.get("/").header("X-Hold", 1).begin().await;
+    api.wait_for(1).await;
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    api.release();
+    assert_eq!(slow.answer().await.status, 200);
+    let (took, began) = (began.elapsed().as_secs() + 1, std::time::Instant::now());
+    let _next = holder.get("/").header("X-Hold", 1).begin().await;
+    api.wait_for(2).await;
+    let told = refuser.get("/").await.number("retry-after");
+    assert!(told <= took && told + began.elapsed().as_secs() >= 4, "{told} s");
+}

@@ -187,3 +187,9 @@ async fn a_pause_too_long_to_wait_out_is_passed_on() {
     assert_eq!((answer.status, api.count()), (429, 1));
     assert!((570..=600).contains(&answer.number("retry-after")));
 }
+
+#[tokio::test]
+async fn a_client_is_told_to_wait_as_long_as_requests_take() {
+    let (gateway, api) = limited("", "algorithm = 'concurrency'\nmax = 1").await;
+    assert_told_to_wait_as_long_as_requests_take(&gateway, &gateway, &api).await;
+}

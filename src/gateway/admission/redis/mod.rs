@@ -86,7 +86,12 @@ impl<'p> RedisPermit<'p> {
         let strike = Op::on_ban(Verb::Strike, &self.claims[refuser.claim]);
         let all = charges.chain(strike.map(|strike| (refuser.claim, strike)));
         let (indexes, ops): (Vec<_>, Vec<_>) = all.filter(|_| !refuser.is_ban).unzip();
-        let mut longest = obstacles.iter().map(|o| (o.retry_at, o.claim)).max().unwrap_or_default();
+        let retry_at = |it: &Obstacle| match it.is_ban {
+            true => it.retry_at,
+            false => it.retry_at.max(self.claims[it.claim].slot_expected_at(clock::now())),
+        };
+        let mut longest =
+            obstacles.iter().map(|o| (retry_at(o), o.claim)).max().unwrap_or_default();
         if !ops.is_empty() {
             let (keys, asked_at): (Vec<_>, _) =
                 (ops.iter().map(|op| op.key).collect(), clock::now());
@@ -166,6 +171,7 @@ impl<'p> RedisPermit<'p> {
                 hold.units_on_drop = claim.cost.into();
             } else if !self.failed.contains(&index) {
                 claim.mirror_slot(clock::now());
+                self.claims[index].begin_slot(clock::now());
                 self.mirrored.push(index);
             }
             hold.keep_alive();
@@ -182,7 +188,10 @@ impl<'p> RedisPermit<'p> {
     }
 
     fn release_mirrored_slots(&mut self) {
-        self.mirrored.drain(..).for_each(|index| self.claims[index].release_mirrored_slot());
+        for index in self.mirrored.drain(..) {
+            self.claims[index].end_slot(clock::now);
+            self.claims[index].release_mirrored_slot();
+        }
     }
 
     pub(super) fn holds_anything(&self) -> bool {
