@@ -9,9 +9,11 @@ use std::process::ExitCode;
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use crate::config::{Origin, Report};
-use crate::policy::{Attribute, ConnectionInfo, Scheme, Stated};
+use crate::config::{NameSource, Origin, Report};
+use crate::gateway::tls::read_cert;
+use crate::policy::{Attribute, ClientCert, ConnectionInfo, Scheme, Stated};
 use crate::tools::explain;
 use crate::tools::terminal::printable;
 
@@ -44,6 +46,9 @@ pub(super) struct Arguments {
     /// The client's country, such as DE [default: from the [geo] databases]
     #[arg(long, value_name = "CODE")]
     country: Option<String>,
+    /// The name in the client's certificate, or @FILE for a PEM file. It is taken as verified
+    #[arg(long, value_name = "NAME")]
+    client_cert: Option<String>,
     /// Such as https://api.example.com/v1/items, or only a path. Nothing is sent to it
     url: String,
 }
@@ -68,8 +73,23 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let mut peer =
         ConnectionInfo::new(arguments.ip, scheme, config.port_for(scheme, authority.as_bytes()));
     peer.stated = Some(Box::new(stated));
+    let listeners = config.listeners.iter().filter(|_| scheme == Scheme::Https);
+    let on_port = listeners.filter(|it| it.address.value.port() == peer.local_port);
+    let asked = on_port.filter_map(|it| it.client_auth.as_ref()).next();
+    let source = asked.map(|asked| asked.name).unwrap_or_default();
+    match arguments.client_cert.as_deref().map(|text| client_cert(text, source)).transpose() {
+        Ok(cert) => peer.client_cert = cert.map(Box::new),
+        Err(help) => {
+            super::output::complain(&help);
+            return super::arguments::WRONG_ARGUMENTS.into();
+        }
+    }
 
     let mut sections = explain::of(&config, &head, &peer, body.as_bytes());
+    if peer.client_cert.is_none() && asked.is_some_and(|asked| asked.is_required) {
+        let note = "without --client-cert the handshake fails, as the listener requires one";
+        sections.push(("Note", vec![note.into()]));
+    }
     let absent = report.absent();
     if !absent.is_empty() {
         sections.push(("Note", vec![format!("absent here, and left out: {}", absent.join(", "))]));
@@ -120,7 +140,18 @@ fn stated(arguments: &Arguments) -> Result<Stated, String> {
         header_order: read(Attribute::HeaderOrder, &arguments.header_order)?,
         asn: read(Attribute::Asn, &arguments.asn)?,
         country: read(Attribute::Country, &arguments.country)?,
+        passes_client_auth: false,
     })
+}
+
+fn client_cert(text: &str, source: NameSource) -> Result<ClientCert, &'static str> {
+    match text.trim().strip_prefix('@') {
+        Some(file) => (CertificateDer::from_pem_file(file).ok())
+            .and_then(|der| read_cert(&der, source))
+            .ok_or("the file after `--client-cert @` cannot be read as a PEM certificate"),
+        None if text.trim().is_empty() => Err("no certificate has an empty name"),
+        None => Ok(ClientCert { name: text.trim().into(), ..ClientCert::default() }),
+    }
 }
 
 /// Like curl, it drops a file's line breaks.

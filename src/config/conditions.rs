@@ -1,11 +1,11 @@
 //! `when` and `unless`.
 
-use super::addresses;
-use super::forms::{ADDRESS, Choice, Either, List, METHOD, Named, Number, Text, TextLike};
+use super::forms::{ADDRESS, Choice, Either, List, METHOD, Named, Nested, Number, Text, TextLike};
 use super::keys::Identities;
 use super::reader::{Read, Table, Value};
 use super::setting::{Declaration, section};
-use crate::policy::{Attribute, Condition, Matcher, PathRegex, Scheme, Source, Test};
+use super::{addresses, client_auth};
+use crate::policy::{Attribute, CertField, Condition, Matcher, PathRegex, Scheme, Source, Test};
 
 section!(CONDITION {
     methods: List(&METHOD) => "The method is one of these.";
@@ -18,7 +18,16 @@ section!(CONDITION {
     asns: List(&Either(&ASN, &TextLike(&["AS64500"]))) => "The client's address is in one of these networks, such as `64500` or `\"AS64500\"`. It needs `[geo]`.";
     fingerprints: List(&Text) => "The client's TLS handshake has one of these [JA4 fingerprints](routing.md#fingerprints).";
     header_orders: List(&TextLike(&["host,user-agent,accept"])) => "The names of the request's headers, in the order sent, are one of these, such as `host,user-agent,accept`.";
+    client_certs: List(&Text) => "The client's [certificate](client-certificates.md) has one of these names. A `*` stands for any text.";
+    client_cert_fields: Nested(CERT_FIELDS.section) => "Each [field](client-certificates.md#fields) of the client's certificate in `{ subject = \"regex\" }` matches.";
     plans: List(&Text) => "The client's plan is one of these.";
+});
+section!(CERT_FIELDS {
+    subject: Text => "An expression for `client_cert:subject`.";
+    issuer: Text => "An expression for `client_cert:issuer`.";
+    serial: Text => "An expression for `client_cert:serial`.";
+    sha1: Text => "An expression for `client_cert:sha1`.";
+    sha256: Text => "An expression for `client_cert:sha256`.";
 });
 const PORT: Number<u16> = Number(1, u16::MAX);
 const ASN: Number<u32> = Number(1, u32::MAX);
@@ -69,6 +78,27 @@ fn read_one(table: &Table, identities: &Identities) -> Option<Condition> {
             list.mentions().add_attribute(list.located(&attribute));
             Some(Matcher::OneOf(list.some_items(|item| read_value(item, &attribute))))
         });
+    }
+    let name = Attribute::ClientCert(CertField::Name);
+    add(&CONDITION.client_certs, name.clone(), &|list| {
+        list.mentions().add_attribute(list.located(&name));
+        client_auth::read_names(list).map(Matcher::Regex)
+    });
+    if let Some(fields) = table.nested(&CONDITION.client_cert_fields) {
+        let CERT_FIELDS { subject, issuer, serial, sha1, sha256, .. } = CERT_FIELDS;
+        let given = fields.given(&[&subject, &issuer, &serial, &sha1, &sha256]);
+        if given.is_empty() {
+            fields.mistake("this names no field", "write `{ subject = \"regex\" }`");
+        }
+        for value in given {
+            let Some(field) = CertField::named(value.name).map(Attribute::ClientCert) else {
+                continue;
+            };
+            value.mentions().add_attribute(value.located(&field));
+            add(&CONDITION.client_cert_fields, field, &|_| {
+                read_regex(value, regex::bytes::Regex::new).map(Matcher::Regex)
+            });
+        }
     }
     let read_plan = |plan: Value| {
         plan.text().inspect(|name| identities.check_plan(name, plan.place(), plan.report()))

@@ -18,11 +18,12 @@ section!(CONSUMERS + CONSUMER_LIST {
     file: Text, for_serving() => "A file with more `[[consumers.list]]` entries. Names and plans in it are taken as written, with no `${NAME}`.";
 });
 section!(CONSUMER_LIST {
-    list: List(&Nested(CONSUMER.section)) => "The consumers, each with `name`, `keys` and `plan`.";
+    list: List(&Nested(CONSUMER.section)) => "The consumers, each with `name`, `plan`, and `keys` or `client_certs`.";
 });
 section!(CONSUMER {
     name: Text, required("`name = \"acme\"`") => "The value of the `consumer` key.";
-    keys: List(&Text), for_serving(), required("`keys = [\"sha256:...\"]`") => "Its API keys. Each is the key's text, or `sha256:` and what `printf %s KEY | sha256sum` prints.";
+    keys: List(&Text), for_serving() => "Its API keys. Each is the key's text, or `sha256:` and what `printf %s KEY | sha256sum` prints.";
+    client_certs: List(&Text) => "The names in its [client certificates](client-certificates.md#consumers). A consumer needs these, `keys` or both.";
     plan: Text = "default" => "Chooses among a limit's `plans`.";
 });
 section!(CONSUMERS_FILE {
@@ -33,7 +34,8 @@ const PIECE: usize = 64 << 10;
 
 pub(super) fn read(table: &Table) -> Consumers {
     let from = table.value_by(&CONSUMERS.from, keys::read_source);
-    let all = Consumers { from, list: Vec::new(), owners: HashMap::new() };
+    let all =
+        Consumers { from, list: Vec::new(), owners: HashMap::new(), cert_owners: HashMap::new() };
     let mut known = Known { all, by_name: HashTable::new(), hasher: RandomState::new() };
     known.add_list(table, |value| value.text());
     let file = table.get(&CONSUMERS.file).and_then(Value::path);
@@ -87,6 +89,17 @@ impl Known {
         }
         all.list.push(Consumer { name, plan });
         by_name.insert_unique(hash, id, |other| hasher.hash_one(&all.list[*other].name));
+        for (cert, name) in entry.list(&CONSUMER.client_certs, |it| Some((it, read(it)?))) {
+            let owner = *all.cert_owners.entry(name).or_insert(id);
+            if owner != id {
+                let cause =
+                    format!("this certificate belongs to `{}` already", all.list[owner].name);
+                cert.mistake(cause, "give each consumer names of its own");
+            }
+        }
+        if !entry.has(&CONSUMER.client_certs) {
+            entry.require(&CONSUMER.keys, "`keys = [\"sha256:...\"]`");
+        }
         for key in entry.get(&CONSUMER.keys)?.items() {
             let Some(digest) = read_key(key) else { continue };
             let owner = *all.owners.entry(digest).or_insert(id);

@@ -62,6 +62,18 @@ fn rules(route: &Route, config: &Config) -> Vec<String> {
     }
     lines.extend(route.allow_ips.as_ref().map(|_| "only from `allow_ips`".into()));
     lines.extend(route.deny_ips.first().map(|_| "not from `deny_ips`".into()));
+    lines.extend(route.client_cert.as_ref().map(|rule| {
+        let which = if rule.names.is_some() {
+            "one of `allow_client_certs`"
+        } else {
+            "a client certificate"
+        };
+        if rule.is_required {
+            format!("only with {which}")
+        } else {
+            "not with every client certificate".into()
+        }
+    }));
     lines.extend(route.max_body.map(|most| format!("bodies up to {}", bytesize::ByteSize(most))));
     lines
 }

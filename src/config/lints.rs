@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Upstream;
 use super::limits::LimitEntry;
+use super::reader::Table;
 use super::report::{Place, Report};
 use super::routes::RouteEntry;
+use super::{Listener, Upstream};
 use crate::limit::{Kind, Quota, Unit};
 use crate::policy::{
     ANONYMOUS_PLAN, Action, Attribute, DEFAULT_PLAN, HostPattern, LimitPolicy, LimitUse, Policy,
@@ -14,6 +15,47 @@ use crate::policy::{
 
 /// Routes with no host are tried under this many of the other routes' hosts.
 const MAX_HOSTS_TRIED: usize = 64;
+
+/// Whether the listeners ask for the client certificates that the rest of the file relies on.
+pub(super) fn check_client_auth(listeners: &[Listener], routes: &[RouteEntry], root: &Table) {
+    let report = root.report();
+    // With mistakes, a listener may be missing.
+    if report.has_mistakes() {
+        return;
+    }
+    let asking: Vec<_> = listeners.iter().filter_map(|it| it.client_auth.as_ref()).collect();
+    // Routes can share a fault, from `[route_defaults]`.
+    let mut checked = BTreeSet::new();
+    for auth in routes.iter().map(|entry| &entry.client_auth) {
+        if checked.insert(auth.places()) {
+            auth.check(&asking, report);
+        }
+    }
+    for used in root.mentions().attributes.borrow().iter() {
+        if asking.is_empty() && matches!(used.value, Attribute::ClientCert(_)) {
+            let cause = format!("no listener asks for a certificate, so none has `{}`", used.value);
+            report.warn(used.place, cause, "add `client_ca` to a listener");
+        }
+    }
+    let requires = |it: &&Listener| it.client_auth.as_ref().is_some_and(|it| it.is_required);
+    let Some(open) = listeners.iter().find(|it| !requires(it)) else { return };
+    let is_unaware = |RouteEntry { route, client_auth, .. }: &&RouteEntry| {
+        let tells = |it: &Attribute| {
+            matches!(it, Attribute::Port | Attribute::Scheme | Attribute::ClientCert(_))
+        };
+        matches!(route.action, Action::Forward(_))
+            && !client_auth.is_given()
+            && !route.filter.tests().any(|test| tells(&test.attribute))
+    };
+    if let Some(entry) = routes.iter().find(is_unaware)
+        && listeners.iter().any(|it| requires(&it))
+    {
+        let cause =
+            format!("{} serves this route without a client certificate", open.address.value);
+        let help = "set `client_auth` to `required` or `optional`, here or in `[route_defaults]`";
+        report.warn(entry.place, cause, help);
+    }
+}
 
 /// What the warnings need to know of the file, beside the policy.
 pub(super) struct Linter {

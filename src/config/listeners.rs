@@ -4,12 +4,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use super::Located;
+use super::client_auth::{self, ClientAuth, LISTENER_AUTH};
 use super::forms::{Choice, Either, Flag, List, Nested, Text, TextLike};
 use super::reader::{Read, Table, Value};
 use super::setting::section;
+use crate::limit::Key;
 use crate::policy::Trust;
 
-section!(LISTENER {
+section!(LISTENER + LISTENER_AUTH {
     address: TextLike(&["127.0.0.1:8080", "[::]:8443"]), required("`address = \"127.0.0.1:8080\"`") => "An IP address and a port, such as `0.0.0.0:8080`. `[::]:8080` takes IPv4 too, unless another listener has that port.";
     tls: Either(&SELF_SIGNED, &List(&Nested(CERTIFICATE.section))) => "`\"self-signed\"`, or `[{ cert = \"a.pem\", key = \"a.key\" }, ...]`. SNI chooses the certificate, exact names before wildcards. The first is the default.";
     proxy_protocol: Flag = false => "Requires a PROXY header, v1 or v2, from `trusted_proxies`. Other peers are served as themselves, and a header from them is a malformed request.";
@@ -27,8 +29,11 @@ const SELF_SIGNED: Choice<()> = Choice(&[("self-signed", ())]);
 
 #[derive(Clone)]
 pub(crate) struct Listener {
+    /// The same over a reload that keeps its socket.
+    pub(crate) id: Key,
     pub(crate) address: Located<SocketAddr>,
     pub(crate) tls: Option<Located<ListenerTls>>,
+    pub(crate) client_auth: Option<ClientAuth>,
     pub(crate) proxy_protocol: bool,
 }
 
@@ -46,10 +51,12 @@ pub(crate) struct CertificateFiles {
 }
 
 pub(super) fn read(list: Value, trust: &Trust) -> Vec<Listener> {
-    let listeners = list.some_items(|item| read_one(&item.table(LISTENER.section)?, trust));
-    for (position, listener) in listeners.iter().enumerate() {
-        let Located { value: address, place } = listener.address;
-        if address.port() != 0 && listeners[..position].iter().any(|l| l.address.value == address) {
+    let mut listeners = list.some_items(|item| read_one(&item.table(LISTENER.section)?, trust));
+    for position in 0..listeners.len() {
+        let Located { value: address, place } = listeners[position].address;
+        let earlier = listeners[..position].iter().filter(|it| it.address.value == address).count();
+        listeners[position].id = Key::of_name(&format!("{address} {earlier}"));
+        if address.port() != 0 && earlier > 0 {
             let cause = format!("two listeners have the address {address}");
             list.report().mistake(place, cause, "give this one another port");
         }
@@ -65,11 +72,14 @@ fn read_one(table: &Table, trust: &Trust) -> Option<Listener> {
         let cause = "the PROXY protocol is believed only from trusted proxies, and there are none";
         flag.mistake(cause, "list the load balancers in `trusted_proxies` under `[server]`");
     }
+    let client_auth = client_auth::of_listener(table, table.has(&LISTENER.tls));
     let address = table.get(&LISTENER.address)?;
     let help = "write an IP address and a port, such as `0.0.0.0:8080` or `[::]:8080`";
     Some(Listener {
+        id: Key::default(),
         address: address.located(address.parsed("an address to listen on", help, parse_address)?),
         tls,
+        client_auth,
         proxy_protocol,
     })
 }

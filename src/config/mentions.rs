@@ -8,7 +8,7 @@ use crate::policy::{Attribute, PublishedList};
 
 #[derive(Default)]
 pub(super) struct Mentions {
-    /// Each use of one of [`Attribute::OF_CLIENT`].
+    /// Each use of one of [`Attribute::OF_CLIENT`], or of a client certificate.
     pub(super) attributes: RefCell<Vec<Located<Attribute>>>,
     /// Each URL of an address list, once.
     pub(super) address_urls: RefCell<Vec<(Located<String>, Arc<PublishedList>)>>,
@@ -16,7 +16,9 @@ pub(super) struct Mentions {
 
 impl Mentions {
     pub(super) fn add_attribute(&self, used: Located<&Attribute>) {
-        if Attribute::OF_CLIENT.contains(used.value) {
+        if Attribute::OF_CLIENT.contains(used.value)
+            || matches!(used.value, Attribute::ClientCert(_))
+        {
             let Located { value, place } = used;
             self.attributes.borrow_mut().push(Located { value: value.clone(), place });
         }

@@ -8,6 +8,7 @@ mod address_urls;
 mod addresses;
 mod admin;
 mod allowance;
+mod client_auth;
 mod conditions;
 mod consumers;
 mod cors;
@@ -55,6 +56,7 @@ use setting::section;
 pub(crate) use self::redis::{Redis, RedisLayout};
 pub(crate) use address_urls::{AddressUrl, FetchRecord};
 pub(crate) use admin::Admin;
+pub(crate) use client_auth::{ClientAuth, NameSource};
 pub(crate) use describe::describe;
 pub(crate) use edits::FRAMING;
 pub(crate) use endpoint::{Address, Endpoint, Protocol};
@@ -167,6 +169,7 @@ fn read(root: &Table) -> Config {
     let upstreams = Vec::from_iter(upstreams.into_values());
     let header_styles = header_styles::read(&root.nested_or_empty(&ROOT.rate_limit_headers));
 
+    lints::check_client_auth(&listeners, &routes, root);
     let linter = lints::Linter::new(&limits, &routes);
     let limits = limits.into_iter().map(|limit| limit.policy).collect();
     let routes = routes.into_iter().map(|route| route.route).collect();

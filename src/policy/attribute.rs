@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::path::Reading;
 use super::source::Values;
-use super::{Fingerprint, PathPattern, Request, Source, geo, header_order, host, jwt};
+use super::{CertField, Fingerprint, PathPattern, Request, Source, geo, header_order, host, jwt};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Attribute {
@@ -20,6 +20,7 @@ pub(crate) enum Attribute {
     Port,
     TlsVersion,
     TlsServerName,
+    ClientCert(CertField),
     Fingerprint,
     HeaderOrder,
     Asn,
@@ -35,7 +36,7 @@ pub(crate) enum Attribute {
 }
 
 /// The first name of each is part of the stored formats, through a limit's identity.
-static PLAIN: [(&str, Attribute); 19] = [
+static PLAIN: [(&str, Attribute); 20] = [
     ("ip", Attribute::Ip),
     ("client_ip", Attribute::Ip),
     ("global", Attribute::Global),
@@ -48,6 +49,7 @@ static PLAIN: [(&str, Attribute); 19] = [
     ("port", Attribute::Port),
     ("tls_version", Attribute::TlsVersion),
     ("tls_server_name", Attribute::TlsServerName),
+    ("client_cert", Attribute::ClientCert(CertField::Name)),
     ("fingerprint", Attribute::Fingerprint),
     ("header_order", Attribute::HeaderOrder),
     ("asn", Attribute::Asn),
@@ -56,7 +58,8 @@ static PLAIN: [(&str, Attribute); 19] = [
     ("consumer", Attribute::Consumer),
     ("plan", Attribute::Plan),
 ];
-const WITH_NAME: [&str; 7] = [
+const WITH_NAME: [&str; 8] = [
+    "client_cert:subject",
     "header:NAME",
     "query:NAME",
     "cookie:NAME",
@@ -82,6 +85,7 @@ impl Attribute {
     pub(crate) fn parse(kind: &str, name: &str) -> Option<Self> {
         Some(match kind {
             _ if name.is_empty() => PLAIN.iter().find(|(known, _)| *known == kind)?.1.clone(),
+            "client_cert" => Self::ClientCert(CertField::named(name)?),
             "header" => Self::Sent(Source::Header(name.parse().ok()?)),
             "query" => Self::Sent(Source::Query(name.into())),
             "cookie" => Self::Sent(Source::Cookie(name.into())),
@@ -133,6 +137,7 @@ impl Attribute {
     pub(crate) fn is_aggregate(&self) -> bool {
         use Attribute::*;
         matches!(self, Global | Route | Host | Method | Path | Scheme | Port | Plan)
+            || matches!(self, ClientCert(CertField::Issuer | CertField::Verify))
             || matches!(
                 self,
                 TlsVersion | TlsServerName | Fingerprint | HeaderOrder | Asn | Country
@@ -162,6 +167,7 @@ impl Attribute {
     pub(crate) fn can_be_missing(&self) -> bool {
         self.is_text()
             || matches!(self, Self::Consumer | Self::TlsVersion | Self::TlsServerName)
+            || matches!(self, Self::ClientCert(_))
             || Self::OF_CLIENT.contains(self)
     }
 
@@ -199,6 +205,9 @@ impl Attribute {
             Self::Port => request.peer.local_port.to_string().into(),
             Self::TlsVersion => tls?.version.into(),
             Self::TlsServerName => tls?.server_name.as_deref()?.into(),
+            Self::ClientCert(field) => {
+                field.of(request.peer.client_cert.as_deref(), tls.is_some())?
+            }
             Self::Fingerprint => return request.fingerprint(),
             Self::HeaderOrder => return request.header_order(),
             Self::Asn => return request.asn(),
@@ -230,6 +239,11 @@ impl fmt::Display for Attribute {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Sent(source) => source.fmt(out),
+            Self::ClientCert(field) => {
+                let named = CertField::NAMED.iter().find(|(_, it)| it == field);
+                out.write_str("client_cert")?;
+                named.map_or(Ok(()), |(name, _)| write!(out, ":{name}"))
+            }
             Self::Param(name) => write!(out, "param:{name}"),
             Self::Jwt(claim) => write!(out, "jwt:{claim}"),
             Self::Json(field) => write!(out, "json:{field}"),

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::header::{FORWARDED, HeaderMap, HeaderName};
 
-use super::{AddressSet, Fingerprint};
+use super::{AddressSet, ClientCert, Fingerprint};
 
 /// No real chain of proxies is as long.
 const MAX_HOPS: usize = 64;
@@ -39,6 +39,7 @@ pub(crate) struct ConnectionInfo {
     pub(crate) scheme: Scheme,
     pub(crate) local_port: u16,
     pub(crate) tls: Option<Box<TlsInfo>>,
+    pub(crate) client_cert: Option<Box<ClientCert>>,
     pub(crate) stated: Option<Box<Stated>>,
 }
 
@@ -50,6 +51,8 @@ pub(crate) struct Stated {
     pub(crate) header_order: Option<Vec<u8>>,
     pub(crate) asn: Option<Vec<u8>>,
     pub(crate) country: Option<Vec<u8>>,
+    /// The log does not tell of certificates, so each route is taken to have had what it asks.
+    pub(crate) passes_client_auth: bool,
 }
 
 /// What the handshake settled, where the gateway itself ends TLS.
@@ -65,7 +68,8 @@ pub(crate) struct TlsInfo {
 impl ConnectionInfo {
     pub(crate) fn new(address: IpAddr, scheme: Scheme, local_port: u16) -> Self {
         let address = address.to_canonical();
-        Self { address, text: address.to_string(), scheme, local_port, tls: None, stated: None }
+        let (tls, client_cert, stated) = (None, None, None);
+        Self { address, text: address.to_string(), scheme, local_port, tls, client_cert, stated }
     }
 }
 

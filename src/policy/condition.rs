@@ -60,8 +60,9 @@ impl Filter {
 
     /// Whether it could apply to some request of this client, for a report of its usage.
     pub(super) fn may_apply_to_client(&self, request: &Request) -> bool {
-        use Attribute::{Asn, Country, Ip, Plan};
-        let is_of_client = |test: &Test| matches!(test.attribute, Ip | Plan | Asn | Country);
+        use Attribute::{Asn, ClientCert, Country, Ip, Plan};
+        let is_of_client =
+            |test: &Test| matches!(test.attribute, Ip | Plan | Asn | Country | ClientCert(_));
         let holds = |test: &Test| test.holds(request, View::as_sent(request));
         let may_hold = |tests: &Condition| tests.iter().all(|it| !is_of_client(it) || holds(it));
         let must_hold = |tests: &Condition| tests.iter().all(|it| is_of_client(it) && holds(it));

@@ -23,9 +23,15 @@ pub(crate) struct Consumers {
     pub(crate) list: Vec<Consumer>,
     /// Only digests are kept, so the time of a lookup says nothing about a key.
     pub(crate) owners: HashMap<[u8; 32], usize>,
+    /// By the name in a client certificate.
+    pub(crate) cert_owners: HashMap<String, usize>,
 }
 
 impl Consumers {
+    pub(super) fn cert_owner(&self, name: &str) -> Option<&Consumer> {
+        self.cert_owners.get(name).map(|position| &self.list[*position])
+    }
+
     pub(super) fn owner(&self, key: &[u8]) -> Option<&Consumer> {
         self.owners.get(&key_digest(key)).map(|position| &self.list[*position])
     }

@@ -47,6 +47,8 @@ impl<'p> Target<'p, '_> {
         if self.is_preflight {
             return Ok(Verdict::Preflight);
         }
+        // After the preflight, which browsers send without a certificate.
+        self.routes().try_for_each(|route| route.check_client_cert(self.request.peer))?;
         checks.cap_body(self.route.max_body.unwrap_or(u64::MAX))?;
         let path = self.upstream_target()?;
 

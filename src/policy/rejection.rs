@@ -7,6 +7,8 @@ pub(crate) enum Rejection {
     Unsupported(&'static str),
     NoRoute,
     Forbidden,
+    /// What its route finds wrong with its client certificate.
+    ClientCert(&'static str),
     BodyTooLarge,
     /// The limit with this id requires a key that the request lacks.
     MissingKey(usize),

@@ -8,7 +8,10 @@ use http::{HeaderName, Method, StatusCode};
 use super::condition::lists_method;
 use super::path::Reading;
 use super::template::Content;
-use super::{AddressSet, Attribute, Cors, Filter, HostPattern, LimitUse, PathPattern, Template};
+use super::{
+    AddressSet, Attribute, CertRule, ConnectionInfo, Cors, Filter, HostPattern, LimitUse,
+    PathPattern, Rejection, Template,
+};
 use crate::limit::Key;
 
 pub(crate) struct Route {
@@ -23,6 +26,7 @@ pub(crate) struct Route {
 
     pub(crate) allow_ips: Option<Arc<AddressSet>>,
     pub(crate) deny_ips: Vec<Arc<AddressSet>>,
+    pub(crate) client_cert: Option<Box<CertRule>>,
     pub(crate) limits: Vec<LimitUse>,
     pub(crate) max_body: Option<u64>,
 
@@ -76,6 +80,15 @@ impl Route {
     /// It answers every request with an error, to keep it from the upstream.
     pub(super) fn is_closed(&self) -> bool {
         matches!(self.action, Action::Respond { status, .. } if status.as_u16() >= 400)
+    }
+
+    pub(super) fn check_client_cert(&self, peer: &ConnectionInfo) -> Result<(), Rejection> {
+        match &self.client_cert {
+            Some(rule) if !peer.stated.as_ref().is_some_and(|it| it.passes_client_auth) => {
+                rule.check(peer.client_cert.as_deref())
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn admits_address(&self, address: IpAddr) -> bool {

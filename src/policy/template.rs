@@ -51,7 +51,7 @@ impl Template {
             let piece = match attribute.filter(|_| is_name(inside) || is_name(name)) {
                 Some(attribute) => Piece::Attribute(attribute),
                 None if inside == "retry_after" => Piece::RetryAfter,
-                None if is_name(inside) => return Err(inside.into()),
+                None if is_name(inside) || kind == "client_cert" => return Err(inside.into()),
                 None => Piece::Text(format!("{{{inside}}}")),
             };
             pieces.extend([piece, Piece::Text(rest.into())]);

@@ -6,6 +6,7 @@ mod support;
 mod admin;
 mod advice;
 mod attributes;
+mod client_certs;
 mod commands;
 mod drill;
 mod fleet;

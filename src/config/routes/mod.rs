@@ -5,6 +5,7 @@ mod uses;
 
 use std::collections::{HashMap, HashSet};
 
+use super::client_auth::{ROUTE_AUTH, RouteAuth};
 use super::forms::Text;
 use super::keys::Identities;
 use super::limits::LimitEntry;
@@ -20,7 +21,7 @@ use uses::COST;
 
 pub(super) use settings::ROUTE;
 
-section!(NAMED_ROUTE + ROUTE + COST {
+section!(NAMED_ROUTE + ROUTE + COST + ROUTE_AUTH {
     name: Text, by_default("made from methods, host and path") => "For logs and metrics. It is also the value of the `route` key, so a new name starts new counts.";
 });
 
@@ -29,6 +30,7 @@ pub(super) struct RouteEntry {
     pub(super) place: Place,
     /// The file says that this route is meant to escape other routes' limits.
     pub(super) opts_out: bool,
+    pub(super) client_auth: RouteAuth,
 }
 
 pub(super) fn read(
@@ -51,8 +53,9 @@ pub(super) fn read(
         });
         let own = Settings::read(&table, known, identities, upstreams);
         let opts_out = own.inherit_limits == Some(false);
+        let client_auth = own.client_auth.clone().or(&defaults.client_auth);
         let route = combine(&table, name.unwrap_or_default(), own, &defaults, limits)?;
-        Some(RouteEntry { route, place: table.place, opts_out })
+        Some(RouteEntry { route, place: table.place, opts_out, client_auth })
     });
 
     for route in entries.iter_mut().map(|entry| &mut entry.route).filter(|r| r.name.is_empty()) {
@@ -127,6 +130,7 @@ fn combine(
         priority: own.priority.or(defaults.priority).unwrap_or_else(|| ROUTE.priority.default()),
         allow_ips: own.allow_ips.or_else(|| defaults.allow_ips.clone()),
         deny_ips: own.deny_ips.into_iter().chain(defaults.deny_ips.clone()).collect(),
+        client_cert: own.client_auth.or(&defaults.client_auth).rule(),
         limits: if reports_all { uses::per_client(limits) } else { charged },
         max_body: own.max_body.or(defaults.max_body),
         action,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::Method;
 
 use super::uses::{self, COST, LIMIT_USE, LimitRef};
+use crate::config::client_auth::{ROUTE_AUTH, RouteAuth};
 use crate::config::conditions::{self, CONDITION};
 use crate::config::edits::{self, HEADER_EDITS, Params, RESPOND};
 use crate::config::forms::{
@@ -19,7 +20,7 @@ use crate::policy::{
     Action, AddressSet, Condition, Cors, HeaderEdits, HostPattern, PathPattern, PathRegex, Rewrite,
 };
 
-section!(ROUTE + COST {
+section!(ROUTE + COST + ROUTE_AUTH {
     hosts: List(&TextLike(&["api.example.com", "*.example.org"])), by_default("any") => "The hosts that it takes: `[\"api.example.com\", \"*.example.org\"]`.";
     path: TextLike(&["/api", "/users/{id}"]) = "/" => "Takes [this path and all below it](routing.md), by whole segments unless it ends in `*`. Give only one of `path`, `path_exact` and `path_regex`.";
     path_exact: TextLike(&["/healthz"]) => "Takes only this path.";
@@ -64,6 +65,7 @@ pub(super) struct Settings {
     pub(super) max_body: Option<u64>,
     pub(super) allow_ips: Option<Arc<AddressSet>>,
     pub(super) deny_ips: Option<Arc<AddressSet>>,
+    pub(super) client_auth: RouteAuth,
     pub(super) cors: Option<Cors>,
     pub(super) request_headers: HeaderEdits,
     pub(super) response_headers: HeaderEdits,
@@ -103,6 +105,7 @@ impl Settings {
             max_body: table.read(&ROUTE.max_body),
             allow_ips: address_set(&ROUTE.allow_ips),
             deny_ips: address_set(&ROUTE.deny_ips),
+            client_auth: RouteAuth::read(table),
             cors: table.get(&ROUTE.cors).and_then(cors::read),
             request_headers: edits::read_header_edits(
                 table.get(&ROUTE.request_headers),

@@ -18,6 +18,7 @@ use crate::gateway::clock;
 use crate::gateway::shield::{Account, Action};
 use crate::gateway::store::bans::Bans;
 use crate::gateway::telemetry::RequestRecord;
+use crate::gateway::tls::Validity;
 use crate::gateway::upstream::{Failure, Occupancy, UpstreamBody};
 use crate::http::response::{Fields, Response};
 use crate::http::{Buffered, Holder};
@@ -103,6 +104,15 @@ impl<'a> Context<'a> {
             Err(_) => self.inputs.request().client,
         };
         if self.inputs.state.snapshot.bans.covers(client) { Err(Reason::Banned) } else { Ok(()) }
+    }
+
+    /// A connection must not outlast its client certificate, or the rules that let it in.
+    pub(super) fn check_connection(&self) -> Result<(), Reason> {
+        let Inputs { downstream, state, .. } = self.inputs;
+        let cert = downstream.peer.client_cert.as_deref();
+        let validity = state.snapshot.listener_rules.validity(&downstream.opening, cert);
+        downstream.is_outdated.update(|was| was || validity != Validity::Holds);
+        if validity == Validity::Void { Err(Reason::OutdatedConnection) } else { Ok(()) }
     }
 
     pub(super) fn check_memory(&self) -> Result<(), Reason> {

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use crate::gateway::shield::{Account, Action, ConnectionPermit, History};
 use crate::gateway::telemetry::Outcome;
+use crate::gateway::tls::Opening;
 use crate::gateway::upstream::{
     self, Bindings, UpstreamPermit, WAITING_CONNECTIONS, WAITING_DESCRIPTORS,
 };
@@ -24,6 +25,9 @@ const STALL_IN_THE_WAY: Duration = Duration::from_secs(3);
 
 pub(crate) struct Downstream {
     pub(crate) peer: ConnectionInfo,
+    pub(super) opening: Opening,
+    /// Its client certificate, or its lack of one, calls for a new handshake.
+    pub(crate) is_outdated: Cell<bool>,
     pub(crate) socket: Rc<RefCell<TcpStream>>,
     pub(crate) permit: ConnectionPermit,
     pub(crate) account: Rc<Account>,
@@ -66,6 +70,7 @@ pub(super) struct Load {
 impl Downstream {
     pub(crate) fn new(
         peer: ConnectionInfo,
+        opening: Opening,
         socket: Rc<RefCell<TcpStream>>,
         permit: ConnectionPermit,
         is_http2: bool,
@@ -80,6 +85,8 @@ impl Downstream {
         let history = if is_suspect { History::SUSPECT } else { History::default() }.into();
         Self {
             peer,
+            opening,
+            is_outdated: Cell::new(false),
             socket,
             is_http2,
             permit,

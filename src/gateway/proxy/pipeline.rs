@@ -64,6 +64,7 @@ async fn handle(
     hints: Option<&EarlyHints>,
 ) -> Result<Answer, Refusal> {
     cx.check_bans()?;
+    cx.check_connection()?;
     cx.check_memory()?;
     let (inputs, target) = (cx.inputs, cx.target.as_ref().map_err(|reason| *reason)?);
     let verdict =

@@ -19,6 +19,8 @@ pub(super) enum Reason {
     MissingKey(usize),
     Banned,
     Forbidden,
+    ClientCert(&'static str),
+    OutdatedConnection,
     NoRoute,
     BodyStalled,
     BodyTooLarge,
@@ -40,7 +42,9 @@ impl Reason {
             Self::Unreadable(status, _) => status,
             Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
-            Self::Banned | Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::Banned | Self::Forbidden | Self::ClientCert(_) => StatusCode::FORBIDDEN,
+            // It tells the client that a new connection may do.
+            Self::OutdatedConnection => StatusCode::MISDIRECTED_REQUEST,
             Self::NoRoute => StatusCode::NOT_FOUND,
             Self::BodyStalled => StatusCode::REQUEST_TIMEOUT,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -62,7 +66,8 @@ impl Reason {
         match self {
             Self::Unreadable(..) | Self::Malformed(_) | Self::ClientLeft => 3,
             Self::BodyStalled | Self::UpstreamSlow => 4,
-            Self::Banned | Self::Forbidden => 7,
+            Self::Banned | Self::Forbidden | Self::ClientCert(_) => 7,
+            Self::OutdatedConnection => 14,
             Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
             Self::NoRoute => 12,
             Self::TooManyWaiting
@@ -84,6 +89,8 @@ impl Reason {
             | Self::MissingKey(_)
             | Self::Banned
             | Self::Forbidden
+            | Self::ClientCert(_)
+            | Self::OutdatedConnection
             | Self::NoRoute
             | Self::BodyTooLarge
             | Self::OverLimit(_)
@@ -131,7 +138,9 @@ impl Reason {
             Self::UpstreamPaused { .. } => (Outcome::Limited, None),
             Self::MissingKey(id) => (Outcome::Unauthorized, Some(id)),
             Self::Banned => (Outcome::Banned, None),
-            Self::Forbidden => (Outcome::Forbidden, None),
+            Self::Forbidden | Self::ClientCert(_) | Self::OutdatedConnection => {
+                (Outcome::Forbidden, None)
+            }
             Self::NoRoute => (Outcome::NoRoute, None),
             Self::Unreadable(..) | Self::Malformed(_) | Self::BodyStalled | Self::BodyTooLarge => {
                 (Outcome::Invalid, None)
@@ -159,6 +168,7 @@ impl From<Rejection> for Reason {
             Rejection::BodyTooLarge => Self::BodyTooLarge,
             Rejection::NoRoute => Self::NoRoute,
             Rejection::Forbidden => Self::Forbidden,
+            Rejection::ClientCert(detail) => Self::ClientCert(detail),
             Rejection::MissingKey(id) => Self::MissingKey(id),
         }
     }

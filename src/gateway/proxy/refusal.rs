@@ -176,6 +176,8 @@ impl Reason {
     fn detail(self) -> Option<&'static str> {
         match self {
             Self::Unreadable(_, detail) | Self::Malformed(detail) => Some(detail),
+            Self::ClientCert(detail) => Some(detail),
+            Self::OutdatedConnection => Some("connect again, so that the client can be verified"),
             Self::ClientLeft => Some("the client closed its side while it waited"),
             Self::OverBufferShare => Some("this client has too much in the gateway's memory"),
             Self::OverUpstreamShare => Some("the upstream has too many requests in progress"),

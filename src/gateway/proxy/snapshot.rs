@@ -11,12 +11,14 @@ use crate::gateway::clock;
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::{Fleet, Link};
 use crate::gateway::telemetry::Meters;
+use crate::gateway::tls::ListenerRules;
 use crate::gateway::upstream::{Client, Upstream, WAITING_CONNECTIONS};
 use crate::limit::Claim;
 use crate::policy::{Action, Policy, Route};
 
 /// What all workers share. A reload makes a new one; requests under way keep the old.
 pub(crate) struct Snapshot {
+    pub(crate) listener_rules: ListenerRules,
     pub(crate) server: config::Server,
     pub(crate) policy: Policy,
     pub(crate) upstreams: Vec<Arc<Upstream>>,

@@ -18,6 +18,7 @@ use super::{Downstream, RequestGuard, ResponseBody, Snapshot, WorkerState, serve
 use crate::gateway::clock;
 use crate::gateway::shield::Shield;
 use crate::gateway::telemetry::Meters;
+use crate::gateway::tls::{Opening, Proof};
 use crate::http::Incoming;
 use crate::http::response::Response;
 use crate::limit::tests::key;
@@ -39,6 +40,7 @@ impl Rig {
         let config = load(&format!("listeners.address = '127.0.0.1:0'\n{route}\n{settings}"));
         let snapshot = Snapshot {
             meters: Meters::new(&config.policy, std::iter::empty::<&String>(), None, None),
+            listener_rules: Default::default(),
             server: config.server,
             policy: config.policy,
             header_styles: config.header_styles,
@@ -53,7 +55,8 @@ impl Rig {
         let peer = ConnectionInfo::new([192, 0, 2, 1].into(), Scheme::Http, 80);
         let permit = Arc::new(Shield::default()).admit(Some(key(1)), 1, false).ok().unwrap();
         let (socket, task) = (Rc::new(RefCell::new(socket)), Waker::noop().clone());
-        let downstream = Downstream::new(peer, socket, permit, false, task);
+        let opening = Opening { listener: key(0), proof: Proof::NotAsked };
+        let downstream = Downstream::new(peer, opening, socket, permit, false, task);
         // The clock's origin may be later than the moment at which this runtime was paused.
         sleep_until(clock::instant_of(clock::now())).await;
         Self(WorkerState::new(snapshot.into(), None).into(), downstream.into(), listener)

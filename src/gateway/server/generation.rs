@@ -10,7 +10,7 @@ use crate::gateway::proxy::Snapshot;
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::Fleet;
 use crate::gateway::telemetry::Meters;
-use crate::gateway::tls::{Acceptor, Acceptors, Certificates};
+use crate::gateway::tls::{Acceptor, Acceptors, Certificates, ListenerRules};
 use crate::gateway::upstream::Upstream;
 
 /// A configuration with its certificates loaded.
@@ -72,10 +72,7 @@ impl LoadedConfig {
         let upstream = |settings: &config::Upstream| Upstream::new(settings.clone(), report);
         let upstreams: Vec<_> = config.upstreams.iter().map(upstream).collect();
         let key_server = config.jwks.as_ref().map(|jwks| upstream(&jwks.server));
-        let made = config
-            .listeners
-            .iter()
-            .map(|l| l.tls.as_ref().map(|tls| shared.make(&tls.value, report)));
+        let made = config.listeners.iter().map(|listener| shared.make(listener, report));
         let (acceptors, served): (Vec<_>, Vec<_>) = made.map(Option::unzip).unzip();
         let presented =
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
@@ -127,6 +124,7 @@ impl LoadedConfig {
             old.map(|old| old.waiting_room.clone()).unwrap_or_default();
         Generation {
             snapshot: Arc::new(Snapshot {
+                listener_rules: ListenerRules::new(&listeners, &self.acceptors),
                 server,
                 policy,
                 upstreams,

@@ -103,6 +103,7 @@ impl Bound {
         tls: Option<Acceptor>,
     ) -> Arc<ListenerConfig> {
         Arc::new(ListenerConfig {
+            id: listener.id,
             tls,
             proxy_protocol: listener.proxy_protocol,
             port: self.local.port(),

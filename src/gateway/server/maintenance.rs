@@ -15,7 +15,7 @@ use crate::gateway::proxy::Snapshot;
 use crate::gateway::shield::Action;
 use crate::gateway::store::StateFile;
 use crate::gateway::telemetry::access;
-use crate::gateway::tls::Certificates;
+use crate::gateway::tls::{Acceptor, Certificates};
 use crate::limit::Unit;
 
 pub(super) const TICK: Duration = Duration::from_millis(250);
@@ -149,10 +149,14 @@ fn told(action: Action) -> &'static str {
     }
 }
 
-pub(super) async fn renew_certificates(all: Vec<Arc<Certificates>>) {
+pub(super) async fn renew_certificates(all: Vec<Arc<Certificates>>, asking: Vec<Acceptor>) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
-        let all = all.clone();
-        spawn_blocking(move || all.iter().for_each(|certificates| certificates.renew())).await.ok();
+        let (all, asking) = (all.clone(), asking.clone());
+        let renewing = spawn_blocking(move || {
+            all.iter().for_each(|certificates| certificates.renew());
+            asking.iter().for_each(Acceptor::renew);
+        });
+        renewing.await.ok();
     }
 }

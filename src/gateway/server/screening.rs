@@ -10,6 +10,7 @@ use crate::limit::Key;
 
 /// How the connections of one listener begin.
 pub(super) struct ListenerConfig {
+    pub(super) id: Key,
     pub(super) tls: Option<Acceptor>,
     pub(super) proxy_protocol: bool,
     pub(super) port: u16,

@@ -2,45 +2,99 @@
 
 use std::error::Error;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::NamedGroup::{X25519, secp256r1, secp384r1};
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
-use rustls::server::{ProducesTickets, WantsServerCert};
+use rustls::server::{NoServerSessionStorage, ProducesTickets};
 use rustls::sign::CertifiedKey;
-use rustls::{ConfigBuilder, ServerConfig};
+use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::{StartHandshake, TlsStream};
+use tracing::{info, warn};
 
+use super::client_auth::{ClientTrust, Proof, Trusts, Validity, is_missing};
 use super::fingerprint::{self, Recorder};
 use super::{ALPN_HTTP1, ALPN_HTTP2, Certificates};
-use crate::config::{ListenerTls, Report};
-use crate::policy::Fingerprint;
+use crate::config::{self, ClientAuth, ListenerTls, Report};
+use crate::policy::{ClientCert, Fingerprint};
 
 /// One listener's settings.
-///
+#[derive(Clone)]
+pub(crate) struct Acceptor(Arc<Listener>);
+
+struct Listener {
+    shared: Arc<Shared>,
+    certificates: Arc<Certificates>,
+    client_auth: Option<ClientAuth>,
+    current: ArcSwap<Configs>,
+    /// Why the files of `client_auth` were last passed over, so that it is logged once.
+    complaint: Mutex<String>,
+}
+
 /// rustls picks P-384 from any client that lists it. Many send a key for X25519, and would pay a
 /// second round trip for a far slower exchange. So P-384 is kept for clients that prefer it.
-#[derive(Clone)]
-pub(crate) struct Acceptor {
+struct Configs {
     usual: Arc<ServerConfig>,
     with_p384: Arc<ServerConfig>,
+    trust: Option<Arc<ClientTrust>>,
+}
+
+/// What a handshake has told of the client.
+pub(crate) struct Greeting {
+    pub(crate) fingerprint: Option<Fingerprint>,
+    pub(crate) proof: Proof,
+    pub(crate) client_cert: Option<Box<ClientCert>>,
 }
 
 impl Acceptor {
     pub(crate) async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         socket: S,
-    ) -> io::Result<(TlsStream<S>, Option<Fingerprint>)> {
+        client: IpAddr,
+    ) -> io::Result<(TlsStream<S>, Greeting)> {
         let (start, fingerprint) = read_hello(socket).await?;
+        let configs = self.0.current.load_full();
         let mut groups = start.client_hello().named_groups().unwrap_or_default().iter();
         let config = match groups.find(|group| matches!(group, X25519 | secp256r1 | secp384r1)) {
-            Some(secp384r1) => self.with_p384.clone(),
-            _ => self.usual.clone(),
+            Some(secp384r1) => configs.with_p384.clone(),
+            _ => configs.usual.clone(),
         };
-        Ok((start.into_stream(config).await?, fingerprint))
+        let trust = configs.trust.as_deref();
+        let stream = start.into_stream(config).await.inspect_err(|error| {
+            trust.filter(|_| is_missing(error)).inspect(|it| it.tell_of_missing(client));
+        })?;
+        let (proof, client_cert) = Proof::new(trust, stream.get_ref().1.peer_certificates())?;
+        Ok((stream, Greeting { fingerprint, proof, client_cert }))
+    }
+
+    pub(super) fn validity(&self, proof: &Proof, cert: Option<&ClientCert>) -> Validity {
+        proof.validity(self.0.current.load().trust.as_deref(), cert)
+    }
+
+    /// Reads `client_ca` and `client_crl` again. A file that is broken leaves the old ones in use.
+    pub(crate) fn renew(&self) {
+        let Listener { shared, certificates, client_auth, current, complaint } = &*self.0;
+        let (Some(settings), report) = (client_auth, Report::default()) else { return };
+        let (found, causes) = (shared.trusts.load(settings, &report), report.causes().join("; "));
+        let is_news = std::mem::replace(&mut *complaint.lock(), causes.clone()) != causes;
+        let in_use = current.load().trust.as_ref().map(|trust| trust.digest);
+        match found {
+            Some(trust) if Some(trust.digest) != in_use => {
+                current.store(shared.configs(certificates, Some(trust)).into());
+                info!("using the changed `client_ca` or `client_crl`");
+                if !causes.is_empty() {
+                    warn!("{causes}");
+                }
+            }
+            None if is_news => warn!("keeping the `client_ca` and `client_crl` in use: {causes}"),
+            _ => {}
+        }
     }
 }
 
@@ -54,11 +108,15 @@ async fn read_hello<S: AsyncRead + AsyncWrite + Unpin>(
 }
 
 /// What every listener shares over reloads, so that sessions still resume after one.
-pub(crate) struct Acceptors {
-    usual: ConfigBuilder<ServerConfig, WantsServerCert>,
-    with_p384: ConfigBuilder<ServerConfig, WantsServerCert>,
+pub(crate) struct Acceptors(Arc<Shared>);
+
+struct Shared {
+    usual: ConfigBuilder<ServerConfig, WantsVerifier>,
+    with_p384: ConfigBuilder<ServerConfig, WantsVerifier>,
+    /// For the listeners that ask for no certificate.
     ticketer: Arc<dyn ProducesTickets>,
     self_signed: Arc<Certificates>,
+    trusts: Trusts,
 }
 
 impl Acceptors {
@@ -72,27 +130,63 @@ impl Acceptors {
             let mut provider = default_provider();
             provider.kx_groups.retain(|group| has_p384 || group.name() != secp384r1);
             let builder = ServerConfig::builder_with_provider(provider.into());
-            builder.with_safe_default_protocol_versions().map(|it| it.with_no_client_auth())
+            builder.with_safe_default_protocol_versions()
         };
-        Ok(Self {
+        Ok(Self(Arc::new(Shared {
             usual: builder(false)?,
             with_p384: builder(true)?,
             ticketer: Ticketer::new()?,
             self_signed: Arc::new(Certificates::fixed(key)),
-        })
+            trusts: Trusts::default(),
+        })))
     }
 
-    pub(crate) fn make(&self, tls: &ListenerTls, report: &Report) -> (Acceptor, Arc<Certificates>) {
-        let certificates = match tls {
-            ListenerTls::SelfSigned => self.self_signed.clone(),
+    /// None for a listener without TLS, or with a mistake in `client_ca` or `client_crl`.
+    pub(crate) fn make(
+        &self,
+        listener: &config::Listener,
+        report: &Report,
+    ) -> Option<(Acceptor, Arc<Certificates>)> {
+        let certificates = match &listener.tls.as_ref()?.value {
+            ListenerTls::SelfSigned => self.0.self_signed.clone(),
             ListenerTls::Files(files) => Arc::new(Certificates::load(files, report)),
         };
+        let trust = match &listener.client_auth {
+            Some(settings) => Some(self.0.trusts.load(settings, report)?),
+            None => None,
+        };
+        let listener = Listener {
+            shared: self.0.clone(),
+            current: ArcSwap::from_pointee(self.0.configs(&certificates, trust)),
+            certificates: certificates.clone(),
+            client_auth: listener.client_auth.clone(),
+            complaint: Mutex::default(),
+        };
+        Some((Acceptor(listener.into()), certificates))
+    }
+}
+
+impl Shared {
+    fn configs(
+        &self,
+        certificates: &Arc<Certificates>,
+        trust: Option<Arc<ClientTrust>>,
+    ) -> Configs {
         let [usual, with_p384] = [&self.usual, &self.with_p384].map(|builder| {
-            let mut config = builder.clone().with_cert_resolver(certificates.clone());
+            let builder = match &trust {
+                Some(trust) => builder.clone().with_client_cert_verifier(trust.clone()),
+                None => builder.clone().with_no_client_auth(),
+            };
+            let mut config = builder.with_cert_resolver(certificates.clone());
             config.alpn_protocols = vec![ALPN_HTTP2.into(), ALPN_HTTP1.into(), b"http/1.0".into()];
             config.ticketer = self.ticketer.clone();
+            if let Some(trust) = &trust {
+                // A session resumes only under the rules that it began under.
+                config.ticketer = trust.ticketer();
+                config.session_storage = Arc::new(NoServerSessionStorage {});
+            }
             Arc::new(config)
         });
-        (Acceptor { usual, with_p384 }, certificates)
+        Configs { usual, with_p384, trust }
     }
 }

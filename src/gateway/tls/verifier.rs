@@ -70,7 +70,7 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-fn is_ca(why: &CertificateError) -> bool {
+pub(super) fn is_ca(why: &CertificateError) -> bool {
     let CertificateError::Other(other) = why else { return false };
     matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
 }

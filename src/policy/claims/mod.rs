@@ -105,6 +105,7 @@ impl<'p> Target<'p, '_> {
         if further.iter().any(|it| it.takes_over || !it.route.admits_address(self.request.client)) {
             return Err(Rejection::Forbidden);
         }
+        further.iter().try_for_each(|it| it.route.check_client_cert(self.request.peer))?;
         let mut claims = Claims::with_capacity(self.route.limits.len());
         let routes = self.routes().chain(further.iter().map(|alias| alias.route));
         for route in routes.filter(|route| !matches!(route.action, Action::Usage)) {

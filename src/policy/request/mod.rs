@@ -14,7 +14,9 @@ use super::identity::{Credentials, Identity};
 use super::llm::Prompt;
 use super::memo::Memo;
 use super::path::Path;
-use super::{ANONYMOUS_PLAN, ConnectionInfo, Geo, Rejection, Scheme, Trust, host, method_override};
+use super::{
+    ANONYMOUS_PLAN, ConnectionInfo, Consumer, Geo, Rejection, Scheme, Trust, host, method_override,
+};
 
 const LONGEST_REQUEST_ID: usize = 128;
 
@@ -108,8 +110,17 @@ impl<'a> Request<'a> {
     }
 
     fn identity_by(&self, credentials: Credentials<'a>) -> Result<&Identity<'a>, Rejection> {
-        let found = self.identity.get_or_init(|| credentials.identify(self.head));
+        let found = self.identity.get_or_init(|| {
+            let mut identity = credentials.identify(self.head)?;
+            // A key says more than a certificate, which a whole connection shares.
+            identity.consumer = identity.consumer.or_else(|| self.cert_owner());
+            Ok(identity)
+        });
         found.as_ref().map_err(|rejection| *rejection)
+    }
+
+    fn cert_owner(&self) -> Option<&'a Consumer> {
+        self.credentials.consumers?.cert_owner(&self.peer.client_cert.as_ref()?.name)
     }
 
     /// The identity, if anything has needed it.

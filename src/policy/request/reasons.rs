@@ -10,7 +10,8 @@ impl Request<'_> {
             return vec!["given twice, with different values".into()];
         };
         let key = self.credentials.consumers.map(|known| {
-            (&known.from, "API key", identity.consumer.is_some(), "is known", "is nobody's")
+            let by_key = self.credentials.identify(self.head).is_ok_and(|it| it.consumer.is_some());
+            (&known.from, "API key", by_key, "is known", "is nobody's")
         });
         let token = self.credentials.jwt.map(|jwt| {
             let failure = match jwt.jwks_url {
@@ -27,6 +28,7 @@ impl Request<'_> {
             }
             _ => format!("no {what} in `{from}`"),
         };
-        key.into_iter().chain(token).map(words).collect()
+        let cert = self.cert_owner().map(|it| format!("the certificate is that of {}", it.name));
+        key.into_iter().chain(token).map(words).chain(cert).collect()
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     *listeners = listeners.get(orders.listener.index).cloned().into_iter().collect();
     for listener in listeners {
         listener.address.value = (Ipv4Addr::LOCALHOST, 0).into();
-        listener.proxy_protocol = orders.proxy_protocol;
+        (listener.proxy_protocol, listener.client_auth) = (orders.proxy_protocol, None);
         // So the drill also runs where the private keys are not, as in CI.
         listener.tls.iter_mut().for_each(|tls| tls.value = ListenerTls::SelfSigned);
     }
@@ -102,7 +102,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
 pub(super) fn let_clients_in(policy: &mut Policy, credentials: &Credentials) {
     credentials.enrol(policy);
     for route in &mut policy.routes {
-        (route.allow_ips, route.deny_ips) = (None, Vec::new());
+        (route.allow_ips, route.deny_ips, route.client_cert) = (None, Vec::new(), None);
     }
     for test in tests(policy) {
         let Matcher::Networks(ips) = &mut test.matcher else { continue };

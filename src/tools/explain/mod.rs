@@ -62,6 +62,7 @@ fn client(target: &Target) -> Vec<String> {
         let value = attribute.value(target.scope())?;
         Some(format!("{attribute} {}", String::from_utf8_lossy(&value)))
     }));
+    lines.extend(request.peer.client_cert.as_ref().map(|it| format!("client_cert {}", it.name)));
     let credentials = request.credentials_in_words();
     if !credentials.is_empty() {
         let who =

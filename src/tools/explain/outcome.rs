@@ -45,6 +45,7 @@ pub(super) fn refusal(policy: &Policy, rejection: Rejection) -> String {
         Rejection::Forbidden => {
             "403 Forbidden: `allow_ips` or `deny_ips` keeps this address out".into()
         }
+        Rejection::ClientCert(detail) => format!("403 Forbidden: {detail}"),
         Rejection::BodyTooLarge => "413 Payload Too Large: the body is over `max_body`, or over the 16 MiB that a limit reads".into(),
         Rejection::NoRoute => "404 Not Found: no route matches".into(),
     }

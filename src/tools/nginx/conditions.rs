@@ -18,6 +18,10 @@ pub(super) struct Condition {
 pub(super) enum Subject {
     Path,
     Header(String),
+    /// A field of the client's certificate.
+    Cert(&'static str),
+    /// That it has one, whatever the expression.
+    AnyCert,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,10 +83,13 @@ impl Condition {
 
     fn to_toml(&self) -> Value {
         let (mut path, mut headers) = (None, Entries::default());
+        let (mut any_cert, mut fields) = (None, Entries::default());
         for (subject, expression) in &self.expressions {
             match subject {
                 Subject::Path => path = Some(expression),
                 Subject::Header(name) => headers = headers.with(name, expression),
+                Subject::Cert(field) => fields = fields.with(field, expression),
+                Subject::AnyCert => any_cert = Some("*"),
             }
         }
         let methods = self.methods.iter().filter(|method| *method != "HEAD" || !self.names("GET"));
@@ -93,7 +100,9 @@ impl Condition {
             .with_some("methods", Value::list(methods))
             .with_some("ips", self.ips.as_ref().map(Addresses::to_toml))
             .with_some("path_regex", path)
-            .with_some("headers", headers.if_any());
+            .with_some("headers", headers.if_any())
+            .with_some("client_certs", any_cert)
+            .with_some("client_cert_fields", fields.if_any());
         entries.into()
     }
 }

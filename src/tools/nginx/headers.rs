@@ -2,6 +2,7 @@
 
 use http::{HeaderName, HeaderValue};
 
+use super::client_auth;
 use super::directive::{Directive, Scope};
 use super::lookup::Variables;
 use super::route::Pattern;
@@ -29,6 +30,7 @@ pub(super) fn template(pieces: &[Piece], pattern: &Pattern) -> Result<String, St
             "http_host" => "{host}".into(),
             "uri" | "document_uri" => "{path}".into(),
             "request_uri" => "{uri}".into(),
+            _ if let Some(field) = client_auth::field(name) => format!("{{client_cert:{field}}}"),
             _ if has_group(name) => format!("{{param:{name}}}"),
             _ => return Err(format!("the gateway has no placeholder for `${name}`")),
         }),

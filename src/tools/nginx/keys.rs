@@ -1,5 +1,6 @@
 //! The key of a zone: who is counted, and by what.
 
+use super::client_auth;
 use super::conditions::Filter;
 use super::directive::{Directive, Scope};
 use super::lookup::Variables;
@@ -103,6 +104,7 @@ fn part(variable: &str) -> Option<String> {
         "uri" | "document_uri" | "request_uri" => Some("path".into()),
         "request_method" => Some("method".into()),
         _ => (variables::header_name(variable).map(|name| format!("header:{name}")))
+            .or_else(|| client_auth::field(variable).map(|field| format!("client_cert:{field}")))
             .or_else(|| named("arg_", "query"))
             .or_else(|| named("cookie_", "cookie")),
     }

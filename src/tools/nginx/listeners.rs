@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
+use super::client_auth::{self, ClientAuth};
 use super::directive::{Directive, Scope};
 use super::toml::{Entries, Header, Section, Value};
 
@@ -20,9 +21,16 @@ pub(super) struct Port<'c> {
     /// In the order of the file.
     pub(super) servers: Vec<&'c Server<'c>>,
     pub(super) default: &'c Server<'c>,
-    has_tls: bool,
+    pub(super) has_tls: bool,
     /// The `listen` that asks for the PROXY protocol.
     pub(super) proxy_protocol: Option<&'c Directive>,
+}
+
+impl<'c> Server<'c> {
+    /// What it asks of the clients of a port with TLS, unless it refuses them all.
+    pub(super) fn client_auth(&self) -> Option<ClientAuth<'c>> {
+        client_auth::read(&self.scope).ok()?
+    }
 }
 
 pub(super) fn read_servers<'c>(http: &Scope<'c>) -> Vec<Server<'c>> {
@@ -149,11 +157,14 @@ pub(super) fn sections(ports: &[Port], folder: &Path) -> Vec<Section> {
                 "self-signed".into()
             })
         });
+        let asked = port.servers.iter().filter(|_| port.has_tls).map(|it| it.client_auth());
+        let client_auth = client_auth::of_listener(&Vec::from_iter(asked), folder);
         for address in &port.addresses {
-            let entries = Entries::default()
+            let mut entries = Entries::default()
                 .with("address", &SocketAddr::new(*address, port.number).to_string())
                 .with_some("tls", tls.clone())
                 .with_some("proxy_protocol", port.proxy_protocol.map(|_| Value::Flag(true)));
+            entries.0.extend(client_auth.0.clone());
             sections.push(Section {
                 comments: comments.clone(),
                 header: Header::Listed("listeners"),

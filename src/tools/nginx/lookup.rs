@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use super::directive::{Directive, Scope};
-use super::maps;
 use super::variables::{Outcome, Piece, always, concatenate, plain, split};
+use super::{client_auth, maps};
 
 const MAX_LOOKUPS: usize = 200;
 
@@ -61,7 +61,10 @@ impl<'v> Variables<'v> {
                 let first = names.map_or("", |names| names.arg(0)).trim_start_matches('.');
                 Ok(always(plain(&first.to_lowercase())))
             }
-            None => Ok(always(vec![Piece::Variable(name.into())])),
+            None => Ok(always(match client_auth::unverified(name, self.scope) {
+                Some(value) => plain(value),
+                None => vec![Piece::Variable(name.into())],
+            })),
         }
     }
 

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use super::addresses::Addresses;
 use super::conditions::{Condition, Subject};
 use super::directive::Directive;
-use super::expressions;
 use super::variables::{self, Cases, MAX_CASES, Outcome, Piece, always, plain, refine};
+use super::{client_auth, expressions};
 use crate::policy::parse_network;
 
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE PROPFIND PROPPATCH MKCOL COPY \
@@ -148,6 +148,9 @@ impl Choice<'_> {
             _ if self.entries.is_empty() => return Ok(always(self.default.clone())),
             ("uri" | "document_uri" | "request_uri", _) => Subject::Path,
             (_, Some(name)) => Subject::Header(name),
+            _ if let Some(field) = client_auth::field(variable).filter(|it| *it != "pem") => {
+                Subject::Cert(field)
+            }
             _ => return Err(format!("the gateway has no condition on `${variable}`")),
         };
         let mut cases = Vec::new();
@@ -186,6 +189,10 @@ fn spell_out(source: &[Piece]) -> Outcome {
             "request_method" => (METHODS.split(' ').map(by_method).collect(), plain("OTHER")),
             "scheme" => (vec![(https.clone(), plain("https"))], plain("http")),
             "https" => (vec![(https.clone(), plain("on"))], plain("")),
+            "ssl_client_verify" => {
+                let verified = Condition::matching(Subject::AnyCert, String::new());
+                (vec![(verified, plain("SUCCESS")), (https.clone(), plain("NONE"))], plain(""))
+            }
             _ => (Vec::new(), vec![piece.clone()]),
         };
         variables::concatenate(starts, &[named, always(otherwise)].concat())

@@ -7,6 +7,7 @@
 mod access;
 mod addresses;
 mod branches;
+mod client_auth;
 mod conditions;
 mod directive;
 mod document;
@@ -74,7 +75,7 @@ pub(crate) fn translate(
     let ports = listeners::group_by_port(&servers);
     let mut import = Import::default();
     import.upstreams.folder.clone_from(&tree.folder);
-    let routes = sites::routes(&servers, &ports, &mut import);
+    let routes = sites::routes(&servers, &ports, &tree.folder, &mut import);
     let mut sections = Vec::from_iter(process::section(&http, &servers, &ports));
     sections.extend(listeners::sections(&ports, &tree.folder));
     sections.extend(import.upstreams.sections());

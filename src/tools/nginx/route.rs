@@ -39,6 +39,7 @@ pub(super) struct Route {
     pub(super) new_path: Option<(&'static str, String)>,
     pub(super) limits: Vec<Value>,
     pub(super) admitted: Addresses,
+    pub(super) client_auth: Entries,
     pub(super) max_body: Option<Value>,
     pub(super) request_headers: Option<Value>,
     pub(super) response_headers: Option<Value>,
@@ -116,6 +117,7 @@ impl Route {
             new_path: None,
             limits: Vec::new(),
             admitted: Addresses::all(),
+            client_auth: Entries::default(),
             max_body: None,
             request_headers: None,
             response_headers: None,
@@ -169,6 +171,7 @@ impl Route {
                 false => entries.with("deny_ips", denied.to_toml()),
             };
         }
+        entries.0.extend(self.client_auth.0.clone());
         entries
             .with_some("max_body", self.max_body.clone())
             .with_some("request_headers", self.request_headers.clone())

@@ -7,15 +7,13 @@ use super::import::Import;
 use super::locations::{self, Location};
 use super::paths::Path;
 use super::route::{Reach, Route};
-use super::{branches, expressions, returns, rewrites, slashes};
+use super::{branches, client_auth, expressions, returns, rewrites, slashes};
 
 pub(super) fn routes(server: &Directive, scope: &Scope, import: &mut Import) -> Vec<Route> {
     let everything = Reach::everything();
-    if let Some(verify) = scope.one("ssl_verify_client").filter(|verify| verify.arg(0) != "off") {
-        let why =
-            "the gateway asks for no client certificate, so this server refuses every request";
+    if let Err(comment) = client_auth::read(scope) {
         server.take_whole();
-        let route = Route::refusing(&everything, vec![verify.left_out(why)]);
+        let route = Route::refusing(&everything, vec![comment]);
         return vec![handlers::finish(route, scope)];
     }
     let (locations, reach) = (&locations::in_order(scope), &everything);

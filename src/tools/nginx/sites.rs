@@ -1,6 +1,7 @@
 //! Which server gets a request: by port, then by name, or else the port's default.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use super::conditions::Condition;
 use super::import::Import;
@@ -16,12 +17,21 @@ struct Site {
     ports: Vec<u16>,
     /// A site yields to those of a higher tier.
     tier: usize,
+    /// It verifies client certificates, which nginx does only on ports with TLS.
+    verifies: bool,
 }
 
 const YIELDS_TO_NONE: usize = usize::MAX;
 
-pub(super) fn routes(all: &[Server], ports: &[Port], import: &mut Import) -> Vec<Route> {
+pub(super) fn routes(
+    all: &[Server],
+    ports: &[Port],
+    folder: &Path,
+    import: &mut Import,
+) -> Vec<Route> {
     let sites = find_sites(all, ports);
+    let mut cas = Vec::from_iter(all.iter().filter_map(|it| it.client_auth()?.authorities(folder)));
+    cas.dedup();
     let mut placed = Vec::new();
     for (position, server) in all.iter().enumerate() {
         let own: Vec<_> = sites.iter().filter(|site| site.server == position).collect();
@@ -31,8 +41,20 @@ pub(super) fn routes(all: &[Server], ports: &[Port], import: &mut Import) -> Vec
             continue;
         }
         let routes = servers::routes(server.directive, &server.scope, import);
-        placed
-            .extend(own.into_iter().map(|site| (site, place(&routes, site, server, ports.len()))));
+        for site in own {
+            let mut routes = place(&routes, site, server, ports.len());
+            match server.client_auth() {
+                Some(auth) if site.verifies => {
+                    let settings = auth.of_routes(cas.len() == 1, folder);
+                    routes.iter_mut().for_each(|route| route.client_auth = settings.clone());
+                }
+                Some(auth) => auth
+                    .verify
+                    .warn("as in nginx, `ssl_verify_client` does not hold on a port without TLS"),
+                None => {}
+            }
+            placed.push((site, routes));
+        }
     }
 
     // Priority outranks the host, so a site's priorities must not rise above those it yields to.
@@ -113,13 +135,15 @@ fn find_sites(all: &[Server], ports: &[Port]) -> Vec<Site> {
             let groups = (wide.into_iter().map(|name| (name.len(), vec![name])))
                 .chain((!narrow.is_empty()).then_some((YIELDS_TO_NONE, narrow)))
                 .chain(is_default.then_some((0, Vec::new())));
+            let verifies = port.has_tls && all[server].client_auth().is_some();
             for (tier, hosts) in groups {
-                match sites
-                    .iter_mut()
-                    .find(|s| s.server == server && s.hosts == hosts && s.tier == tier)
-                {
+                match sites.iter_mut().find(|s| {
+                    (s.server, s.tier, s.verifies) == (server, tier, verifies) && s.hosts == hosts
+                }) {
                     Some(site) => site.ports.push(port.number),
-                    None => sites.push(Site { server, hosts, ports: vec![port.number], tier }),
+                    None => {
+                        sites.push(Site { server, hosts, ports: vec![port.number], tier, verifies })
+                    }
                 }
             }
         }

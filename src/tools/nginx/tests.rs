@@ -252,3 +252,31 @@ proptest! {
         prop_assert_eq!(is_left, kept.contains(&probe) && !removed.contains(&probe));
     }
 }
+
+#[test]
+fn what_is_not_exact_about_client_certificates_is_said_and_fails_closed() {
+    const CA: &str = "ssl_client_certificate ca.pem;";
+    let gate = |test| format!("ssl_verify_client optional; {CA} if ({test}) {{ return 403; }}");
+    for (settings, said, written) in [
+        (format!("ssl_verify_client on; {CA}"), "X.509 version 3", r#"client_auth = "required""#),
+        (format!("ssl_verify_client on; {CA} ssl_verify_depth 9;"), "", "client_depth = 6"),
+        ("ssl_verify_client on;".into(), "refuses every request", "status = 403"),
+        (
+            format!("ssl_verify_client on; {CA} ssl_ocsp on;"),
+            "refuses every request",
+            "status = 403",
+        ),
+        (format!("ssl_verify_client optional_no_ca; {CA}"), "becomes `optional`", r#""optional""#),
+        ("ssl_verify_client optional_no_ca;".into(), "asks for none", "upstream"),
+        (format!("listen 80; ssl_verify_client on; {CA}"), "a port without TLS", "port = 80"),
+        (gate("$ssl_client_v_remain = 0"), "its route refuses all", "status = 403"),
+        (gate("$ssl_client_verify = NONE"), "", r#"client_certs = "*""#),
+        (gate("$ssl_client_i_dn != CN=A"), "", r#"issuer = "^CN=A$""#),
+    ] {
+        let site = format!(
+            "server {{ listen 443 ssl; {settings} location / {{ proxy_pass http://a; }} }}"
+        );
+        let (toml, warnings) = import(&site).unwrap();
+        assert!(warnings.contains(said) && toml.contains(written), "{settings}\n{warnings}{toml}");
+    }
+}

@@ -4,7 +4,7 @@ use http::HeaderName;
 use http::header::{HOST, REFERER, USER_AGENT};
 
 use crate::limit::{Kind, Unit};
-use crate::policy::{Attribute, Filter, Geo, LimitPolicy, Source};
+use crate::policy::{Attribute, CertField, Filter, Geo, LimitPolicy, Source};
 use crate::tools::replay::log::{Entry, Field, Format};
 
 /// How much a line tells.
@@ -49,6 +49,9 @@ impl Detail {
             Attribute::Sent(Source::Header(name)) => self.has_header(name),
             Attribute::Sent(Source::Cookie(_)) | Attribute::RequestId => false,
             Attribute::TlsVersion | Attribute::TlsServerName => false,
+            Attribute::ClientCert(field) => {
+                *field == CertField::Name && self.format == Format::Json
+            }
             Attribute::Fingerprint => self.has_fingerprint,
             Attribute::HeaderOrder => self.has_header_order,
             Attribute::Asn => self.has_asn,
@@ -112,7 +115,9 @@ impl Detail {
 
 /// Whether a log may be without it, though the request had it.
 fn is_optional(attribute: &Attribute) -> bool {
-    attribute.header().is_some() || Attribute::OF_CLIENT.contains(attribute)
+    attribute.header().is_some()
+        || Attribute::OF_CLIENT.contains(attribute)
+        || matches!(attribute, Attribute::ClientCert(_))
 }
 
 fn name(attribute: &Attribute) -> String {

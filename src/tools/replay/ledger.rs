@@ -55,7 +55,7 @@ impl Totals {
                 &mut self.rejected.malformed
             }
             Rejection::MissingKey(_) => &mut self.rejected.missing_key,
-            Rejection::Forbidden => &mut self.rejected.forbidden,
+            Rejection::Forbidden | Rejection::ClientCert(_) => &mut self.rejected.forbidden,
             Rejection::NoRoute => &mut self.rejected.no_route,
         } += 1;
     }

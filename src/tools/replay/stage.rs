@@ -9,8 +9,10 @@ use http::{HeaderName, HeaderValue, Method, Uri, Version};
 use percent_encoding::{CONTROLS, percent_encode};
 
 use crate::config::Config;
-use crate::policy::{ConnectionInfo, Identity, Policy, Rejection, Scheme, Stated, Target};
-use crate::tools::replay::log::{Entry, Field};
+use crate::policy::{
+    ClientCert, ConnectionInfo, Identity, Policy, Rejection, Scheme, Stated, Target,
+};
+use crate::tools::replay::log::{Entry, Field, Format};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const MALFORMED: Rejection = Rejection::Malformed("the request line is malformed");
@@ -80,7 +82,10 @@ impl<'p> Stage<'p> {
             header_order: logged(Field::HeaderOrder).or(Some(Vec::new())),
             asn: logged(Field::Asn),
             country: logged(Field::Country),
+            passes_client_auth: entry.format != Format::Json,
         };
+        let named = |name: &str| Box::new(ClientCert { name: name.into(), ..Default::default() });
+        self.peer.client_cert = text(Field::ClientCert).map(named);
         let policy: &'p Policy = &self.config.policy;
         let request = policy.read(&self.head, &self.peer);
         // A log has a consumer's name, and not its key.

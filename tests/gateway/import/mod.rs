@@ -1,5 +1,6 @@
 //! `import nginx`.
 
+mod client_certs;
 mod command;
 mod differential;
 mod pair;

@@ -28,7 +28,7 @@ use crate::gateway::clock;
 use crate::gateway::proxy::Downstream;
 use crate::gateway::shield::ConnectionPermit;
 use crate::gateway::telemetry::Outcome;
-use crate::gateway::tls::{ALPN_HTTP2, Acceptor, LARGEST_HELLO};
+use crate::gateway::tls::{ALPN_HTTP2, Acceptor, Greeting, LARGEST_HELLO, Opening, Proof};
 use crate::http::Stream;
 use crate::policy::{ConnectionInfo, Fingerprint, Scheme, TlsInfo};
 use timeouts::Timeouts;
@@ -69,7 +69,7 @@ async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>) {
         Poll::Ready(negotiated) => Poll::Ready(negotiated.ok()),
         Poll::Pending => timeouts.poll_first_head(context).map(|()| None),
     });
-    let Some((client, peer, permit, is_http2)) = negotiated.await else { return };
+    let Some((client, (peer, proof), permit, is_http2)) = negotiated.await else { return };
     drop(negotiating);
 
     let socket = match &client {
@@ -77,7 +77,9 @@ async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>) {
         ClientStream::Tls(stream) => stream.get_ref().0,
     };
     timeouts.traffic = socket.traffic.clone();
-    let downstream = Rc::new(Downstream::new(peer, socket.stream.clone(), permit, is_http2, task));
+    let (opening, socket) =
+        (Opening { listener: listener_config.id, proof }, socket.stream.clone());
+    let downstream = Rc::new(Downstream::new(peer, opening, socket, permit, is_http2, task));
     let io: Box<dyn Stream> = match client {
         ClientStream::Plain(socket) => Box::new(socket),
         ClientStream::Tls(stream) => stream,
@@ -108,7 +110,7 @@ async fn negotiate(
     mut permit: ConnectionPermit,
     listener_config: &ListenerConfig,
     worker: &Worker,
-) -> io::Result<(ClientStream, ConnectionInfo, ConnectionPermit, bool)> {
+) -> io::Result<(ClientStream, (ConnectionInfo, Proof), ConnectionPermit, bool)> {
     stream.set_nonblocking(true)?;
     let (mut stream, mut early) = (TcpStream::from_std(stream)?, BytesMut::new());
     // From anyone else, such a header is just a malformed request.
@@ -125,20 +127,17 @@ async fn negotiate(
     let Some(acceptor) = &listener_config.tls else {
         let is_http2 = preface::is_http2(&mut stream, &mut early).await?;
         let client = ClientStream::Plain(Socket::new(stream, early.freeze()));
-        return Ok((
-            client,
-            ConnectionInfo::new(address, Scheme::Http, listener_config.port),
-            permit,
-            is_http2,
-        ));
+        let info = ConnectionInfo::new(address, Scheme::Http, listener_config.port);
+        return Ok((client, (info, Proof::NotAsked), permit, is_http2));
     };
-    let (stream, fingerprint) =
-        handshake_tls(acceptor, Socket::new(stream, early.freeze()), &permit).await?;
+    let (stream, Greeting { fingerprint, proof, client_cert }) =
+        handshake_tls(acceptor, Socket::new(stream, early.freeze()), address, &permit).await?;
     let stream = Box::new(stream);
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
     let mut info = ConnectionInfo::new(address, Scheme::Https, listener_config.port);
     info.tls = Some(Box::new(tls_info(stream.get_ref().1, fingerprint)));
-    Ok((ClientStream::Tls(stream), info, permit, is_http2))
+    info.client_cert = client_cert;
+    Ok((ClientStream::Tls(stream), (info, proof), permit, is_http2))
 }
 
 fn tls_info(session: &rustls::ServerConnection, fingerprint: Option<Fingerprint>) -> TlsInfo {
@@ -150,11 +149,12 @@ fn tls_info(session: &rustls::ServerConnection, fingerprint: Option<Fingerprint>
 async fn handshake_tls(
     acceptor: &Acceptor,
     socket: Socket,
+    address: IpAddr,
     permit: &ConnectionPermit,
-) -> io::Result<(TlsStream<Socket>, Option<Fingerprint>)> {
+) -> io::Result<(TlsStream<Socket>, Greeting)> {
     let (handshake, traffic) = (Handshake(permit), socket.traffic.clone());
     let (mut buffered, mut accept) =
-        (permit.open_account().buffer(0), pin!(acceptor.accept(socket)));
+        (permit.open_account().buffer(0), pin!(acceptor.accept(socket, address)));
     let mut accepting = poll_fn(|context| {
         let accepted = accept.as_mut().poll(context);
         // rustls has one copy of the hello, and the fingerprint is read from another.

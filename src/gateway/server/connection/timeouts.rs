@@ -101,7 +101,8 @@ impl Timeouts {
             let cut_at = self.first_head_deadline(extend);
             return self.deadline.poll(context, cut_at).map(|()| Verdict::Cut);
         }
-        if self.finishing.is_none() && self.worker.draining_since.get().is_some() {
+        let is_ending = self.worker.draining_since.get().is_some() || downstream.is_outdated.get();
+        if self.finishing.is_none() && is_ending {
             return self.finish();
         }
         let state = self.worker.state();

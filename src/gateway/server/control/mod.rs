@@ -136,7 +136,8 @@ impl Control {
             &self.generation;
         let mut tasks = JoinSet::new();
         snapshot.upstreams.iter().for_each(|upstream| upstream.watch(&mut tasks));
-        tasks.spawn_local(maintenance::renew_certificates(certificates.clone()));
+        let asking = snapshot.listener_rules.acceptors();
+        tasks.spawn_local(maintenance::renew_certificates(certificates.clone(), asking));
         for source in &self.generation.address_urls {
             tasks.spawn_local(address_lists::keep_fresh(source.clone()));
         }

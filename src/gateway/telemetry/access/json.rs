@@ -56,6 +56,9 @@ pub(super) fn write(
         attribute(out, b",\"consumer\":", Attribute::Consumer);
         attribute(out, b",\"plan\":", Attribute::Plan);
     }
+    if let Some(cert) = &scope.request.peer.client_cert {
+        field(out, b",\"client_cert\":", cert.name.as_bytes());
+    }
     if let Some(agent) = head.headers.get(USER_AGENT) {
         field(out, b",\"user_agent\":", cut(agent.as_bytes(), LONGEST_TEXT));
     }

@@ -10,7 +10,7 @@ use crate::policy::Scheme;
 
 /// The year 2100. Limits keep seconds in 32 bits.
 const LATEST: Nanos = 4_102_444_800 * SECOND;
-const FIELDS: usize = Field::Country as usize + 1;
+const FIELDS: usize = Field::ClientCert as usize + 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -36,6 +36,7 @@ pub(crate) enum Field {
     HeaderOrder,
     Asn,
     Country,
+    ClientCert,
 }
 
 #[derive(Debug)]

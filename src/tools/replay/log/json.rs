@@ -30,6 +30,7 @@ struct Line<'a> {
     header_order: Option<Text<'a>>,
     asn: Option<u32>,
     country: Option<Text<'a>>,
+    client_cert: Option<Text<'a>>,
 }
 
 pub(super) fn parse(line: &[u8]) -> Result<Entry, Unreadable> {
@@ -65,6 +66,7 @@ pub(super) fn parse(line: &[u8]) -> Result<Entry, Unreadable> {
             order,
             asn,
             country,
+            bytes(&line.client_cert),
         ])?,
     })
 }

@@ -4,11 +4,15 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType,
+    IsCa, KeyIdMethod, KeyPair, RevokedCertParams, date_time_ymd,
+};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -16,7 +20,21 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
 use crate::support::*;
 
-pub struct Ca(CertifiedIssuer<'static, KeyPair>);
+/// With the intermediate certificates that follow those it issues.
+pub struct Ca(CertifiedIssuer<'static, KeyPair>, String);
+
+/// For a certificate with this common name.
+pub fn named(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+fn authority(name: &str) -> CertificateParams {
+    let mut params = named(name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+}
 
 pub struct Pair {
     pub cert: String,
@@ -35,10 +53,47 @@ impl Pair {
 
 impl Ca {
     pub fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "Test CA");
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self::named("Test CA")
+    }
+
+    pub fn named(name: &str) -> Self {
+        let key = KeyPair::generate().unwrap();
+        Self(CertifiedIssuer::self_signed(authority(name), key).unwrap(), String::new())
+    }
+
+    pub fn intermediate(&self, name: &str) -> Self {
+        let key = KeyPair::generate().unwrap();
+        let issuer = CertifiedIssuer::signed_by(authority(name), key, &self.0).unwrap();
+        let chain = issuer.pem() + &self.1;
+        Self(issuer, chain)
+    }
+
+    pub fn sign(&self, params: CertificateParams) -> Pair {
+        let key = KeyPair::generate().unwrap();
+        let cert = params.signed_by(&key, &self.0).unwrap().pem() + &self.1;
+        Pair { cert, key: key.serialize_pem() }
+    }
+
+    /// A revocation list that expires in this year.
+    pub fn revoking(&self, pairs: &[&Pair], year: i32) -> String {
+        let revoked = |pair: &&Pair| RevokedCertParams {
+            serial_number: {
+                let der = pair.der();
+                x509_parser::parse_x509_certificate(&der).unwrap().1.raw_serial().to_vec().into()
+            },
+            revocation_time: date_time_ymd(2020, 1, 1),
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: date_time_ymd(2020, 1, 1),
+            next_update: date_time_ymd(year, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: pairs.iter().map(revoked).collect(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        list.signed_by(&self.0).unwrap().pem().unwrap()
     }
 
     pub fn pem(&self) -> String {
@@ -63,6 +118,24 @@ impl Ca {
 
     pub fn client(&self, version: &'static SupportedProtocolVersion, alpn: &str) -> TlsClient {
         self.client_offering(default_provider().kx_groups, version, alpn)
+    }
+
+    /// It presents the pair, even if its key is another certificate's.
+    pub fn client_with(
+        &self,
+        pair: Option<&Pair>,
+        version: &'static SupportedProtocolVersion,
+        alpn: &str,
+    ) -> TlsClient {
+        let mut config = ClientConfig::clone(self.client(version, alpn).0.config());
+        if let Some(Pair { cert, key }) = pair {
+            let chain = CertificateDer::pem_slice_iter(cert.as_bytes()).map(Result::unwrap);
+            let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
+            let key = default_provider().key_provider.load_private_key(key).unwrap();
+            let presented = SingleCertAndKey::from(CertifiedKey::new(chain.collect(), key));
+            config.client_auth_cert_resolver = Arc::new(presented);
+        }
+        TlsClient(Arc::new(config).into())
     }
 
     pub fn client_offering(
