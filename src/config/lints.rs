@@ -116,12 +116,17 @@ impl Linter {
 
     fn warn_of_chosen_keys(&self, policy: &Policy, report: &Report) {
         let chosen_part = |usage: &LimitUse| {
-            policy.limits[usage.id].key.parts.iter().find(|part| part.is_client_chosen())
+            let LimitPolicy { key, limit, .. } = &policy.limits[usage.id];
+            // A speed for each of a client's files is meant to give each its own.
+            let is_per_file = limit.counts(Unit::Bytes)
+                && limit.kind.is_bucket()
+                && key.parts == [Attribute::Ip, Attribute::Path];
+            key.parts.iter().find(|part| part.is_client_chosen() && !is_per_file)
         };
         let is_per_address = |route: &Route, usage: &LimitUse| {
             let limit = &policy.limits[usage.id];
             limit.key.parts.contains(&Attribute::Ip)
-                && chosen_part(usage).is_none()
+                && !limit.key.parts.iter().any(Attribute::is_client_chosen)
                 && (limit.limit.counts(Unit::Requests)
                     || route.limits.iter().all(|it| {
                         chosen_part(it).is_none()

@@ -1,14 +1,16 @@
-//! `if`. One that only answers becomes a route; any other is reported.
+//! `if`. One that only answers becomes a route; any other is reported, unless it sets a speed.
 
 use super::conditions::Filter;
 use super::directive::{Directive, Scope};
-use super::lookup::Variables;
-use super::maps::{Choice, Test};
+use super::ifs::{cases, only_sets_speed, words};
 use super::returns;
 use super::route::{Reach, Route};
 use super::variables::{self, Piece};
 
 pub(super) fn route(branch: &Directive, scope: &Scope, reach: &Reach) -> Option<Route> {
+    if only_sets_speed(branch) {
+        return None;
+    }
     let children = branch.children();
     let answer = children.iter().find(|child| child.name == "return");
     let is_simple =
@@ -62,18 +64,11 @@ fn carry(
     scope: &Scope,
     reach: &Reach,
 ) -> Result<Option<Route>, String> {
-    let last = branch.args.len().saturating_sub(1);
-    let words = branch.args.iter().enumerate().filter_map(|(position, whole)| {
-        let word = whole.strip_prefix('(').filter(|_| position == 0).unwrap_or(whole);
-        let word = word.strip_suffix(')').filter(|_| position == last).unwrap_or(word);
-        (!word.is_empty() || whole.is_empty()).then_some(word)
-    });
-    let words: Vec<_> = words.collect();
     let (mut hosts, mut reach) = (Vec::new(), reach.clone());
-    match words[..] {
+    match words(branch)[..] {
         ["$host", "=", name] if names_host(scope, name) => hosts.push(name.to_owned()),
         _ => {
-            let Some(filter) = read_condition(branch, &words, scope)? else {
+            let Some(filter) = read_condition(branch, scope)? else {
                 branch.take_whole();
                 return Ok(None);
             };
@@ -100,27 +95,8 @@ fn names_host(scope: &Scope, name: &str) -> bool {
     is_name && scope.server().iter().any(|found| found.name == "server_name" && found.has(name))
 }
 
-fn read_condition(
-    branch: &Directive,
-    words: &[&str],
-    scope: &Scope,
-) -> Result<Option<Filter>, String> {
-    let equals = |text: &str| Test::Equals { text: text.into(), any_case: false };
-    let (source, tests, holds_on_match) = match *words {
-        [source] => (source, vec![equals(""), equals("0")], false),
-        [source, sign @ ("=" | "!="), text] if !text.contains('$') => {
-            (source, vec![equals(text)], sign == "=")
-        }
-        [source, sign @ ("~" | "~*" | "!~" | "!~*"), pcre] => {
-            (source, vec![Test::matching(pcre, sign.ends_with('*'))?], sign.starts_with('~'))
-        }
-        _ => return Err("the gateway has no such condition".into()),
-    };
-    let answer = |holds: bool| variables::plain(if holds { "1" } else { "" });
-    let entries = tests.into_iter().map(|test| (test, answer(holds_on_match))).collect();
-    let choice = Choice { directive: branch, entries, default: answer(!holds_on_match) };
-    let variables = Variables::in_scope(scope);
-    let cases = choice.on(source, &|it| variables.cases(it))?;
+fn read_condition(branch: &Directive, scope: &Scope) -> Result<Option<Filter>, String> {
+    let cases = cases(branch, scope)?;
     let answers: Vec<_> = cases.iter().map(|(case, value)| (case, !value.is_empty())).collect();
     match Filter::of_cases(&answers) {
         Some((_, false)) => Err("`when` and `unless` cannot say its condition".into()),

@@ -22,6 +22,7 @@ const ARITIES: [(usize, usize, &str); 9] = [
 ];
 const WITH_ONE_ARGUMENT: &str = "allow deny auth_basic auth_request satisfy include upstream \
     proxy_pass grpc_pass proxy_hide_header grpc_hide_header limit_req_status limit_conn_status \
+    limit_rate limit_rate_after proxy_limit_rate \
     limit_req_dry_run limit_conn_dry_run set_real_ip_from real_ip_header real_ip_recursive \
     ssl_certificate ssl_certificate_key ssl_verify_client ssl_verify_depth ssl_client_certificate \
     ssl_crl client_max_body_size \

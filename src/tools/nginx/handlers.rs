@@ -79,10 +79,13 @@ pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
     };
     comments.append(&mut route.comments);
     // If nobody gets in, limits would only charge other spellings of the path.
-    let limits = match admitted.is_empty() {
+    let mut limits = match admitted.is_empty() {
         true => Vec::new(),
         false => import.limits.along(&[visit.scope, &scope]),
     };
+    if route.forwards() && !admitted.is_empty() {
+        limits.extend(import.limits.speeds(&scope));
+    }
     finish(Route { admitted, comments, limits, ..route }, &scope)
 }
 

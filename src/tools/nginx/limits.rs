@@ -1,14 +1,15 @@
-//! `limit_req` and `limit_conn`.
+//! `limit_req` and `limit_conn`, and the names that they share with the limits of speed.
 
 use super::directive::{Directive, Scope};
 use super::keys::{self, Key};
+use super::speeds::Speeds;
 use super::toml::{Entries, Header, Section, Value, free_name};
 use super::units;
 
 const USUAL_STATUS: i64 = 503;
 
 #[derive(Default)]
-pub(super) struct Limits(Vec<Limit>);
+pub(super) struct Limits(Vec<Limit>, Speeds);
 
 struct Limit {
     name: String,
@@ -53,6 +54,11 @@ impl Limits {
         entries
     }
 
+    /// The further entries of a route that forwards.
+    pub(super) fn speeds(&mut self, scope: &Scope) -> Vec<Value> {
+        self.1.of_route(scope, |name| self.0.iter().all(|limit| limit.name != name))
+    }
+
     fn add_use(&mut self, usage: &Directive, scope: &Scope) -> Option<Vec<Value>> {
         let (kind, is_rate) = (&usage.name, usage.name == "limit_req");
         let name = if is_rate { usage.option("zone") } else { Some(usage.arg(0)) };
@@ -95,7 +101,9 @@ impl Limits {
                 );
                 comments.push(usage.remark(&text));
             }
-            let free = free_name(name, |name| self.0.iter().any(|limit| limit.name == name));
+            let free = free_name(name, |name| {
+                self.1.has_name(name) || self.0.iter().any(|limit| limit.name == name)
+            });
             entries.push(Value::from(&free));
             let (zone, terms) = (name.into(), terms.clone());
             self.0.push(Limit { name: free, zone, key, terms, depth, comments });
@@ -104,7 +112,7 @@ impl Limits {
     }
 
     pub(super) fn sections(&self) -> impl Iterator<Item = Section> {
-        self.0.iter().map(Limit::section)
+        self.0.iter().map(Limit::section).chain(self.1.sections())
     }
 }
 

@@ -15,6 +15,7 @@ mod expressions;
 mod grammar;
 mod handlers;
 mod headers;
+mod ifs;
 mod import;
 mod keys;
 mod leftovers;
@@ -34,6 +35,7 @@ mod servers;
 mod sites;
 mod slashes;
 mod sources;
+mod speeds;
 mod syntax;
 #[cfg(test)]
 mod tests;

@@ -280,3 +280,24 @@ fn what_is_not_exact_about_client_certificates_is_said_and_fails_closed() {
         assert!(warnings.contains(said) && toml.contains(written), "{settings}\n{warnings}{toml}");
     }
 }
+
+#[test]
+fn what_is_not_exact_about_a_speed_is_said_and_errs_on_the_slow_side() {
+    let map = "map $arg_plan $by_query { default 2m; free 50k; }";
+    for (settings, said, written) in [
+        ("limit_rate 500K;", "such downloads share it", r#"rate = "500KiB/s""#),
+        ("limit_rate 1m; limit_rate_after 10m;", "refills only", r#"burst = "11MiB""#),
+        ("limit_rate 1; limit_rate_after 100000g;", "refills only", r#"rate = "1B/s""#),
+        ("limit_rate 1m; limit_rate_after $arg_n;", "cannot vary", r#"burst = "1MiB""#),
+        ("limit_rate $by_query;", "gets the lowest speed", r#"rate = "50KiB/s""#),
+        ("limit_rate $upstream_http_speed;", "downloads are not slowed", "upstream"),
+        ("limit_rate 1k; if ($arg_vip) { limit_rate 0; }", "the lowest of", r#"["speed_1KiB"]"#),
+        ("if ($http_x = a) { set $limit_rate 2k; }", "share it", r#"{ X = "^a$" }"#),
+    ] {
+        let site = format!("{map} server {{ location / {{ {settings} proxy_pass http://a; }} }}");
+        let (toml, warnings) = import(&site).unwrap();
+        assert!(warnings.contains(said) && toml.contains(written), "{settings}\n{warnings}{toml}");
+    }
+    let mistake = import("location / { limit_rate fast; proxy_pass http://a; }").unwrap_err();
+    assert!(mistake.contains("needs a size"), "{mistake}");
+}

@@ -4,3 +4,4 @@ mod client_certs;
 mod command;
 mod differential;
 mod pair;
+mod speeds;

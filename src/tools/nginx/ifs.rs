@@ -1,0 +1,49 @@
+//! What an `if` tests, and whether all that it does is to set a speed.
+
+use super::directive::{Directive, Scope};
+use super::lookup::Variables;
+use super::maps::{Choice, Test};
+use super::variables::{self, Outcome};
+
+/// The condition, without its brackets.
+pub(super) fn words(branch: &Directive) -> Vec<&str> {
+    let last = branch.args.len().saturating_sub(1);
+    let words = branch.args.iter().enumerate().filter_map(|(position, whole)| {
+        let word = whole.strip_prefix('(').filter(|_| position == 0).unwrap_or(whole);
+        let word = word.strip_suffix(')').filter(|_| position == last).unwrap_or(word);
+        (!word.is_empty() || whole.is_empty()).then_some(word)
+    });
+    words.collect()
+}
+
+/// A case has a value where the condition holds.
+pub(super) fn cases(branch: &Directive, scope: &Scope) -> Outcome {
+    let equals = |text: &str| Test::Equals { text: text.into(), any_case: false };
+    let (source, tests, holds_on_match) = match words(branch)[..] {
+        [source] => (source, vec![equals(""), equals("0")], false),
+        [source, sign @ ("=" | "!="), text] if !text.contains('$') => {
+            (source, vec![equals(text)], sign == "=")
+        }
+        [source, sign @ ("~" | "~*" | "!~" | "!~*"), pcre] => {
+            (source, vec![Test::matching(pcre, sign.ends_with('*'))?], sign.starts_with('~'))
+        }
+        _ => return Err("the gateway has no such condition".into()),
+    };
+    let answer = |holds: bool| variables::plain(if holds { "1" } else { "" });
+    let entries = tests.into_iter().map(|test| (test, answer(holds_on_match))).collect();
+    let choice = Choice { directive: branch, entries, default: answer(!holds_on_match) };
+    let variables = Variables::in_scope(scope);
+    choice.on(source, &|it| variables.cases(it))
+}
+
+pub(super) fn sets_speed(directive: &Directive) -> bool {
+    directive.name == "limit_rate" || (directive.name == "set" && directive.arg(0) == "$limit_rate")
+}
+
+/// Such an `if` becomes the condition of a limit, and no route.
+pub(super) fn only_sets_speed(branch: &Directive) -> bool {
+    let children = branch.children();
+    branch.name == "if"
+        && children.iter().any(sets_speed)
+        && children.iter().all(|child| sets_speed(child) || child.name == "break")
+}
