@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::attributes::mmdb::database;
+use crate::proxy::kit::pki::Ca;
 use crate::support::*;
 
 fn files(pattern: &str) -> impl Iterator<Item = (String, String)> {
@@ -56,6 +57,11 @@ fn every_example_in_the_manual_is_valid() {
             let record = serde_json::json!({ "asn": "AS64500", "country_code": "DE" });
             for name in example.split('"').filter(|text| text.ends_with(".mmdb")) {
                 folder.write(name, database(&[("192.0.2.0/24", record.clone())]));
+            }
+            let pair = Ca::new().issue(&["example.test"]).combined();
+            for name in example.split('"').filter(|it| it.ends_with(".pem") || it.ends_with(".key"))
+            {
+                folder.write(name, &pair);
             }
             assert_valid(&format!("{path}\n{example}"), &folder.path("gateway.toml"));
             count += 1;
