@@ -38,7 +38,7 @@ impl Name {
             b"content" | b"text" | b"arguments" | b"partial_json" | b"refusal" | b"completion"
             | b"thinking" | b"reasoning" | b"reasoning_content" => Self::Text,
             b"delta" => Self::Delta,
-            b"response" => Self::Response,
+            b"response" | b"interaction" => Self::Response,
             b"message" => Self::Message,
             b"usage" | b"usageMetadata" => Self::Usage,
             b"total_tokens" | b"totalTokenCount" => Self::Total,

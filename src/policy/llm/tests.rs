@@ -73,6 +73,11 @@ fn the_stated_usage_is_the_charge() {
             json!({ "type": "response.output_text.delta", "delta": "hello" }),
             json!({ "type": "response.incomplete", "response": { "usage": { "input_tokens": 2, "output_tokens": 40, "total_tokens": 42 } } }),
         ]),
+        events(&[
+            json!({ "event_type": "interaction.created", "interaction": { "id": "i" } }),
+            json!({ "event_type": "step.delta", "delta": { "type": "text", "text": "hello" } }),
+            json!({ "event_type": "interaction.completed", "interaction": { "usage": { "total_tokens": 42 } } }),
+        ]),
         events(&[gemini_chunk("hello", 9), gemini_chunk("there", 42)]),
         format!("[{},\n{}\n]", gemini_chunk("hello", 20), gemini_chunk("there", 42)),
     ] {
