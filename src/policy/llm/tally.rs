@@ -25,6 +25,8 @@ struct Figures {
     cache_written: u64,
     cache_read: u64,
     output: u64,
+    /// The sum of Anthropic's list of a request's steps. Its other figures leave out compaction.
+    iterations: u64,
 }
 
 /// One JSON object: a whole response, or an event of a stream.
@@ -65,6 +67,7 @@ impl Tally {
                     [Name::Usage, name] | [Name::Response | Name::Message, Name::Usage, name] => {
                         document.note_figure(*name, word);
                     }
+                    [Name::Usage, Name::Iterations, name] => document.note_iteration(*name, word),
                     [] if word == b"DONE" && self.is_familiar => self.is_over = true,
                     _ => {}
                 }
@@ -114,6 +117,7 @@ impl Tally {
             cache_written: old.cache_written.max(new.cache_written),
             cache_read: old.cache_read.max(new.cache_read),
             output: old.output.max(new.output),
+            iterations: old.iterations.max(new.iterations),
         };
         // Gemini's total is at first only of the prompt.
         if new.total > document.gemini_input || new.output > 0 {
@@ -133,13 +137,14 @@ impl Tally {
         if (self.has_error || is_broken) && !self.has_output {
             return 0;
         }
-        let Figures { total, input: fresh, cache_written, cache_read, output } = self.stated;
+        let Figures { total, input: fresh, cache_written, cache_read, output, iterations } =
+            self.stated;
         let stated = match (total, fresh + cache_written + cache_read) {
             (0, 0) => input + output,
             (0, stated_input) => stated_input + output,
             _ => total,
         };
-        stated + self.unstated_output
+        stated.max(iterations) + self.unstated_output
     }
 }
 
@@ -154,8 +159,19 @@ impl Document {
             Name::GeminiInput => &mut self.gemini_input,
             _ => return,
         };
-        let number = str::from_utf8(word).ok().and_then(|word| word.parse::<f64>().ok());
-        // So capped, no sum of them can overflow.
-        *figure = u64::from(number.unwrap_or_default() as u32);
+        *figure = count(word).into();
     }
+
+    fn note_iteration(&mut self, name: Name, word: &[u8]) {
+        if matches!(name, Name::Input | Name::Output | Name::CacheWritten | Name::CacheRead) {
+            let sum = self.stated.iterations + u64::from(count(word));
+            self.stated.iterations = sum.min(u32::MAX.into());
+        }
+    }
+}
+
+/// So capped, no sum of a few can overflow.
+fn count(word: &[u8]) -> u32 {
+    let number = str::from_utf8(word).ok().and_then(|word| word.parse::<f64>().ok());
+    number.unwrap_or_default() as u32
 }

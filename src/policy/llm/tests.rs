@@ -102,6 +102,16 @@ fn anthropics_figures_add_up_and_its_last_ones_replace_the_first() {
 }
 
 #[test]
+fn anthropics_compaction_is_charged_though_only_its_iterations_state_it() {
+    let step = |kind, input| json!({ "type": kind, "input_tokens": input, "cache_read_input_tokens": 3, "output_tokens": 50 });
+    let mut usage = step("message", 4000);
+    usage["iterations"] = json!([step("compaction", 150_000), step("message", 4000)]);
+    let end = json!({ "type": "message_delta", "delta": {}, "usage": usage });
+    assert_eq!(tokens(&json!({ "type": "message", "usage": usage }).to_string()), 154_106);
+    assert_eq!(tokens(&events(&[anthropic_start(), anthropic_text("hello"), end])), 154_106);
+}
+
+#[test]
 fn a_stream_without_its_usage_costs_the_input_and_what_was_sent() {
     let (one, two) = ("a", "12345678");
     assert_eq!(tokens(&events(&[chat_chunk(one), chat_chunk(two)])), INPUT + 3);
