@@ -14,6 +14,7 @@ mod limits;
 mod proxy;
 mod routes;
 mod routing;
+mod sdks;
 mod shield;
 mod size;
 mod units;
