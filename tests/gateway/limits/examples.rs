@@ -1,9 +1,17 @@
 //! Each file in `examples/`, as it is shipped.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::*;
 use crate::attributes::address_lists::Publisher;
+use crate::proxy::kit::{Script, websocket};
+
+const QUESTION: &str = r#"{"model":"m","stream":true}"#;
+const STREAM_HEAD: &str =
+    "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n";
+const WORD: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"}}]}\n\n";
 
 async fn example(name: &str, upstream: &str, environment: &[(&str, &str)]) -> Gateway {
     let folder = Folder::new();
@@ -151,24 +159,127 @@ async fn login_sends_three_codes_to_a_number_however_it_is_written() {
     assert_eq!(statuses(calls).await, [200, 200, 200, 429, 200]);
 }
 
+/// Answers every request with a chat stream that states this usage at its end.
+async fn model(tokens: u64) -> String {
+    let Script { listener, url } = Script::start().await;
+    let events = format!(
+        "{WORD}data: {{\"choices\":[],\"usage\":{{\"total_tokens\":{tokens}}}}}\n\ndata: [DONE]\n\n"
+    );
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let mut wire = Wire(BufReader::new(stream));
+            wire.0.read_until(b'}', &mut Vec::new()).await.unwrap();
+            wire.send(format!("{STREAM_HEAD}{events}")).await;
+            wire.0.shutdown().await.unwrap();
+            wire.rest().await;
+        }
+    });
+    url
+}
+
 #[tokio::test]
 async fn chat() {
     let api = Api::start().await;
     let gateway = example("chat", &api.url, &[]).await;
-    let chat =
-        gateway.post("/chat", "hi").header("X-Hold", 1).header("X-Reply-X-Tokens-Used", 15_000);
-    let mut streams = [chat.begin().await, chat.begin().await];
+    let chat = gateway.post("/chat", "hi").header("X-Hold", 1);
+    let _streams = [chat.begin().await, chat.begin().await];
     api.wait_for(2).await;
     assert_eq!(gateway.post("/chat", "hi").await.json()["limit"], "streams");
-    api.release();
-    for stream in &mut streams {
-        assert_eq!(stream.answer().await.status, 200);
-    }
-    assert_eq!(gateway.post("/chat", "hi").await.json()["limit"], "tokens");
+    assert_eq!(gateway.get("/socket").await.json()["limit"], "streams");
 
     let large = "x".repeat(2_000_000);
     assert_eq!(gateway.post("/upload", &large).passes_at_once(3).await, 3);
     assert_eq!(gateway.post("/", &large).await.status, 413);
+}
+
+#[tokio::test]
+async fn chat_charges_what_a_stream_states() {
+    let gateway = example("chat", &model(15_000).await, &[]).await;
+    let chat = gateway.post("/chat", QUESTION);
+    assert_eq!(chat.statuses(2).await, [200, 200]);
+    assert_eq!(chat.await.json()["limit"], "tokens");
+}
+
+/// A busy machine can only make these waits longer.
+#[tokio::test]
+async fn chat_holds_back_many_messages_and_huge_ones() {
+    let upstream = websocket::serve().await;
+    for (count, length) in [(11, 1), (1, (1024 + 64) * 1024)] {
+        let gateway = example("chat", &upstream, &[]).await;
+        let mut socket = websocket::Client::over(Wire::connect(gateway.address).await.0).await;
+        let began = Instant::now();
+        for _ in 0..count {
+            assert!(socket.echoes(&"x".repeat(length)).await);
+        }
+        assert!(began.elapsed() > Duration::from_millis(900), "{count} of {length} bytes");
+    }
+}
+
+fn ask(gateway: &Gateway, key: &str) -> Call {
+    gateway.post("/v1/chat/completions", QUESTION).header("Authorization", format!("Bearer {key}"))
+}
+
+#[tokio::test]
+async fn llm_counts_each_plans_tokens() {
+    clear_of_midnight().await;
+    let gateway = example("llm", &model(100_000).await, &[]).await;
+    assert_eq!(ask(&gateway, "free-key-1").await.body, format!("{WORD}data: [DONE]\n\n"));
+    assert_eq!(ask(&gateway, "free-key-1").await.json()["limit"], "tokens");
+    assert_eq!(ask(&gateway, "pro-key-1").statuses(3).await, [200; 3]);
+
+    for (key, used) in [("free-key-1", 100_000), ("pro-key-1", 300_000)] {
+        let usage = gateway.get("/usage").header("Authorization", format!("Bearer {key}"));
+        let usage = usage.await.json();
+        let monthly = usage["limits"].as_array().unwrap().iter().find(|it| it["name"] == "monthly");
+        assert_eq!(monthly.expect("it is reported")["used"], used);
+    }
+}
+
+#[tokio::test]
+async fn llm_lets_only_consumers_and_counted_paths_reach_the_model() {
+    let api = Api::start().await;
+    let gateway = example("llm", &api.url, &[("UPSTREAM_KEY", "operator")]).await;
+    let free = |call: Call| call.header("Authorization", "Bearer free-key-1");
+    assert_eq!(ask(&gateway, "made-up").await.json()["error"]["type"], "authentication_error");
+    assert_eq!(gateway.get("/v1/models").await.status, 401);
+    assert_eq!(free(gateway.post("/v1/batches", "{}")).await.status, 404);
+    assert_eq!(api.count(), 0);
+    assert_eq!(free(gateway.get("/v1/models")).await.status, 200);
+    assert_eq!(api.last().headers["authorization"], "Bearer operator");
+
+    let held = ask(&gateway, "free-key-1").header("X-Hold", 1);
+    let _answers = [held.begin().await, held.begin().await];
+    api.wait_for(3).await;
+    assert_eq!(ask(&gateway, "free-key-1").await.json()["limit"], "in_progress");
+    assert_eq!(ask(&gateway, "pro-key-1").await.status, 200);
+}
+
+/// With one timeout cut short at a time, to show that it is the one that ends that wait.
+#[tokio::test]
+async fn llm_sets_the_timeouts_that_apply_to_a_slow_model() {
+    for setting in ["response_timeout", "stream_timeout", "drain_timeout"] {
+        let Script { listener, url } = Script::start().await;
+        let config = include_str!("../../../examples/llm.toml")
+            .replace(&format!("{setting} = \"10min\""), &format!("{setting} = '300ms'"))
+            .replace("127.0.0.1:8080", "127.0.0.1:0")
+            .replace("http://127.0.0.1:8000", &url);
+        let gateway = Gateway::start(&config).await;
+        let mut client = ask(&gateway, "free-key-1").begin().await;
+        let mut model = Wire(BufReader::new(in_time(listener.accept()).await.unwrap().0));
+        if setting == "response_timeout" {
+            assert_eq!(client.answer().await.json()["error"]["type"], "timeout_error");
+            continue;
+        }
+        model.0.read_until(b'}', &mut Vec::new()).await.unwrap();
+        model.send(format!("{STREAM_HEAD}{WORD}")).await;
+        assert_eq!(client.head().await.status, 200);
+        if setting == "drain_timeout" {
+            gateway.signal(Signal::TERM);
+        }
+        // Less than any of their defaults.
+        let rest = tokio::time::timeout(Duration::from_secs(20), client.rest()).await;
+        assert!(!rest.expect(setting).ends_with("0\r\n\r\n"), "{setting}");
+    }
 }
 
 /// Ends TLS for `localhost` in front of the API, and returns its URL and its certificate.
