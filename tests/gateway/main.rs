@@ -15,6 +15,7 @@ mod limits;
 mod proxy;
 mod routes;
 mod routing;
+mod sdks;
 mod shield;
 mod size;
 mod units;

@@ -73,6 +73,11 @@ fn the_stated_usage_is_the_charge() {
             json!({ "type": "response.output_text.delta", "delta": "hello" }),
             json!({ "type": "response.incomplete", "response": { "usage": { "input_tokens": 2, "output_tokens": 40, "total_tokens": 42 } } }),
         ]),
+        events(&[
+            json!({ "event_type": "interaction.created", "interaction": { "id": "i" } }),
+            json!({ "event_type": "step.delta", "delta": { "type": "text", "text": "hello" } }),
+            json!({ "event_type": "interaction.completed", "interaction": { "usage": { "total_tokens": 42 } } }),
+        ]),
         events(&[gemini_chunk("hello", 9), gemini_chunk("there", 42)]),
         format!("[{},\n{}\n]", gemini_chunk("hello", 20), gemini_chunk("there", 42)),
     ] {
@@ -94,6 +99,16 @@ fn anthropics_figures_add_up_and_its_last_ones_replace_the_first() {
     assert_eq!(tokens(&stream(json!({ "output_tokens": 50, "input_tokens": null }))), 3260);
     assert_eq!(tokens(&stream(json!({ "output_tokens": 50, "input_tokens": 110 }))), 3360);
     assert_eq!(tokens(&anthropic_start()["message"].to_string()), 3211);
+}
+
+#[test]
+fn anthropics_compaction_is_charged_though_only_its_iterations_state_it() {
+    let step = |kind, input| json!({ "type": kind, "input_tokens": input, "cache_read_input_tokens": 3, "output_tokens": 50 });
+    let mut usage = step("message", 4000);
+    usage["iterations"] = json!([step("compaction", 150_000), step("message", 4000)]);
+    let end = json!({ "type": "message_delta", "delta": {}, "usage": usage });
+    assert_eq!(tokens(&json!({ "type": "message", "usage": usage }).to_string()), 154_106);
+    assert_eq!(tokens(&events(&[anthropic_start(), anthropic_text("hello"), end])), 154_106);
 }
 
 #[test]
