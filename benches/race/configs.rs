@@ -14,6 +14,8 @@ pub(crate) const REPLY: &str =
 const _: () = assert!(REPLY.len() == 68);
 
 pub(crate) const PATH: &str = "/api/items";
+/// Here the upstream is an auth service that admits everyone.
+pub(crate) const WHOAMI: &str = "/whoami";
 /// The upstream serves this file of its folder, at the same path.
 pub(crate) const LARGE_FILE: &str = "large";
 pub(crate) const LARGE_BYTES: usize = 1_000_000;
@@ -156,6 +158,11 @@ pub(crate) fn upstream(port: u16) -> String {
         default_type application/json;
         location / {{
             return 200 '{REPLY}';
+        }}
+        location = {WHOAMI} {{
+            add_header X-Consumer acme;
+            add_header X-Plan pro;
+            return 204;
         }}
         location = /{LARGE_FILE} {{
             root .;

@@ -11,7 +11,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
 
 use crate::config::{Origin, Report};
-use crate::policy::{Attribute, ConnectionInfo, Scheme, Stated};
+use crate::policy::{Approval, Attribute, ConnectionInfo, Scheme, Stated};
 use crate::tools::explain;
 use crate::tools::terminal::printable;
 
@@ -44,6 +44,12 @@ pub(super) struct Arguments {
     /// The client's country, such as DE [default: from the [geo] databases]
     #[arg(long, value_name = "CODE")]
     country: Option<String>,
+    /// The consumer that the route's auth service would name. The service is not asked
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<Box<str>>,
+    /// The plan that it would name
+    #[arg(long, value_name = "NAME")]
+    plan: Option<Box<str>>,
     /// Such as https://api.example.com/v1/items, or only a path. Nothing is sent to it
     url: String,
 }
@@ -69,7 +75,9 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
         ConnectionInfo::new(arguments.ip, scheme, config.port_for(scheme, authority.as_bytes()));
     peer.stated = Some(Box::new(stated));
 
-    let mut sections = explain::of(&config, &head, &peer, body.as_bytes());
+    let (consumer, plan) = (arguments.consumer, arguments.plan);
+    let supposed = Approval { consumer, plan, ..Approval::default() };
+    let mut sections = explain::of(&config, &head, &peer, body.as_bytes(), supposed);
     let absent = report.absent();
     if !absent.is_empty() {
         sections.push(("Note", vec![format!("absent here, and left out: {}", absent.join(", "))]));

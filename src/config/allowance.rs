@@ -180,7 +180,7 @@ impl Allowances {
     pub(super) fn rules(&self, cost: u32) -> Rules {
         let rule = |allowance: Allowance| allowance.rule(cost);
         let plans = self.plans.iter().map(|(plan, allowance)| (plan.clone(), allowance.map(rule)));
-        Rules { own: rule(self.own), plans: plans.collect() }
+        Rules { own: rule(self.own), plans: plans.collect(), terms: None }
     }
 
     pub(super) fn check_refill(&self, table: &Table) {

@@ -70,9 +70,8 @@ fn read_one(table: &Table, identities: &Identities) -> Option<Condition> {
             Some(Matcher::OneOf(list.some_items(|item| read_value(item, &attribute))))
         });
     }
-    let read_plan = |plan: Value| {
-        plan.text().inspect(|name| identities.check_plan(name, plan.place(), plan.report()))
-    };
+    let read_plan =
+        |plan: Value| plan.text().inspect(|name| identities.note_plan(name, plan.place()));
     // The plan comes last, since it may take a token's signature to tell.
     add(&CONDITION.plans, Attribute::Plan, &|it| Some(Matcher::OneOf(it.some_items(read_plan))));
     Some(tests)

@@ -2,7 +2,7 @@
 
 use super::Config;
 use super::routes::matching;
-use crate::config::words::{amount, length_in_full};
+use crate::config::words::{amount, length_in_full, plural};
 use crate::limit::{BanScope, Kind, Limit, Period, Rule, Unit};
 use crate::policy::{Action, Attribute, Direction, LimitPolicy, OnMissing, Route, Rules, Source};
 
@@ -20,7 +20,7 @@ impl LimitPolicy {
 
     /// The limit as one request meets it: on one route, and on one plan.
     pub(crate) fn rule_in_words(&self, rule: Rule, cost: u32) -> String {
-        terms(self, &Rules { own: rule, plans: Vec::new() }, cost)
+        terms(self, &Rules { own: rule, plans: Vec::new(), terms: None }, cost)
     }
 }
 
@@ -60,6 +60,15 @@ fn rules(route: &Route, config: &Config) -> Vec<String> {
     if lines.is_empty() {
         lines.push("no limits".into());
     }
+    lines.extend(route.auth.map(|id| {
+        let service = &config.policy.auth[id];
+        let kept = service.cache.map(|time| format!(", which holds for {}", length_in_full(time)));
+        format!(
+            "only with a yes from the auth service {}{}",
+            service.name,
+            kept.unwrap_or_default()
+        )
+    }));
     lines.extend(route.allow_ips.as_ref().map(|_| "only from `allow_ips`".into()));
     lines.extend(route.deny_ips.first().map(|_| "not from `deny_ips`".into()));
     lines.extend(route.max_body.map(|most| format!("bodies up to {}", bytesize::ByteSize(most))));
@@ -73,6 +82,8 @@ fn terms(policy: &LimitPolicy, rules: &Rules, cost: u32) -> String {
         Some(rule) => format!("on the plan {plan}, {}", allowance(limit, rule)),
         None => format!("the plan {plan} is unlimited"),
     }));
+    let holders = rules.terms.iter().map(|terms| plural(terms.count() as u64, "consumer"));
+    words.extend(holders.map(|holders| format!("own terms for {holders}")));
     if cost != 1 {
         let verb = if cost > 0 && limit.counts(Unit::LlmTokens) { "reserves" } else { "costs" };
         words.push(format!("a request {verb} {cost}"));

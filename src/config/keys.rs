@@ -1,5 +1,6 @@
 //! A limit's `key`, and the settings that go with it.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use super::forms::{Choice, KeyPart, List, Number};
@@ -23,33 +24,44 @@ pub(super) const SOURCES: &[&str] = &["header:X-Api-Key", "query:key", "cookie:s
 pub(super) struct Identities {
     has_consumers: bool,
     has_tokens: bool,
-    /// Every plan that a request can have, unless tokens can name any.
-    plans: Option<BTreeSet<String>>,
+    /// Tokens or an auth service can name any plan.
+    has_any_plan: bool,
+    /// The plans that settings name. They are checked once the consumers have been read.
+    named_plans: RefCell<Vec<(String, Place)>>,
 }
 
 impl Identities {
     pub(super) fn new(
         has_consumers: bool,
         has_tokens: bool,
-        consumers: Option<&Consumers>,
+        has_auth: bool,
         jwt: Option<&Jwt>,
     ) -> Self {
         let tokens_have_owners = jwt.is_some_and(|jwt| jwt.consumer_claim.is_some());
-        let listed = consumers.iter().flat_map(|known| &known.list).map(|entry| &*entry.plan);
-        // `collect` would first make a list of them all, one for each consumer.
-        let mut plans = BTreeSet::from([ANONYMOUS_PLAN, DEFAULT_PLAN].map(String::from));
-        plans.extend(listed.map(String::from));
         Self {
-            has_consumers: has_consumers || tokens_have_owners,
+            has_consumers: has_consumers || has_auth || tokens_have_owners,
             has_tokens,
-            plans: jwt.is_none_or(|jwt| jwt.plan_claim.is_none()).then_some(plans),
+            has_any_plan: has_auth || jwt.is_some_and(|jwt| jwt.plan_claim.is_some()),
+            named_plans: RefCell::default(),
         }
     }
 
-    pub(super) fn check_plan(&self, plan: &str, named_at: Place, report: &Report) {
-        if let Some(plans) = self.plans.as_ref().filter(|plans| !plans.contains(plan)) {
-            let help = suggest(plan, plans.iter().map(String::as_str));
-            report.warn(named_at, format!("nobody has the plan `{plan}`"), help);
+    pub(super) fn note_plan(&self, plan: &str, named_at: Place) {
+        if !self.has_any_plan {
+            self.named_plans.borrow_mut().push((plan.into(), named_at));
+        }
+    }
+
+    pub(super) fn check_plans(self, consumers: Option<&Consumers>, report: &Report) {
+        let listed = consumers.iter().flat_map(|known| &known.list).map(|entry| &*entry.plan);
+        // `collect` would first make a list of them all, one for each consumer.
+        let mut plans = BTreeSet::from([ANONYMOUS_PLAN, DEFAULT_PLAN]);
+        plans.extend(listed);
+        for (plan, named_at) in self.named_plans.into_inner() {
+            if !plans.contains(&*plan) {
+                let help = suggest(&plan, plans.iter().copied());
+                report.warn(named_at, format!("nobody has the plan `{plan}`"), help);
+            }
         }
     }
 }
@@ -100,7 +112,7 @@ fn check(value: Value, part: &Attribute, identities: &Identities) {
     value.mentions().add_attribute(value.located(part));
     match part {
         Attribute::Consumer if !identities.has_consumers => {
-            let help = "add `[consumers]`, or `consumer_claim` under `[jwt]`";
+            let help = "add `[consumers]`, `[auth.NAME]`, or `consumer_claim` under `[jwt]`";
             value.mistake("nothing tells who the consumer is", help);
         }
         Attribute::Jwt(_) if !identities.has_tokens => {

@@ -19,6 +19,7 @@ use super::reader::{Read, Table, Value};
 use super::redis::{self, Redis, STORE};
 use super::report::Place;
 use super::setting::{Declaration, section};
+use super::terms::{Term, Terms};
 use crate::limit::{BanRule, BanScope, Charging, Kind, Limit, Memory, Quota, Unit};
 use crate::policy::{Filter, KeyRule, LimitPolicy};
 
@@ -47,12 +48,13 @@ section!(BAN {
     scope: Choice<BanScope>(&[("key", BanScope::Key), ("address", BanScope::Address)]) = "key" => "`key` bans the key wherever the limit applies. `address` bans the address on every route.";
 });
 const STATUS: Number<u16> = Number(100, 599);
-const UNLIMITED: Choice<()> = Choice(&[("unlimited", ())]);
+pub(super) const UNLIMITED: Choice<()> = Choice(&[("unlimited", ())]);
 
 pub(super) struct LimitEntry {
     pub(super) policy: LimitPolicy,
     pub(super) place: Place,
     pub(super) allowances: Allowances,
+    pub(super) terms: Arc<Terms>,
     pub(super) scope: LimitScope,
     /// Where `max_wait` stands, if the limit itself gives it no queue to act on.
     pub(super) idle_max_wait: Option<Place>,
@@ -113,7 +115,8 @@ pub(super) fn read(
     let has_queue = allowances.all().any(Allowance::can_wait);
     let idle_max_wait = table.get(&BURST_QUEUE.max_wait).filter(|_| !has_queue).map(Value::place);
     let scope = limit_scope::read(&table);
-    Some(LimitEntry { policy, place: table.place, allowances, scope, idle_max_wait })
+    let terms = Arc::default();
+    Some(LimitEntry { policy, place: table.place, allowances, terms, scope, idle_max_wait })
 }
 
 /// Names the algorithms and settings that make no sense with this unit.
@@ -184,35 +187,29 @@ fn read_allowances(
         dry_run,
     };
     let plans = table.named(&LIMIT.plans).into_iter().map(|plan| {
-        identities.check_plan(plan.name, plan.place(), plan.report());
-        (plan.name.to_owned(), read_plan(plan, own))
+        identities.note_plan(plan.name, plan.place());
+        (plan.name.to_owned(), read_term(plan, Some(&own)).and_then(|term| term.over(own)))
     });
     let allowances = Allowances { own, plans: plans.collect() };
     allowances.check_refill(table);
     allowances
 }
 
-/// A plan's `rate` replaces the limit's rate and burst together. Its queue stays unless given.
-fn read_plan(value: Value, own: Allowance) -> Option<Allowance> {
+/// A plan's numbers, or a consumer's own. Those for an unknown limit are read for their mistakes.
+pub(super) fn read_term(value: Value, own: Option<&Allowance>) -> Option<Term> {
     if !value.is_table() {
         let help = "write `\"unlimited\"`, or a table such as `{ rate = \"1000/h\" }`";
         let is_known = |text: &str| UNLIMITED.0.iter().find(|it| it.0.eq_ignore_ascii_case(text));
-        value.parsed("a plan", help, is_known);
-        return None;
+        return value.parsed("a plan", help, is_known).map(|_| Term::Unlimited);
     }
     let table = value.table(PLAN.section)?;
-    let rate = read_rate(&table, own.kind, own.unit);
-    let burst_queue = BurstAndQueue::read(&table, own.kind, own.unit);
-    let inherited = if rate.is_some() {
-        BurstAndQueue { burst: None, ..own.burst_queue }
-    } else {
-        own.burst_queue
+    let (kind, unit) = match own {
+        Some(own) => (own.kind, own.unit),
+        None if table.has(&AMOUNT.max) => (Kind::Concurrency, Unit::Requests),
+        None if table.has(&BURST_QUEUE.burst) => (Kind::TokenBucket, Unit::Requests),
+        None => (Kind::FixedWindow, Unit::Requests),
     };
-    Some(Allowance {
-        rate: rate.unwrap_or(own.rate),
-        burst_queue: burst_queue.or(inherited),
-        ..own
-    })
+    Some(Term::Numbers(read_rate(&table, kind, unit), BurstAndQueue::read(&table, kind, unit)))
 }
 
 fn read_charging(table: &Table, kind: Kind, unit: Unit) -> Charging {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Upstream;
 use super::limits::LimitEntry;
-use super::report::{Place, Report};
+use super::report::{Located, Place, Report};
 use super::routes::RouteEntry;
 use crate::limit::{Kind, Quota, Unit};
 use crate::policy::{
-    ANONYMOUS_PLAN, Action, Attribute, DEFAULT_PLAN, HostPattern, LimitPolicy, LimitUse, Policy,
-    Route,
+    ANONYMOUS_PLAN, Action, Attribute, AuthService, DEFAULT_PLAN, HostPattern, LimitPolicy,
+    LimitUse, Policy, Route,
 };
 
 /// Routes with no host are tried under this many of the other routes' hosts.
@@ -19,11 +19,20 @@ const MAX_HOSTS_TRIED: usize = 64;
 pub(super) struct Linter {
     limits: Vec<(Place, Option<Place>)>,
     routes: Vec<(Place, bool)>,
+    /// Whether each route says that it needs no auth service.
+    is_open: Vec<bool>,
+    services: Vec<Place>,
 }
 
 impl Linter {
-    pub(super) fn new(limits: &[LimitEntry], routes: &[RouteEntry]) -> Self {
+    pub(super) fn new(
+        limits: &[LimitEntry],
+        routes: &[RouteEntry],
+        services: &[Located<AuthService>],
+    ) -> Self {
         Self {
+            is_open: routes.iter().map(|entry| entry.is_open).collect(),
+            services: services.iter().map(|service| service.place).collect(),
             limits: limits.iter().map(|entry| (entry.place, entry.idle_max_wait)).collect(),
             routes: routes.iter().map(|entry| (entry.place, entry.opts_out)).collect(),
         }
@@ -34,6 +43,7 @@ impl Linter {
         let is_whole = !report.has_mistakes();
         self.check_max_waits(policy, report);
         if is_whole {
+            self.check_auth(policy, report);
             self.warn_of_unused(policy, upstreams, report);
             self.warn_of_chosen_keys(policy, report);
             self.warn_of_forgotten_plans(policy, report);
@@ -55,6 +65,40 @@ impl Linter {
         }
     }
 
+    fn check_auth(&self, policy: &Policy, report: &Report) {
+        for (id, (service, place)) in policy.auth.iter().zip(&self.services).enumerate() {
+            if policy.routes.iter().all(|route| route.auth != Some(id)) {
+                let cause = format!("no route uses the auth service `{}`", service.name);
+                report.warn(*place, cause, "name it in a route's `auth`");
+            }
+        }
+        // Whoever reads such a header takes it for the service's word.
+        let check_read = |place: Place, attribute: &Attribute| {
+            if let Some(name) = attribute.header().filter(|it| policy.header_guard.is_reserved(it))
+            {
+                let cause = format!("this reads the client's own `{name}`, not the auth service's");
+                report.mistake(place, cause, "use `consumer` or `plan`, or `copy_headers`");
+            }
+        };
+        for (limit, (place, _)) in policy.limits.iter().zip(&self.limits) {
+            let tested = limit.filter.tests().map(|test| &test.attribute);
+            limit.key.parts.iter().chain(tested).for_each(|it| check_read(*place, it));
+        }
+        for (route, (place, _)) in policy.routes.iter().zip(&self.routes) {
+            let sent = route.request_headers.added.iter().flat_map(|(_, text)| text.attributes());
+            let tested = route.filter.tests().map(|test| &test.attribute);
+            sent.chain(tested).for_each(|it| check_read(*place, it));
+            if !policy.auth.is_empty() && route.filter.reads(&Attribute::Plan) {
+                let cause = "a route is picked before an auth service can name the plan";
+                report.warn(
+                    *place,
+                    cause,
+                    "put the condition on a limit, or let the service refuse",
+                );
+            }
+        }
+    }
+
     fn warn_of_unused(&self, policy: &Policy, upstreams: &[Upstream], report: &Report) {
         let used: BTreeSet<_> =
             policy.routes.iter().flat_map(|r| &r.limits).map(|u| u.id).collect();
@@ -65,7 +109,8 @@ impl Linter {
         for (position, upstream) in upstreams.iter().enumerate() {
             let is_used =
                 |route: &Route| matches!(route.action, Action::Forward(to) if to == position);
-            if !policy.routes.iter().any(is_used) {
+            let is_asked = policy.auth.iter().any(|service| service.upstream == Some(position));
+            if !is_asked && !policy.routes.iter().any(is_used) {
                 let cause = format!("no route uses the upstream `{}`", upstream.name);
                 report.warn(upstream.place, cause, "name it in a route's `upstream`");
             }
@@ -187,6 +232,17 @@ impl Linter {
     fn warn_if_looser(&self, policy: &Policy, winner: usize, loser: usize, report: &Report) {
         let ((place, opts_out), taker) = (self.routes[winner], &policy.routes[winner]);
         let is_forwarded = |route: &Route| matches!(route.action, Action::Forward(_));
+        let other = &policy.routes[loser];
+        if is_forwarded(taker)
+            && taker.auth.is_none()
+            && other.auth.is_some()
+            && !self.is_open[winner]
+        {
+            let (name, other) = (&taker.name, &other.name);
+            let cause =
+                format!("the route `{name}` has no `auth`, and takes requests from `{other}`");
+            report.warn(place, cause, "add that route's `auth`, or confirm with `auth = false`");
+        }
         if opts_out || !is_forwarded(taker) || !is_forwarded(&policy.routes[loser]) {
             return;
         }

@@ -8,6 +8,7 @@ mod address_urls;
 mod addresses;
 mod admin;
 mod allowance;
+mod auth;
 mod conditions;
 mod consumers;
 mod cors;
@@ -38,6 +39,7 @@ mod setting;
 mod shield;
 mod source;
 mod surge;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -55,6 +57,7 @@ use setting::section;
 pub(crate) use self::redis::{Redis, RedisLayout};
 pub(crate) use address_urls::{AddressUrl, FetchRecord};
 pub(crate) use admin::Admin;
+pub(crate) use auth::can_be_copied;
 pub(crate) use describe::describe;
 pub(crate) use edits::FRAMING;
 pub(crate) use endpoint::{Address, Endpoint, Protocol};
@@ -75,7 +78,8 @@ section!(ROOT {
     limits: Named(&Nested(limits::LIMIT.section)) => "Limits, by name. Routes that name the same one share its counts.";
     routes: List(&Nested(routes::NAMED_ROUTE.section)), required("`[[routes]]` with `path = \"/\"` and `upstream = \"http://127.0.0.1:3000\"`") => "What to do with which requests. The most specific route wins.";
     route_defaults: Nested(routes::ROUTE.section) => "Settings for every route. A route's own setting wins, but `limits`, `deny_ips` and header edits add up.";
-    consumers: Nested(consumers::CONSUMERS.section) => "Known API keys, and whose they are.";
+    consumers: Nested(consumers::CONSUMERS.section) => "Where API keys are sent, and the listed consumers.";
+    auth: Named(&Nested(auth::AUTH.section)) => "Services that are asked who a request is, by name.";
     jwt: Nested(jwt::JWT.section), for_serving() => "How tokens are verified.";
     geo: Nested(geo::GEO.section), for_serving() => "Databases that tell an address's `asn` and `country`.";
     redis: Nested(redis::REDIS.section), for_serving() => "Shares limits between gateways.";
@@ -151,26 +155,33 @@ fn read(root: &Table) -> Config {
     let log = log::read(&root.nested_or_empty(&ROOT.log));
     let named = root.named(&ROOT.upstreams).into_iter().map(upstreams::read);
     let mut upstreams: upstreams::Upstreams = named.map(|it| (it.name.clone(), it)).collect();
-    let consumers = root.nested(&ROOT.consumers).map(|table| consumers::read(&table));
     let (jwt, jwks) = root.nested(&ROOT.jwt).map(|table| jwt::read(&table)).unzip();
     let (has_consumers, has_tokens) = (root.has(&ROOT.consumers), root.has(&ROOT.jwt));
-    let identities =
-        keys::Identities::new(has_consumers, has_tokens, consumers.as_ref(), jwt.as_ref());
+    let has_auth = root.has(&ROOT.auth);
+    let identities = keys::Identities::new(has_consumers, has_tokens, has_auth, jwt.as_ref());
     for (plan, _) in upstreams.values().flat_map(|upstream| &upstream.plan_weights) {
-        identities.check_plan(&plan.value, plan.place, root.report());
+        identities.note_plan(&plan.value, plan.place);
     }
     let redis = root.nested(&ROOT.redis).map(|table| redis::read(&table));
     let read_limit = |value| limits::read(value, &identities, redis.as_ref());
-    let limits: Vec<_> = root.named(&ROOT.limits).into_iter().filter_map(read_limit).collect();
+    let mut limits: Vec<_> = root.named(&ROOT.limits).into_iter().filter_map(read_limit).collect();
+    // An auth service needs `from`, if only its default.
+    let consumers = (has_consumers || has_auth)
+        .then(|| consumers::read(&root.nested_or_empty(&ROOT.consumers), &mut limits, has_auth));
+    let key_sources = consumers.as_ref().map_or(&[][..], |known| &known.from);
+    let read_service = |value| auth::read(value, key_sources, &mut upstreams);
+    let services: Vec<_> = root.named(&ROOT.auth).into_iter().filter_map(read_service).collect();
     let (list, defaults) = (root.get(&ROOT.routes), root.nested_or_empty(&ROOT.route_defaults));
-    let routes = routes::read(list, &defaults, &limits, &identities, &mut upstreams);
+    let routes = routes::read(list, &defaults, &limits, &identities, &services, &mut upstreams);
+    identities.check_plans(consumers.as_ref(), root.report());
     let upstreams = Vec::from_iter(upstreams.into_values());
     let header_styles = header_styles::read(&root.nested_or_empty(&ROOT.rate_limit_headers));
 
-    let linter = lints::Linter::new(&limits, &routes);
+    let linter = lints::Linter::new(&limits, &routes, &services);
+    let services = services.into_iter().map(|service| service.value).collect();
     let limits = limits.into_iter().map(|limit| limit.policy).collect();
     let routes = routes.into_iter().map(|route| route.route).collect();
-    let mut policy = Policy::new(trust, consumers, jwt, limits, routes);
+    let mut policy = Policy::new(trust, consumers, jwt, services, limits, routes);
     policy.geo = geo::read(root.nested(&ROOT.geo), root);
     policy.uses_header_order = root.mentions().has_attribute(&Attribute::HeaderOrder);
     let weighted = upstreams.iter().flat_map(|upstream| &upstream.plan_weights);

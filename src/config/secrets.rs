@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 const SECRET_TABLES: &[&str] = &["jwt", "consumers", "list", "request_headers", "redis", "admin"];
 /// These go by name alone, not by declaration: the text may be misspelt, misplaced or not parse.
 const PUBLIC_SETTINGS: &str = "address algorithms audience ca cert cluster file from issuer leeway \
-    master name nodes on_failure plan prefix public_key refresh remove sentinels timeout url";
+    master name nodes on_failure plan prefix public_key rate refresh remove sentinels timeout url";
 const SECRET_WORDS: [&str; 4] = ["secret", "token", "password", "authorization"];
 
 /// `text` with stars for its secrets. Every offset stays where it was.

@@ -23,6 +23,8 @@ pub(crate) trait Checks<'p> {
     async fn read_body(&mut self, most: u64) -> Result<(), Self::Refusal>;
     /// What has been read of it.
     fn body(&self) -> &[u8];
+    /// Settles its route's `auth` if that needs no call, and says whether it has.
+    fn recall_approval(&mut self) -> bool;
     /// Finds out who the request is.
     async fn identify(&mut self) -> Result<(), Self::Refusal>;
     /// Whether the limit with this id is asked at all.
@@ -48,16 +50,24 @@ impl<'p> Target<'p, '_> {
             return Ok(Verdict::Preflight);
         }
         checks.cap_body(self.route.max_body.unwrap_or(u64::MAX))?;
-        let path = self.upstream_target()?;
+        let awaits_auth = self.has_auth() && !checks.recall_approval();
+        let mut path = self.upstream_target()?;
 
         let mut held = SmallVec::<[_; 2]>::new();
-        if self.has_late_limits() || checks.body_wanted() > BodyNeed::None || self.may_name_method()
+        if awaits_auth
+            || self.has_late_limits()
+            || checks.body_wanted() > BodyNeed::None
+            || self.may_name_method()
         {
             // Before anything that costs: tokens, lookups, bodies.
             let claims = self.claims(&[], |id| checks.asks(id) && self.is_early(id))?;
             held.extend(claims.iter().map(|claim| (claim.id, claim.key, claim.cost)));
             checks.acquire(claims, false).await?;
             checks.identify().await?;
+            if awaits_auth {
+                // A rewrite may name the consumer.
+                path = self.upstream_target()?;
+            }
             let most = self.bytes_to_read(checks)?;
             checks.read_body(most).await?;
             self.read_prompt(checks.body(), &path)?;
@@ -88,7 +98,8 @@ impl<'p> Target<'p, '_> {
     fn is_early(&self, id: usize) -> bool {
         let limit = &self.policy.limits[id];
         let may_split = limit.cost_header.is_some() && self.may_name_method();
-        !self.policy.is_late[id] && !limit.key.is_aggregate() && !may_split
+        let awaits_auth = self.has_auth() && limit.needs_identity();
+        !self.policy.is_late[id] && !awaits_auth && !limit.key.is_aggregate() && !may_split
     }
 
     /// Decides on a request whose body is at hand, short of asking its limits for room.
@@ -134,6 +145,11 @@ impl<'p, A: Fn(usize) -> bool> Checks<'p> for Offline<'_, 'p, A> {
 
     fn body(&self) -> &[u8] {
         self.read
+    }
+
+    /// No service is asked, and each is taken to admit the request.
+    fn recall_approval(&mut self) -> bool {
+        true
     }
 
     async fn identify(&mut self) -> Result<(), Rejection> {

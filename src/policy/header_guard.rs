@@ -40,6 +40,8 @@ pub(crate) struct HeaderGuard {
     trusted: Vec<HeaderName>,
     /// The headers that the policy reads.
     read: Vec<HeaderName>,
+    /// The headers that only an auth service may set.
+    reserved: Vec<HeaderName>,
 }
 
 impl HeaderGuard {
@@ -47,11 +49,18 @@ impl HeaderGuard {
         let mut read: Vec<_> = read.chain(ALWAYS_READ.map(HeaderName::from_static)).collect();
         read.sort_by(|one, other| one.as_str().cmp(other.as_str()));
         read.dedup();
-        Self { trusted: trusted.to_vec(), read }
+        Self { trusted: trusted.to_vec(), read, reserved: Vec::new() }
+    }
+
+    pub(super) fn reserving(self, names: impl Iterator<Item = HeaderName>) -> Self {
+        Self { reserved: names.collect(), ..self }
     }
 
     /// Whether the upstream may get this header.
     pub(crate) fn passes(&self, name: &HeaderName, via_trusted_proxy: bool) -> bool {
+        if self.is_reserved(name) {
+            return false;
+        }
         if self.is_forwarding(name) {
             return via_trusted_proxy && self.trusted.contains(name);
         }
@@ -60,7 +69,13 @@ impl HeaderGuard {
 
     /// Some servers merge trailers into the head, which the limits have been applied to by then.
     pub(crate) fn passes_as_trailer(&self, name: &HeaderName) -> bool {
-        !self.is_forwarding(name) && !self.is_read(name) && name != HOST && name != AUTHORIZATION
+        !(self.is_forwarding(name) || self.is_read(name) || self.is_reserved(name))
+            && name != HOST
+            && name != AUTHORIZATION
+    }
+
+    pub(crate) fn is_reserved(&self, name: &HeaderName) -> bool {
+        self.reserved.iter().any(|known| is_same_name(name.as_str(), known.as_str()))
     }
 
     fn is_forwarding(&self, name: &HeaderName) -> bool {

@@ -37,7 +37,8 @@ impl<'p> Credentials<'p> {
             identity.consumer = identity.first_valid(&known.from, head, |key| known.owner(key))?;
         }
         if let Some(jwt) = self.jwt
-            && let Some(claims) = identity.first_valid(&jwt.from, head, |it| jwt.verify(it))?
+            && let from = std::slice::from_ref(&jwt.from)
+            && let Some(claims) = identity.first_valid(from, head, |it| jwt.verify(it))?
         {
             let owner = jwt.consumer_claim.as_ref().and_then(|it| jwt::claim_text(&claims, it));
             let plans = jwt.plan_claim.iter().flat_map(|it| jwt::claim_texts(&claims, it));
@@ -52,8 +53,13 @@ impl<'p> Credentials<'p> {
 
 impl<'p> Identity<'p> {
     /// As something other than the request's own credentials says it is.
-    pub(crate) fn named(owner: Option<&str>, plan: Option<&str>) -> Self {
-        Self { owner: owner.map(Box::from), plan: plan.map(Box::from), ..Self::default() }
+    pub(crate) fn named(
+        known: Option<&'p Consumers>,
+        owner: Option<&str>,
+        plan: Option<&str>,
+    ) -> Self {
+        let consumer = known.zip(owner).and_then(|(known, name)| known.named(name));
+        Self { consumer, owner: owner.map(Box::from), plan: plan.map(Box::from), ..Self::default() }
     }
 
     pub(super) fn name(&self) -> Option<&str> {
@@ -72,11 +78,11 @@ impl<'p> Identity<'p> {
     /// What `check` makes of the first value that it accepts. A choice among cookies is noted.
     fn first_valid<T>(
         &mut self,
-        from: &'p Source,
+        places: &'p [Source],
         head: &Parts,
         check: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<Option<T>, Rejection> {
-        let values = from.values(head)?;
+        let Some((from, values)) = source::first_sent(places, head)? else { return Ok(None) };
         let found = values.iter().find_map(|value| Some((value, check(value)?)));
         if let (Source::Cookie(name), Some((value, _)), 2..) = (from, &found, values.len()) {
             self.cookies.push((name, value.to_vec()));

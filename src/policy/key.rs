@@ -33,6 +33,7 @@ pub(super) enum Tag {
     TokenOwner = 3,
     Plan = 4,
     KnownClients = 5,
+    OwnTerms = 6,
 }
 
 impl KeyRule {

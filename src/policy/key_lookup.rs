@@ -7,8 +7,8 @@ use http::header::AUTHORIZATION;
 use super::key::Tag;
 use super::source::credentials;
 use super::{
-    ANONYMOUS_PLAN, Attribute, DEFAULT_PLAN, LimitPolicy, OnMissing, Policy, Source, host,
-    key_digest, parse_network, path,
+    ANONYMOUS_PLAN, Attribute, Basis, Consumer, DEFAULT_PLAN, LimitPolicy, OnMissing, Policy,
+    Source, host, parse_network, path,
 };
 use crate::limit::{Key, Rule};
 
@@ -27,9 +27,12 @@ pub(crate) struct Subject<'p> {
     pub(crate) key: Key,
     /// What a ban would fall on, if the key tells.
     pub(crate) ban_key: Option<Key>,
+    /// Whose it is, if that is known and it is in the list.
+    pub(crate) consumer: Option<&'p Consumer>,
     pub(crate) plan: String,
-    /// An unlimited plan has none.
-    pub(crate) rule: Option<&'p Rule>,
+    pub(crate) basis: Basis,
+    /// An unlimited client has none.
+    pub(crate) rule: Option<Rule>,
     /// The address stands in for a missing part.
     pub(crate) is_fallback: bool,
 }
@@ -37,8 +40,8 @@ pub(crate) struct Subject<'p> {
 #[derive(Clone)]
 enum Piece<'p> {
     Address(IpAddr),
-    /// With the plan of the consumer that it names.
-    Text(Vec<u8>, Option<&'p str>),
+    /// With the plan and the listed consumer that it tells of.
+    Text(Vec<u8>, Option<&'p str>, Option<&'p Consumer>),
     TokenOwner(Vec<u8>),
 }
 
@@ -49,7 +52,7 @@ impl Policy {
         limit: &'p LimitPolicy,
         texts: &[Vec<u8>],
         form: Option<KeyForm>,
-        plan: Option<&str>,
+        (consumer, plan): (Option<&'p Consumer>, Option<&str>),
     ) -> Result<Vec<Subject<'p>>, String> {
         let parts = &limit.key.parts;
         if texts.len() != parts.len() {
@@ -66,8 +69,14 @@ impl Policy {
         }
         let mut subjects: Vec<Subject> = Vec::new();
         for pieces in &readings {
+            let mut told = pieces.iter().filter_map(|piece| match piece {
+                Piece::Text(.., consumer) => *consumer,
+                _ => None,
+            });
+            let plan = plan.or(consumer.map(|one| &*one.plan));
+            let consumer = consumer.or_else(|| told.next());
             for plan in plan.map_or_else(|| limit.likely_plans(pieces), |plan| vec![plan]) {
-                let subject = limit.subject(pieces, plan);
+                let subject = self.subject(limit, pieces, consumer, plan);
                 if subjects.iter().all(|other| other.key != subject.key) {
                     let of_known = limit.known_clients.as_ref().map(|_| {
                         let key = limit.key_of_known(subject.key);
@@ -88,6 +97,7 @@ impl Policy {
             || limit.rules.plans.iter().any(|(listed, _)| listed == plan)
             || self.consumers.iter().flat_map(|known| &known.list).any(|one| one.plan == plan)
             || self.jwt.as_ref().is_some_and(|jwt| jwt.plan_claim.is_some())
+            || !self.auth.is_empty()
     }
 
     fn pieces(
@@ -128,14 +138,14 @@ impl Policy {
             Attribute::Sent(source) => {
                 let is_bearer = matches!(source, Source::Header(name) if name == AUTHORIZATION);
                 let value = if is_bearer { credentials(bytes) } else { bytes.into() };
-                let known = self.consumers.as_ref().filter(|known| known.from == *source);
-                let plan = known.map(|known| match known.owners.get(&key_digest(&value)) {
-                    Some(owner) => &*known.list[*owner].plan,
-                    None => ANONYMOUS_PLAN,
-                });
-                // With tokens, a request can have a plan that its API key does not give it.
+                let known = self.consumers.as_ref().filter(|known| known.from.contains(source));
+                let owner = known.and_then(|known| known.owner(&value));
+                let plan = known.map(|_| owner.map_or(ANONYMOUS_PLAN, |owner| &owner.plan));
+                // A token or an auth service can give a request a plan that its API key does not.
                 let plan = plan.filter(|plan| *plan != ANONYMOUS_PLAN || self.jwt.is_none());
-                return Ok(vec![Piece::Text(limit.key.normalized(part, value).into(), plan)]);
+                let plan = plan.filter(|_| self.auth.is_empty());
+                let text = limit.key.normalized(part, value).into();
+                return Ok(vec![Piece::Text(text, plan, owner)]);
             }
             Attribute::Route if self.routes.iter().all(|route| route.name != text) => {
                 return Err("no route has this name".into());
@@ -147,60 +157,90 @@ impl Policy {
             _ if Attribute::OF_CLIENT.contains(part) => part.parse_value(&text)?,
             _ => bytes.into(),
         };
-        Ok(vec![Piece::Text(limit.key.normalized(part, folded.into()).into(), None)])
+        Ok(vec![Piece::Text(limit.key.normalized(part, folded.into()).into(), None, None)])
     }
 
-    /// A listed consumer, by its name or by one of its API keys; or the owner of a token.
+    /// A listed consumer, by its name or by one of its API keys; or whom a token or an auth
+    /// service may name.
     fn consumer_pieces(&self, name: &[u8]) -> Result<Vec<Piece<'_>>, String> {
         let listed = self.consumers.as_ref().and_then(|known| {
-            let by_key = || known.list.get(*known.owners.get(&key_digest(name))?);
-            known.list.iter().find(|one| one.name.as_bytes() == name).or_else(by_key)
+            let by_name = str::from_utf8(name).ok().and_then(|name| known.named(name));
+            by_name.or_else(|| known.owner(name))
         });
-        let listed = listed.map(|one| Piece::Text(one.name.clone().into(), Some(&one.plan)));
+        let listed = match listed {
+            Some(one) => Some(Piece::Text(one.name.clone().into(), Some(&one.plan), Some(one))),
+            None if self.auth.is_empty() => None,
+            None => Some(Piece::Text(name.into(), Some(DEFAULT_PLAN), None)),
+        };
         let has_owners = self.jwt.as_ref().is_some_and(|jwt| jwt.consumer_claim.is_some());
         let owner = has_owners.then(|| Piece::TokenOwner(name.into()));
         let pieces: Vec<_> = listed.into_iter().chain(owner).collect();
         if pieces.is_empty() { Err("no consumer has this name".into()) } else { Ok(pieces) }
     }
-}
 
-impl LimitPolicy {
     /// The count with this hash, whose text need not be known.
-    pub(crate) fn subject_with(&self, key: Key, plan: &str) -> Subject<'_> {
-        let listed = self.rules.plans.iter().find(|(name, _)| name == plan);
-        let rule = listed.map_or(Some(&self.rules.own), |(_, rule)| rule.as_ref());
-        let ban_key = self.limit.ban.map(|_| key);
-        Subject { key, ban_key, plan: plan.into(), rule, is_fallback: false }
+    pub(crate) fn subject_with<'p>(
+        &self,
+        limit: &LimitPolicy,
+        key: Key,
+        consumer: Option<&'p Consumer>,
+        plan: &str,
+    ) -> Subject<'p> {
+        let (basis, rule) = limit.rules.pick(|| self.position_of(consumer?), || plan);
+        let ban_key = limit.limit.ban.map(|_| key);
+        Subject { key, ban_key, consumer, plan: plan.into(), basis, rule, is_fallback: false }
     }
 
-    fn subject(&self, pieces: &[Piece], plan: &str) -> Subject<'_> {
-        let (mut hasher, mut address) = (self.limit.hasher(), None);
-        if self.counts_plans_apart() && self.rules.plans.iter().any(|(listed, _)| listed == plan) {
-            hasher.part(Tag::Plan as u8, plan.as_bytes());
-        }
+    /// The listed consumer whose count has this hash, if some have terms of their own.
+    pub(crate) fn consumer_with(&self, limit: &LimitPolicy, key: Key) -> Option<&Consumer> {
+        let terms =
+            limit.rules.terms.as_ref().filter(|_| limit.key.parts == [Attribute::Consumer])?;
+        let mut listed = self.consumers.as_ref()?.list.iter().zip(0..);
+        let found = listed.find(|(one, position)| {
+            terms.rule(*position, &one.plan).is_some() && {
+                let mut hasher = limit.limit.hasher();
+                hasher.part(Tag::Text as u8, one.name.as_bytes());
+                hasher.finish() == key
+            }
+        });
+        found.map(|(one, _)| one)
+    }
+
+    fn subject<'p>(
+        &self,
+        limit: &LimitPolicy,
+        pieces: &[Piece],
+        consumer: Option<&'p Consumer>,
+        plan: &str,
+    ) -> Subject<'p> {
+        let (basis, _) = limit.rules.pick(|| self.position_of(consumer?), || plan);
+        let mut hasher = limit.hasher_on(basis, || consumer.map(|one| &*one.name), || plan);
+        let mut address = None;
         for piece in pieces {
             match piece {
                 Piece::Address(client) => {
-                    self.key.hash_address(&mut hasher, *address.insert(*client))
+                    limit.key.hash_address(&mut hasher, *address.insert(*client))
                 }
-                Piece::Text(text, _) => hasher.part(Tag::Text as u8, text),
+                Piece::Text(text, ..) => hasher.part(Tag::Text as u8, text),
                 Piece::TokenOwner(name) => hasher.part(Tag::TokenOwner as u8, name),
             }
         }
-        let mut subject = self.subject_with(hasher.finish(), plan);
+        let mut subject = self.subject_with(limit, hasher.finish(), consumer, plan);
         let stands_in = |(part, piece): (&Attribute, &Piece)| {
             *part != Attribute::Ip && matches!(piece, Piece::Address(_))
         };
-        subject.is_fallback = self.key.parts.iter().zip(pieces).any(stands_in);
-        if self.bans_addresses() {
-            subject.ban_key = address.map(|address| self.address_key(address));
+        subject.is_fallback = limit.key.parts.iter().zip(pieces).any(stands_in);
+        if limit.bans_addresses() {
+            subject.ban_key = address.map(|address| limit.address_key(address));
         }
         subject
     }
+}
 
+impl LimitPolicy {
     fn likely_plans<'a>(&'a self, pieces: &[Piece<'a>]) -> Vec<&'a str> {
         let known = pieces.iter().find_map(|piece| match piece {
-            Piece::Text(_, plan) => *plan,
+            Piece::Text(_, plan, _) => *plan,
             Piece::TokenOwner(_) => Some(DEFAULT_PLAN),
             Piece::Address(_) => None,
         });

@@ -85,7 +85,7 @@ impl KeyRule {
                 value.into_iter().map(|it| Cow::from(it.into_bytes())).collect()
             }
             _ => {
-                if part.needs_identity() {
+                if part.needs_identity() && request.approved_consumer().is_none() {
                     request.identity()?;
                 }
                 part.values(Scope { request, route: Some((&route.name, &route.path)) })
@@ -123,8 +123,9 @@ impl KeyRule {
                 continue;
             }
             // Whoever can choose their name in a token must not become a listed consumer.
-            let is_token_owner =
-                *part == Attribute::Consumer && target.request.identity()?.consumer.is_none();
+            let is_token_owner = *part == Attribute::Consumer
+                && target.request.approved_consumer().is_none()
+                && target.request.identity()?.consumer.is_none();
             let tag = if is_token_owner { Tag::TokenOwner } else { Tag::Text };
             let count = hashers.len();
             if count * values.len() > MAX_KEYS {

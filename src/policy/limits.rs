@@ -1,12 +1,13 @@
 //! A limit as configured, and a route's use of it.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::{HeaderName, StatusCode};
 
 use super::key::Tag;
 use super::{Attribute, Content, Filter, KeyRule};
-use crate::limit::{BanScope, Key, Limit, Rule, Unit};
+use crate::limit::{BanScope, Key, KeyHasher, Limit, Rule, Unit};
 
 pub(crate) struct LimitPolicy {
     pub(crate) limit: Limit,
@@ -50,6 +51,49 @@ pub(crate) struct Rules {
     pub(crate) own: Rule,
     /// A plan with no rule is unlimited.
     pub(crate) plans: Vec<(String, Option<Rule>)>,
+    /// If any consumer has terms of its own.
+    pub(crate) terms: Option<Arc<dyn OwnTerms>>,
+}
+
+/// Consumers' own terms for one limit. A consumer is its position in the list. The rules are worked
+/// out when asked for, as there may be too many to keep for each route and plan.
+pub(crate) trait OwnTerms: Send + Sync {
+    /// `None` if the consumer has no terms, and `Some(None)` if they are unlimited.
+    fn rule(&self, consumer: usize, plan: &str) -> Option<Option<Rule>>;
+    /// Every rule that they can come to.
+    fn all(&self) -> Box<dyn Iterator<Item = Rule> + '_>;
+    /// How many consumers have them.
+    fn count(&self) -> usize;
+}
+
+/// Whose numbers a request gets from a limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Basis {
+    Limit,
+    Plan,
+    OwnTerms,
+}
+
+impl Rules {
+    /// The rule for a client, unless it is unlimited. Nobody is identified if all get the same.
+    pub(super) fn pick<'r>(
+        &self,
+        consumer: impl FnOnce() -> Option<usize>,
+        plan: impl Fn() -> &'r str,
+    ) -> (Basis, Option<Rule>) {
+        if let Some(rule) = self.terms.as_ref().and_then(|terms| terms.rule(consumer()?, plan())) {
+            return (Basis::OwnTerms, rule);
+        }
+        let listed = self.plans.iter().find(|(name, _)| name == plan());
+        listed.map_or((Basis::Limit, Some(self.own)), |(_, rule)| (Basis::Plan, *rule))
+    }
+
+    /// The limit's own, the plans' and the consumers'.
+    pub(crate) fn all(&self) -> impl Iterator<Item = Rule> {
+        let of_plans = self.plans.iter().filter_map(|(_, rule)| *rule);
+        let of_consumers = self.terms.iter().flat_map(|terms| terms.all());
+        std::iter::once(self.own).chain(of_plans).chain(of_consumers)
+    }
 }
 
 /// The same counts as everywhere else, at this route's cost and depth.
@@ -97,6 +141,7 @@ impl LimitPolicy {
     pub(super) fn needs_identity(&self) -> bool {
         let tested = self.filter.tests().map(|test| &test.attribute);
         !self.rules.plans.is_empty()
+            || self.rules.terms.is_some()
             || self.key.parts.iter().chain(tested).any(Attribute::needs_identity)
     }
 
@@ -105,6 +150,26 @@ impl LimitPolicy {
         let mut hasher = self.limit.hasher();
         self.key.hash_address(&mut hasher, address);
         hasher.finish()
+    }
+
+    /// Where a key begins. Clients with different numbers have different counts.
+    pub(super) fn hasher_on<'r>(
+        &self,
+        basis: Basis,
+        consumer: impl FnOnce() -> Option<&'r str>,
+        plan: impl FnOnce() -> &'r str,
+    ) -> KeyHasher {
+        let mut hasher = self.limit.hasher();
+        match basis {
+            Basis::Plan if self.counts_plans_apart() => {
+                hasher.part(Tag::Plan as u8, plan().as_bytes());
+            }
+            Basis::OwnTerms if self.counts_plans_apart() => {
+                hasher.part(Tag::OwnTerms as u8, consumer().unwrap_or_default().as_bytes());
+            }
+            _ => {}
+        }
+        hasher
     }
 
     /// Clients on different plans can share an address, but not one count. A key that names its

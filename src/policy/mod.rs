@@ -1,7 +1,9 @@
 //! What applies to a request: its route, client, identity, keys, plan and limits. No I/O.
 
 mod addresses;
+mod approval;
 mod attribute;
+mod auth;
 mod claims;
 mod client;
 mod condition;
@@ -53,11 +55,15 @@ use crate::limit::{Claim, Unit};
 use identity::Credentials;
 
 pub(crate) use addresses::{AddressSet, PublishedList, parse_network};
+pub(crate) use approval::Approval;
 pub(crate) use attribute::{Attribute, Scope};
+pub(crate) use auth::AuthService;
 pub(crate) use claims::BodyNeed;
 pub(crate) use client::{ConnectionInfo, Scheme, Stated, TlsInfo, Trust};
 pub(crate) use condition::{Condition, Filter, Matcher, Test};
-pub(crate) use consumers::{ANONYMOUS_PLAN, Consumer, Consumers, DEFAULT_PLAN, key_digest};
+pub(crate) use consumers::{
+    ANONYMOUS_PLAN, Consumer, Consumers, DEFAULT_PLAN, key_digest, written_key_digest,
+};
 pub(crate) use cors::Cors;
 pub(crate) use decision::{Checks, Verdict};
 pub(crate) use fingerprint::Fingerprint;
@@ -69,14 +75,16 @@ pub(crate) use jwt::{Jwt, VerifyingKey};
 pub(crate) use key::{KeyRule, OnMissing};
 pub(crate) use key_label::start_of_secret;
 pub(crate) use key_lookup::{KeyForm, Subject};
-pub(crate) use limits::{Direction, KnownClients, LimitPolicy, LimitUse, Metering, Rules};
+pub(crate) use limits::{
+    Basis, Direction, KnownClients, LimitPolicy, LimitUse, Metering, OwnTerms, Rules,
+};
 pub(crate) use normalize::Normalize;
 pub(crate) use pattern::{PathPattern, PathRegex};
 pub(crate) use rejection::Rejection;
 pub(crate) use request::Request;
 pub(crate) use route::{Action, HeaderEdits, Rewrite, Route};
 pub(crate) use router::Router;
-pub(crate) use source::Source;
+pub(crate) use source::{Source, cookie_value};
 pub(crate) use target::{Alias, Target};
 pub(crate) use template::{Content, Escape, Template};
 pub(crate) use traits::{IPV4_NETWORK, IPV6_NETWORK};
@@ -88,6 +96,7 @@ pub(crate) struct Policy {
     pub(crate) uses_header_order: bool,
     pub(crate) consumers: Option<Consumers>,
     pub(crate) jwt: Option<Jwt>,
+    pub(crate) auth: Vec<AuthService>,
     pub(crate) limits: Vec<LimitPolicy>,
     pub(crate) routes: Vec<Route>,
     pub(crate) header_guard: Arc<HeaderGuard>,
@@ -113,6 +122,7 @@ impl Policy {
         trust: Trust,
         consumers: Option<Consumers>,
         jwt: Option<Jwt>,
+        auth: Vec<AuthService>,
         limits: Vec<LimitPolicy>,
         routes: Vec<Route>,
     ) -> Self {
@@ -136,15 +146,18 @@ impl Policy {
             methods.extend(method_override::STANDARD);
         }
 
-        let credentials = consumers.iter().map(|it| &it.from).chain(jwt.iter().map(|it| &it.from));
+        let key_sources = consumers.as_ref().map_or(&[][..], |known| &known.from);
+        let reserved = auth.iter().flat_map(|service| service.reserved_headers(key_sources));
+        let credentials = key_sources.iter().chain(jwt.iter().map(|it| &it.from));
         let attributes = parts().chain(tests().map(|test| &test.attribute));
         let headers_read = (attributes.filter_map(Attribute::header))
             .chain(credentials.filter_map(Source::header))
             .chain(method_override::HEADERS.iter().filter(|_| !methods.is_empty()));
 
         let is_late = |it: &LimitPolicy| it.needs_body() || (jwt.is_some() && it.needs_identity());
+        let header_guard = HeaderGuard::new(&trust.headers, headers_read.cloned());
         Self {
-            header_guard: Arc::new(HeaderGuard::new(&trust.headers, headers_read.cloned())),
+            header_guard: Arc::new(header_guard.reserving(reserved.cloned())),
             named_plans,
             geo: Geo::default(),
             uses_header_order: false,
@@ -159,6 +172,7 @@ impl Policy {
             trust,
             consumers,
             jwt,
+            auth,
             limits,
             routes,
         }
@@ -169,6 +183,11 @@ impl Policy {
         let credentials =
             Credentials { consumers: consumers.as_ref(), jwt: jwt.as_ref(), named_plans };
         Request::read(head, peer, &self.trust, &self.geo, credentials, &self.methods)
+    }
+
+    /// Where a listed consumer stands in the list.
+    fn position_of(&self, consumer: &Consumer) -> Option<usize> {
+        self.consumers.as_ref()?.list.element_offset(consumer)
     }
 
     /// All sets but those that only admit or spare a client: `allow_ips`, and a limit's `unless`.

@@ -23,6 +23,8 @@ pub(crate) struct Route {
 
     pub(crate) allow_ips: Option<Arc<AddressSet>>,
     pub(crate) deny_ips: Vec<Arc<AddressSet>>,
+    /// The position of its auth service.
+    pub(crate) auth: Option<usize>,
     pub(crate) limits: Vec<LimitUse>,
     pub(crate) max_body: Option<u64>,
 

@@ -54,9 +54,27 @@ impl Source {
         }
     }
 
-    pub(super) fn header(&self) -> Option<&HeaderName> {
+    pub(crate) fn header(&self) -> Option<&HeaderName> {
         if let Self::Header(name) = self { Some(name) } else { None }
     }
+}
+
+/// The first of these places that holds anything, and its values. The others must agree with it,
+/// or the gateway could count one key while the upstream serves another.
+pub(super) fn first_sent<'s, 'h>(
+    places: &'s [Source],
+    head: &'h Parts,
+) -> Result<Option<(&'s Source, Values<'h>)>, Rejection> {
+    let mut first = None;
+    for place in places {
+        match (place.values(head)?, &first) {
+            (values, _) if values.is_empty() => {}
+            (values, None) => first = Some((place, values)),
+            (values, Some((_, earlier))) if values == *earlier => {}
+            _ => return Err(GIVEN_TWICE),
+        }
+    }
+    Ok(first)
 }
 
 /// The value of `Authorization` without `Bearer`, or with its scheme in the usual spelling.
@@ -72,7 +90,7 @@ pub(super) fn credentials(line: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// Frameworks unquote and decode cookies, so those spellings must not make new keys.
-pub(super) fn cookie_value<'h>(pair: &'h [u8], name: &str) -> Option<Cow<'h, [u8]>> {
+pub(crate) fn cookie_value<'h>(pair: &'h [u8], name: &str) -> Option<Cow<'h, [u8]>> {
     let (sent, value) = pair.split_at(pair.iter().position(|byte| *byte == b'=')?);
     let sent = percent_decode(sent.trim_ascii()).decode_utf8_lossy();
     let value = value[1..].trim_ascii();

@@ -130,7 +130,18 @@ impl<'p, 'h> Target<'p, 'h> {
         std::iter::once(self.route).chain(self.aliases.iter().map(|alias| alias.route))
     }
 
-    /// The first of them that names the limit `id`.
+    pub(crate) fn has_auth(&self) -> bool {
+        self.routes().any(|route| route.auth.is_some())
+    }
+
+    /// The auth services of those routes, each once. All must admit the request.
+    pub(crate) fn auth_services(&self) -> impl Iterator<Item = usize> {
+        let all = || self.routes().filter_map(|route| route.auth);
+        let is_first = move |(at, id): &(usize, usize)| !all().take(*at).any(|other| other == *id);
+        all().enumerate().filter(is_first).map(|(_, id)| id)
+    }
+
+    /// The first route that names the limit `id`.
     pub(super) fn route_with(&self, id: usize) -> &'p Route {
         self.routes().find(|route| route.limits.iter().any(|it| it.id == id)).unwrap_or(self.route)
     }

@@ -39,7 +39,7 @@ fn a_limit_on_the_host_header_holds_on_http2_too() {
 fn an_ipv4_network_in_ipv6_form_is_not_taken_for_one_key() {
     let policy = policy("");
     let key = |text: &str| {
-        let subjects = policy.subjects(&policy.limits[0], &[text.into()], None, None);
+        let subjects = policy.subjects(&policy.limits[0], &[text.into()], None, (None, None));
         subjects.map(|subjects| subjects[0].key)
     };
     assert_eq!(key("::ffff:192.0.2.7"), Ok(key("192.0.2.7").unwrap()));

@@ -6,6 +6,7 @@ mod support;
 mod admin;
 mod advice;
 mod attributes;
+mod auth;
 mod commands;
 mod drill;
 mod fleet;

@@ -62,6 +62,12 @@ impl<'a> Gateway<'a> {
             expect("keys", metric(&metrics, "sluicegate_limit_keys{") as usize, setup.keys)?;
             let counted = metric(&metrics, "sluicegate_requests_total{");
             expect("requests in the metrics", counted as usize, sent)?;
+            if setup.has_auth {
+                let lookups = metric(&metrics, "sluicegate_auth_lookups_total{");
+                expect("lookups", lookups as usize, sent)?;
+                let calls = metric(&metrics, "sluicegate_auth_calls_total{");
+                expect("calls to the auth service", calls as usize, setup.keys)?;
+            }
         }
         drop((clients, server));
         if setup.log_format.is_some() {

@@ -68,6 +68,8 @@ fn parts(options: &Options, usual: &Setup) -> Result<Vec<(&'static str, Part)>> 
     });
 
     let off = with("`max_in_flight = \"off\"`", &|setup| setup.has_overload_control = false);
+    // The admin listener is there to confirm that only one lookup was not from the cache.
+    let auth = |name, has_auth| with(name, &|it| (it.has_auth, it.has_admin) = (has_auth, true));
     let many_keys = keys(&format!("{} keys", options.keys), options.keys);
     let logs =
         vec![same("No access log"), log("JSON log", "json"), log("Combined log", "combined")];
@@ -78,6 +80,7 @@ fn parts(options: &Options, usual: &Setup) -> Result<Vec<(&'static str, Part)>> 
         ("admin", vec![same("No admin listener"), admin]),
         ("auto", vec![off, same("`max_in_flight = \"auto\"`")]),
         ("log", logs),
+        ("auth", vec![auth("No auth service", false), auth("A cached lookup", true)]),
     ];
     if let Some(program) = &options.baseline {
         let baseline = Setup::usual(process::absolute(program)?);

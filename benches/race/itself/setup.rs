@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::configs::REPLY;
+use crate::configs::{REPLY, WHOAMI};
 use crate::dial::Protocol;
 use crate::load::CONNECTIONS;
 use crate::peers::IDENTITY;
@@ -21,6 +21,8 @@ pub(super) struct Setup {
     pub(super) key: &'static str,
     pub(super) keys: u32,
     pub(super) has_overload_control: bool,
+    /// Every request needs the yes of an auth service, which is cached by the key in its query.
+    pub(super) has_auth: bool,
     pub(super) has_admin: bool,
     pub(super) is_polled: bool,
     pub(super) log_format: Option<&'static str>,
@@ -50,6 +52,7 @@ impl Setup {
             key: "ip",
             keys: 1,
             has_overload_control: true,
+            has_auth: false,
             has_admin: false,
             is_polled: false,
             log_format: None,
@@ -78,6 +81,7 @@ impl Setup {
         let cap = if self.has_overload_control { "" } else { r#"max_in_flight = "off""# };
         // With room to spare, as a table that is full evicts.
         let max_keys = (2 * self.keys).max(1_000_000);
+        let auth = if self.has_auth { r#"auth = "app""# } else { "" };
         let mut config = format!(
             r#"
 [server]
@@ -100,6 +104,7 @@ max_keys = {max_keys}
 
 [route_defaults]
 limits = ["per_key"]
+{auth}
 
 [[routes]]
 path = "/direct"
@@ -109,6 +114,12 @@ respond = {{ body = '{REPLY}' }}
         for route in 0..self.routes {
             config +=
                 &format!("[[routes]]\npath = \"/api/service{route:05}\"\nupstream = \"api\"\n");
+        }
+        if self.has_auth {
+            config += &format!(
+                "[consumers]\nfrom = \"query:k\"\n\
+                 [auth.app]\nurl = \"http://127.0.0.1:{upstream}{WHOAMI}\"\ncache = \"1day\"\n"
+            );
         }
         if self.has_admin {
             config += &format!("[admin]\naddress = \"127.0.0.1:{admin}\"\n");

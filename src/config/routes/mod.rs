@@ -9,12 +9,12 @@ use super::forms::Text;
 use super::keys::Identities;
 use super::limits::LimitEntry;
 use super::reader::{Table, Value};
-use super::report::Place;
+use super::report::{Located, Place};
 use super::setting::section;
 use super::upstreams::Upstreams;
 use super::{edits, limit_scope};
 use crate::limit::Key;
-use crate::policy::{Action, Filter, LimitUse, PathPattern, Rewrite, Route};
+use crate::policy::{Action, AuthService, Filter, LimitUse, PathPattern, Rewrite, Route};
 use settings::Settings;
 use uses::COST;
 
@@ -29,6 +29,8 @@ pub(super) struct RouteEntry {
     pub(super) place: Place,
     /// The file says that this route is meant to escape other routes' limits.
     pub(super) opts_out: bool,
+    /// The file says that it is meant to have no auth service.
+    pub(super) is_open: bool,
 }
 
 pub(super) fn read(
@@ -36,10 +38,11 @@ pub(super) fn read(
     defaults: &Table,
     limits: &[LimitEntry],
     identities: &Identities,
+    services: &[Located<AuthService>],
     upstreams: &mut Upstreams,
 ) -> Vec<RouteEntry> {
     let known = &uses::Known::new(limits);
-    let defaults = Settings::read(defaults, known, identities, upstreams);
+    let defaults = Settings::read(defaults, known, identities, services, upstreams);
     let Some(list) = list else { return Vec::new() };
 
     let mut names = HashSet::new();
@@ -49,10 +52,11 @@ pub(super) fn read(
             text if names.insert(text.clone()) => Some(text),
             text => name.reject(format!("two routes are named `{text}`"), "rename this one"),
         });
-        let own = Settings::read(&table, known, identities, upstreams);
+        let own = Settings::read(&table, known, identities, services, upstreams);
         let opts_out = own.inherit_limits == Some(false);
+        let is_open = own.auth.or(defaults.auth) == Some(None);
         let route = combine(&table, name.unwrap_or_default(), own, &defaults, limits)?;
-        Some(RouteEntry { route, place: table.place, opts_out })
+        Some(RouteEntry { route, place: table.place, opts_out, is_open })
     });
 
     for route in entries.iter_mut().map(|entry| &mut entry.route).filter(|r| r.name.is_empty()) {
@@ -127,6 +131,7 @@ fn combine(
         priority: own.priority.or(defaults.priority).unwrap_or_else(|| ROUTE.priority.default()),
         allow_ips: own.allow_ips.or_else(|| defaults.allow_ips.clone()),
         deny_ips: own.deny_ips.into_iter().chain(defaults.deny_ips.clone()).collect(),
+        auth: own.auth.or(defaults.auth).flatten(),
         limits: if reports_all { uses::per_client(limits) } else { charged },
         max_body: own.max_body.or(defaults.max_body),
         action,

@@ -14,9 +14,10 @@ use crate::config::keys::Identities;
 use crate::config::reader::{Read, Table, Value};
 use crate::config::setting::section;
 use crate::config::upstreams::{self, Upstreams};
-use crate::config::{Located, addresses, cors};
+use crate::config::{Located, addresses, auth, cors};
 use crate::policy::{
-    Action, AddressSet, Condition, Cors, HeaderEdits, HostPattern, PathPattern, PathRegex, Rewrite,
+    Action, AddressSet, AuthService, Condition, Cors, HeaderEdits, HostPattern, PathPattern,
+    PathRegex, Rewrite,
 };
 
 section!(ROUTE + COST {
@@ -37,6 +38,7 @@ section!(ROUTE + COST {
     max_body: Size(0) => "Larger bodies get 413.";
     allow_ips: List(&ADDRESS), by_default("all") => "Other addresses get 403.";
     deny_ips: List(&ADDRESS) => "These addresses get 403.";
+    auth: Either(&Text, &Flag) => "The [auth service](customers.md#ask-your-application) that must admit each request. `false` switches off that of `[route_defaults]`.";
     request_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the upstream gets.";
     response_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the client gets.";
     cors: Nested(cors::CORS.section) => "Answers preflights uncharged, and lets pages read a 429 and its headers.";
@@ -64,6 +66,8 @@ pub(super) struct Settings {
     pub(super) max_body: Option<u64>,
     pub(super) allow_ips: Option<Arc<AddressSet>>,
     pub(super) deny_ips: Option<Arc<AddressSet>>,
+    /// `Some(None)` is also `false`.
+    pub(super) auth: Option<Option<usize>>,
     pub(super) cors: Option<Cors>,
     pub(super) request_headers: HeaderEdits,
     pub(super) response_headers: HeaderEdits,
@@ -75,6 +79,7 @@ impl Settings {
         table: &Table,
         limits: &uses::Known,
         identities: &Identities,
+        services: &[Located<AuthService>],
         upstreams: &mut Upstreams,
     ) -> Self {
         let mut params = Params::new();
@@ -103,6 +108,7 @@ impl Settings {
             max_body: table.read(&ROUTE.max_body),
             allow_ips: address_set(&ROUTE.allow_ips),
             deny_ips: address_set(&ROUTE.deny_ips),
+            auth: table.get(&ROUTE.auth).map(|name| auth::find(name, services)),
             cors: table.get(&ROUTE.cors).and_then(cors::read),
             request_headers: edits::read_header_edits(
                 table.get(&ROUTE.request_headers),

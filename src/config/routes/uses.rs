@@ -106,9 +106,11 @@ impl LimitRef {
                 format!("a cost of {} never fits `{name}`, which holds {least}", cost.value);
             report.mistake(cost.place, cause, "lower the cost, or raise the limit or its `burst`");
         }
+        entry.terms.check_on_route(&entry.allowances, self.burst_queue, cost, report);
         let cost =
             cost.map_or_else(|| if is_weighed { COST.cost.default() } else { 1 }, |it| it.value);
-        LimitUse { id: self.id, cost, is_from_scope: false, rules: allowances.rules(cost) }
+        let rules = entry.terms.rules(&entry.allowances, self.burst_queue, cost);
+        LimitUse { id: self.id, cost, is_from_scope: false, rules }
     }
 }
 

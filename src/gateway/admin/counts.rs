@@ -98,10 +98,9 @@ impl<'g> Counts<'g> {
         let mut seen = HashSet::new();
         self.snapshot.decision_cache.forget(&like, clock::now());
         for usage in uses.filter(|usage| std::ptr::eq(&policy.limits[usage.id], limit)) {
-            let plans = usage.rules.plans.iter().filter_map(|(_, rule)| rule.as_ref());
-            for rule in plans.chain([&usage.rules.own]) {
+            for rule in usage.rules.all() {
                 if seen.insert((usage.cost, rule.quota.capacity)) {
-                    let mut claim = Claim::new(&limit.limit, 0, rule, like.key, usage.cost);
+                    let mut claim = Claim::new(&limit.limit, 0, &rule, like.key, usage.cost);
                     claim.ban_key = like.ban_key;
                     self.snapshot.decision_cache.forget(&claim, clock::now());
                 }
@@ -127,8 +126,8 @@ impl<'g> Counts<'g> {
 }
 
 fn count_claim<'p>(limit: &'p LimitPolicy, subject: &Subject) -> Claim<'p> {
-    let rule = subject.rule.unwrap_or(&limit.rules.own);
-    let mut claim = Claim::new(&limit.limit, 0, rule, subject.key, 0);
+    let rule = subject.rule.unwrap_or(limit.rules.own);
+    let mut claim = Claim::new(&limit.limit, 0, &rule, subject.key, 0);
     claim.ban_key = None;
     claim
 }

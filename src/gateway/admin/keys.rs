@@ -11,7 +11,7 @@ use super::input::Fields;
 use crate::gateway::clock;
 use crate::gateway::telemetry::Heavy;
 use crate::limit::{Key, Kind, Nanos, Standing, whole_seconds};
-use crate::policy::{ANONYMOUS_PLAN, KeyForm, LimitPolicy, Subject};
+use crate::policy::{ANONYMOUS_PLAN, Attribute, Basis, KeyForm, LimitPolicy, Subject};
 
 /// How a key is named without its text.
 pub(super) fn id(key: Key) -> String {
@@ -81,7 +81,10 @@ impl<'p> Keys<'p> {
 
     fn subjects(&self, key: &str, query: &Fields) -> Result<Vec<Subject<'p>>, Problem> {
         let (limit, policy) = (self.limit, &self.counts.snapshot.policy);
-        query.allow(&["plan", "as"])?;
+        query.allow(&["plan", "as", "consumer"])?;
+        let consumer = query.optional("consumer", "the name of a listed consumer", |name| {
+            policy.consumers.as_ref()?.named(name.as_str()?)
+        })?;
         let plan = query.optional("plan", "a plan that the configuration names", |plan| {
             plan.as_str().filter(|plan| policy.knows_plan(limit, plan)).map(String::from)
         })?;
@@ -95,18 +98,28 @@ impl<'p> Keys<'p> {
         if let Some(key) =
             decoded.strip_prefix("id:").and_then(Key::from_hex).filter(|_| form.is_none())
         {
+            let consumer = consumer.or_else(|| policy.consumer_with(limit, key));
             let plan = plan.or_else(|| plan_seen(key));
-            return Ok(vec![limit.subject_with(key, plan.as_deref().unwrap_or(ANONYMOUS_PLAN))]);
+            let plan = plan.as_deref().or(consumer.map(|one| &*one.plan)).unwrap_or(ANONYMOUS_PLAN);
+            return Ok(vec![policy.subject_with(limit, key, consumer, plan)]);
         }
         // The last part takes the rest, so a network or a path can be written with its slashes.
         let segments = key.splitn(limit.key.parts.len(), '/');
         let texts: Vec<Vec<u8>> = segments.map(|text| percent_decode_str(text).collect()).collect();
-        let subjects = policy.subjects(limit, &texts, form, plan.as_deref());
+        let name = limit.key.parts.iter().zip(&texts).find(|(it, _)| **it == Attribute::Consumer);
+        let name = name.and_then(|(_, name)| str::from_utf8(name).ok());
+        let plan = plan.or_else(|| {
+            self.counts.snapshot.auth.iter().find_map(|service| service.cache.plan_of(name?))
+        });
+        let subjects = policy.subjects(limit, &texts, form, (consumer, plan.as_deref()));
         let subjects = subjects.map_err(|why| Problem::bad("key", why))?;
-        // Only its requests tell the plan of a token's owner.
+        // Only its requests tell the plan that a token or an auth service gives.
+        let is_told = policy.jwt.is_some() || !policy.auth.is_empty();
         let as_seen = |subject: Subject<'p>| match plan_seen(subject.key) {
-            Some(seen) if plan.is_none() && policy.jwt.is_some() => {
-                Subject { rule: limit.subject_with(subject.key, &seen).rule, plan: seen, ..subject }
+            Some(seen) if plan.is_none() && is_told => {
+                let Subject { basis, rule, .. } =
+                    policy.subject_with(limit, subject.key, subject.consumer, &seen);
+                Subject { basis, rule, plan: seen, ..subject }
             }
             _ => subject,
         };
@@ -159,7 +172,7 @@ impl<'p> Keys<'p> {
         let conflict =
             |detail| Err(Problem::new(StatusCode::CONFLICT, detail).in_field("remaining"));
         let Some(capacity) = subject.rule.map(|rule| rule.quota.capacity) else {
-            return conflict("this key's plan is unlimited");
+            return conflict("this key's plan or own terms are unlimited");
         };
         if limit.limit.kind == Kind::Concurrency {
             return conflict("only requests in progress use up a `concurrency` limit");
@@ -178,7 +191,7 @@ fn describe(limit: &LimitPolicy, found: &Found) -> Value {
     let Found { subject, standing, banned_until } = found;
     let is_timed = subject.rule.is_some() && limit.limit.kind != Kind::Concurrency;
     let reset_at = standing.reset_at.max(banned_until.unwrap_or(0)).max(clock::now());
-    json!({
+    let mut described = json!({
         "name": limit.limit.name,
         "id": id(subject.key),
         "plan": (!limit.rules.plans.is_empty()).then_some(&subject.plan),
@@ -187,5 +200,9 @@ fn describe(limit: &LimitPolicy, found: &Found) -> Value {
         "remaining": subject.rule.map(|_| if banned_until.is_some() { 0 } else { standing.remaining }),
         "reset": is_timed.then(|| whole_seconds(reset_at)),
         "banned_until": banned_until.map(whole_seconds),
-    })
+    });
+    if subject.basis == Basis::OwnTerms {
+        described["own_terms"] = true.into();
+    }
+    described
 }

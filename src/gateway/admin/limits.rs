@@ -28,6 +28,7 @@ fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
             "key": heavy.label.text,
             "id": keys::id(heavy.key),
             "plan": heavy.label.plan,
+            "own_terms": heavy.label.has_own_terms,
             "requests": heavy.requests,
             "refused": heavy.refused,
             "units": heavy.units,

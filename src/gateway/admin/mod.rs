@@ -3,6 +3,7 @@
 //! It has a thread of its own, so that it answers while the workers are saturated.
 
 mod answer;
+mod auth;
 mod bans;
 mod counts;
 mod dashboard;

@@ -15,12 +15,12 @@ use super::counts::Counts;
 use super::input::Fields;
 use super::readiness::Phase;
 use super::state::ThreadState;
-use super::{bans, dashboard, guard, keys, limits, metrics, networks, status, surges};
+use super::{auth, bans, dashboard, guard, keys, limits, metrics, networks, status, surges};
 
 const READ: &str = "GET, HEAD";
 const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, /healthz, /readyz, \
     and under /api/v1: status, history, limits, limits/NAME/keys/KEY, networks, surges, bans, \
-    bans/ID and reload";
+    bans/ID, auth/NAME/keys/KEY, auth/NAME/consumers/CONSUMER and reload";
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `listener_config` is the address that the file gave the socket which the request came through.
@@ -80,6 +80,13 @@ async fn route(
             bans::lift(&decode(&id.join("/")), &counts).await
         }
         (["api", "v1", "bans", ..], _) => Err(Problem::only("DELETE")),
+        (["api", "v1", "auth", name, "keys", key], "DELETE") => {
+            auth::drop_key(&decode(name), &decode(key), [&query, &body], &view.snapshot)
+        }
+        (["api", "v1", "auth", name, "consumers", consumer], "DELETE") => {
+            auth::drop_consumer(&decode(name), &decode(consumer), [&query, &body], &view.snapshot)
+        }
+        (["api", "v1", "auth", _, "keys" | "consumers", _], _) => Err(Problem::only("DELETE")),
         (["api", "v1", "reload"], "POST") => reload(&body, state).await,
         (["api", "v1", "reload"], _) => Err(Problem::only("POST")),
         _ => Err(Problem::not_found("path", NO_SUCH_PATH)),

@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::context::Inputs;
-use super::fairness;
 use super::reason::Reason;
+use super::refusal::Refusal;
+use super::{auth, fairness};
 use crate::gateway::admission::{Permit, WaitOptions};
 use crate::gateway::upstream::{Upstream, UpstreamLimiter};
 use crate::http::RequestBody;
@@ -20,9 +21,9 @@ pub(super) struct LiveChecks<'c, 'a> {
 }
 
 impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
-    type Refusal = Reason;
+    type Refusal = Refusal;
 
-    fn cap_body(&mut self, most: u64) -> Result<(), Reason> {
+    fn cap_body(&mut self, most: u64) -> Result<(), Refusal> {
         Ok(self.body.limit_to(most)?)
     }
 
@@ -34,7 +35,7 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
         if self.body.is_small() && is_capped() { BodyNeed::Start } else { BodyNeed::None }
     }
 
-    async fn read_body(&mut self, most: u64) -> Result<(), Reason> {
+    async fn read_body(&mut self, most: u64) -> Result<(), Refusal> {
         if most > 0 && !self.body.is_empty() {
             Box::pin(self.body.read_ahead(most)).await?;
         }
@@ -45,9 +46,16 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
         self.body.kept()
     }
 
-    /// Credentials that contradict each other are left to the limit that needs them.
-    async fn identify(&mut self) -> Result<(), Reason> {
-        if self.target.needs_identity() {
+    fn recall_approval(&mut self) -> bool {
+        auth::recall(self.target, self.inputs)
+    }
+
+    async fn identify(&mut self) -> Result<(), Refusal> {
+        if self.target.has_auth() && self.target.request.approval().is_none() {
+            Box::pin(auth::check(self.target, self.inputs)).await?;
+        }
+        // Credentials that contradict each other are left to the limit that needs them.
+        if self.target.needs_identity() && self.target.request.approved_consumer().is_none() {
             self.target.request.identity().ok();
         }
         Ok(())
@@ -57,7 +65,7 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
         true
     }
 
-    async fn acquire(&mut self, mut claims: Claims<'a>, is_last: bool) -> Result<(), Reason> {
+    async fn acquire(&mut self, mut claims: Claims<'a>, is_last: bool) -> Result<(), Refusal> {
         let (Inputs { downstream, state, .. }, target) = (self.inputs, self.target);
         if claims.iter().any(|claim| target.mark_for(claim).is_some()) {
             Box::pin(self.spare_known_client(&mut claims)).await;

@@ -225,6 +225,10 @@ impl Drop for Context<'_> {
 
 fn edit_response(target: &Target, fields: &mut Fields) {
     let route = target.route;
+    // Also on a refusal, since the service may have ended the session that these replace.
+    for cookie in target.request.approval().iter().flat_map(|approval| &approval.cookies) {
+        fields.push(http::header::SET_COOKIE, cookie.clone());
+    }
     if let Some(cors) = &route.cors {
         cors.apply(&target.request.head.headers, target.is_preflight, fields);
     }

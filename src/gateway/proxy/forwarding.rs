@@ -11,7 +11,7 @@ use tracing::warn;
 
 use crate::gateway::upstream::Outbound;
 use crate::http::{is_hop_by_hop, named_by_connection, tokens};
-use crate::policy::{ConnectionInfo, Escape, Request, Target, Trust, is_same_name};
+use crate::policy::{Approval, ConnectionInfo, Escape, Request, Target, Trust, is_same_name};
 
 static ACCEPT_ENCODING: HeaderName = header::ACCEPT_ENCODING;
 static COOKIE: HeaderName = header::COOKIE;
@@ -78,6 +78,9 @@ pub(super) fn outbound<'a>(
     {
         *line = rest.into();
     }
+    if let Some(approval) = request.approval() {
+        add_approved(&mut outbound.fields, target, approval);
+    }
 
     if !edits.dropped.is_empty() {
         outbound.fields.retain(|(name, _)| {
@@ -97,6 +100,15 @@ pub(super) fn outbound<'a>(
         outbound.fields.push((&ACCEPT_ENCODING, b"identity".into()));
     }
     outbound
+}
+
+/// The client's copies go even where the service has set none. The guard lets some through, as they
+/// may be credentials.
+fn add_approved<'a>(fields: &mut Fields<'a>, target: &Target, approval: &'a Approval) {
+    for (copied, _) in target.auth_services().flat_map(|id| &target.policy.auth[id].copy_headers) {
+        fields.retain(|(name, _)| !is_same_name(name.as_str(), copied.as_str()));
+    }
+    fields.extend(approval.headers.iter().map(|(name, value)| (name, value.as_bytes().into())));
 }
 
 /// Some servers merge trailers into the head, where they would undo what the gateway did there.

@@ -45,6 +45,8 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     guard.note_stall(None);
     if let Reason::OverLimit(Denial { retry_after, .. })
     | Reason::Overloaded { retry_after }
+    | Reason::TooManyBadKeys { retry_after }
+    | Reason::AuthBusy { retry_after }
     | Reason::UpstreamPaused { retry_after } = refusal
     {
         *retry_after = retry_after.saturating_sub(whole_seconds(PACE)).max(1);

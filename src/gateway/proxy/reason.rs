@@ -17,6 +17,10 @@ pub(super) enum Reason {
     Malformed(&'static str),
     ClientLeft,
     MissingKey(usize),
+    AuthRefused(StatusCode),
+    TooManyBadKeys { retry_after: u64 },
+    AuthBusy { retry_after: u64 },
+    AuthUnavailable,
     Banned,
     Forbidden,
     NoRoute,
@@ -37,7 +41,7 @@ pub(super) enum Reason {
 impl Reason {
     pub(super) fn status(self, policy: &Policy) -> StatusCode {
         match self {
-            Self::Unreadable(status, _) => status,
+            Self::Unreadable(status, _) | Self::AuthRefused(status) => status,
             Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
             Self::Banned | Self::Forbidden => StatusCode::FORBIDDEN,
@@ -45,13 +49,17 @@ impl Reason {
             Self::BodyStalled => StatusCode::REQUEST_TIMEOUT,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::OverLimit(denial) => policy.limits[denial.id].status,
-            Self::UpstreamPaused { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::UpstreamPaused { .. } | Self::TooManyBadKeys { .. } => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             // A 429 would tell a well-behaved client to slow down for our own trouble.
             Self::TooManyWaiting
             | Self::OverBufferShare
             | Self::OverUpstreamShare
             | Self::Overloaded { .. }
             | Self::StoreUnavailable
+            | Self::AuthBusy { .. }
+            | Self::AuthUnavailable
             | Self::NoHealthyServer => StatusCode::SERVICE_UNAVAILABLE,
             Self::UpstreamBroken => StatusCode::BAD_GATEWAY,
             Self::UpstreamSlow => StatusCode::GATEWAY_TIMEOUT,
@@ -63,7 +71,10 @@ impl Reason {
             Self::Unreadable(..) | Self::Malformed(_) | Self::ClientLeft => 3,
             Self::BodyStalled | Self::UpstreamSlow => 4,
             Self::Banned | Self::Forbidden => 7,
-            Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
+            Self::OverLimit(_)
+            | Self::UpstreamPaused { .. }
+            | Self::TooManyBadKeys { .. }
+            | Self::BodyTooLarge => 8,
             Self::NoRoute => 12,
             Self::TooManyWaiting
             | Self::OverBufferShare
@@ -71,8 +82,10 @@ impl Reason {
             | Self::Overloaded { .. }
             | Self::StoreUnavailable
             | Self::NoHealthyServer
+            | Self::AuthBusy { .. }
+            | Self::AuthUnavailable
             | Self::UpstreamBroken => 14,
-            Self::MissingKey(_) => 16,
+            Self::MissingKey(_) | Self::AuthRefused(_) => 16,
         }
     }
 
@@ -82,6 +95,9 @@ impl Reason {
             Self::Unreadable(..)
             | Self::Malformed(_)
             | Self::MissingKey(_)
+            | Self::AuthRefused(_)
+            | Self::TooManyBadKeys { .. }
+            | Self::AuthBusy { .. }
             | Self::Banned
             | Self::Forbidden
             | Self::NoRoute
@@ -97,6 +113,7 @@ impl Reason {
             | Self::StoreUnavailable
             | Self::NoHealthyServer
             | Self::UpstreamBroken
+            | Self::AuthUnavailable
             | Self::UpstreamSlow => false,
         }
     }
@@ -105,11 +122,14 @@ impl Reason {
         match self {
             Self::OverLimit(Denial { retry_after, .. })
             | Self::UpstreamPaused { retry_after }
+            | Self::TooManyBadKeys { retry_after }
+            | Self::AuthBusy { retry_after }
             | Self::Overloaded { retry_after } => Some(retry_after),
             Self::TooManyWaiting
             | Self::OverBufferShare
             | Self::OverUpstreamShare
             | Self::StoreUnavailable
+            | Self::AuthUnavailable
             | Self::NoHealthyServer => Some(1),
             _ => None,
         }
@@ -120,7 +140,12 @@ impl Reason {
         self.retry_after().is_some()
             && !matches!(
                 self,
-                Self::NoHealthyServer | Self::OverBufferShare | Self::OverUpstreamShare
+                Self::NoHealthyServer
+                    | Self::OverBufferShare
+                    | Self::OverUpstreamShare
+                    | Self::TooManyBadKeys { .. }
+                    | Self::AuthBusy { .. }
+                    | Self::AuthUnavailable
             )
     }
 
@@ -128,7 +153,9 @@ impl Reason {
     pub(super) fn outcome(self) -> (Outcome, Option<usize>) {
         match self {
             Self::OverLimit(Denial { id, .. }) => (Outcome::Limited, Some(id)),
-            Self::UpstreamPaused { .. } => (Outcome::Limited, None),
+            Self::UpstreamPaused { .. } | Self::TooManyBadKeys { .. } => (Outcome::Limited, None),
+            Self::AuthRefused(_) => (Outcome::Unauthorized, None),
+            Self::AuthUnavailable => (Outcome::AuthUnavailable, None),
             Self::MissingKey(id) => (Outcome::Unauthorized, Some(id)),
             Self::Banned => (Outcome::Banned, None),
             Self::Forbidden => (Outcome::Forbidden, None),
@@ -139,6 +166,7 @@ impl Reason {
             Self::TooManyWaiting
             | Self::OverBufferShare
             | Self::OverUpstreamShare
+            | Self::AuthBusy { .. }
             | Self::Overloaded { .. } => (Outcome::Overloaded, None),
             Self::StoreUnavailable => (Outcome::StoreUnavailable, None),
             Self::NoHealthyServer | Self::UpstreamBroken | Self::UpstreamSlow => {

@@ -23,13 +23,17 @@ pub(super) struct Refusal {
     response: Option<Box<Response<UpstreamBody>>>,
 }
 
-impl From<Reason> for Refusal {
-    fn from(reason: Reason) -> Self {
-        Self { reason, response: None }
+impl<T: Into<Reason>> From<T> for Refusal {
+    fn from(reason: T) -> Self {
+        Self { reason: reason.into(), response: None }
     }
 }
 
 impl Refusal {
+    pub(super) fn with(reason: Reason, response: Response<UpstreamBody>) -> Self {
+        Self { reason, response: Some(Box::new(response)) }
+    }
+
     /// A route's own 403 or 404 turns a client away as the gateway's does.
     pub(super) fn if_closed(
         response: Response<UpstreamBody>,
@@ -39,7 +43,7 @@ impl Refusal {
             StatusCode::NOT_FOUND => Reason::NoRoute,
             _ => return Ok(response),
         };
-        Err(Self { reason, response: Some(Box::new(response)) })
+        Err(Self::with(reason, response))
     }
 
     pub(super) fn into_response(
@@ -120,7 +124,8 @@ impl Reason {
             _ => None,
         };
         // Nobody knows when an outage ends, and each try would spend the reader's quota.
-        let is_outage = matches!(self, Self::NoHealthyServer | Self::StoreUnavailable);
+        let is_outage =
+            matches!(self, Self::NoHealthyServer | Self::StoreUnavailable | Self::AuthUnavailable);
         let retry = match limit {
             _ if head.method != Method::GET && head.method != Method::HEAD => Retry::PersonWithForm,
             // Other tabs or clients may take the room first, so its own tries could earn a ban.
@@ -179,6 +184,8 @@ impl Reason {
             Self::ClientLeft => Some("the client closed its side while it waited"),
             Self::OverBufferShare => Some("this client has too much in the gateway's memory"),
             Self::OverUpstreamShare => Some("the upstream has too many requests in progress"),
+            Self::TooManyBadKeys { .. } => Some("too many keys from this address were refused"),
+            Self::AuthBusy { .. } | Self::AuthUnavailable => Some("credentials cannot be checked"),
             _ => None,
         }
     }

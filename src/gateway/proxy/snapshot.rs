@@ -5,11 +5,13 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::auth;
 use crate::config::{self, HeaderStyles};
 use crate::gateway::admission::{DecisionCache, Redis, WaitOptions, WaitingRoom};
 use crate::gateway::clock;
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::{Fleet, Link};
+use crate::gateway::store::revocations::Revocations;
 use crate::gateway::telemetry::Meters;
 use crate::gateway::upstream::{Client, Upstream, WAITING_CONNECTIONS};
 use crate::limit::Claim;
@@ -25,6 +27,9 @@ pub(crate) struct Snapshot {
     pub(crate) fleet: Option<Arc<Fleet>>,
     pub(crate) decision_cache: Arc<DecisionCache>,
     pub(crate) bans: Arc<Bans>,
+    /// One for each of the policy's.
+    pub(crate) auth: Vec<auth::Service>,
+    pub(crate) revocations: Arc<Revocations>,
     pub(crate) meters: Meters,
 }
 

@@ -47,6 +47,8 @@ impl Rig {
             waiting_room: Arc::default(),
             decision_cache: Arc::default(),
             bans: Arc::default(),
+            auth: Vec::new(),
+            revocations: Arc::default(),
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();

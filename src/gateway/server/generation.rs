@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::config::{self, AddressUrl, Config, Destination, Jwks, Origin, Report};
 use crate::gateway::admin::View;
 use crate::gateway::admission::WaitingRoom;
-use crate::gateway::proxy::Snapshot;
+use crate::gateway::proxy::{Snapshot, auth};
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::Fleet;
 use crate::gateway::telemetry::Meters;
@@ -122,6 +122,7 @@ impl LoadedConfig {
             log.access.map(|_| log.format),
             old.map(|old| (&old.meters, &old.policy)),
         );
+        let auth = auth::Service::all(&policy, old.map(|old| (&old.policy, &old.auth[..])));
         let upstreams = self.upstreams.into_iter().map(Arc::new).collect();
         let waiting_room: Arc<WaitingRoom> =
             old.map(|old| old.waiting_room.clone()).unwrap_or_default();
@@ -135,6 +136,8 @@ impl LoadedConfig {
                 fleet,
                 bans,
                 meters,
+                auth,
+                revocations: old.map(|old| old.revocations.clone()).unwrap_or_default(),
                 decision_cache: old.map(|old| old.decision_cache.clone()).unwrap_or_default(),
             }),
             listeners: listeners.into_iter().zip(self.acceptors).collect(),

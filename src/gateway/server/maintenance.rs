@@ -43,6 +43,9 @@ impl Schedule {
     ) {
         clock::follow_system();
         access::tell_of_losses();
+        for service in &snapshot.auth {
+            service.follow(&snapshot.revocations);
+        }
         for (position, upstream) in snapshot.upstreams.iter().enumerate() {
             if let Some(limiter) = &upstream.limiter {
                 limiter.with(|control| control.advance(clock::now()));

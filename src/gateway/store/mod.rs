@@ -2,6 +2,7 @@
 
 pub(crate) mod bans;
 pub(crate) mod redis;
+pub(crate) mod revocations;
 mod state_file;
 
 pub(crate) use state_file::StateFile;

@@ -45,6 +45,7 @@ pub(crate) struct Label {
     pub(crate) text: String,
     /// Where the limit has plans.
     pub(crate) plan: Option<String>,
+    pub(crate) has_own_terms: bool,
 }
 
 impl Label {
@@ -53,6 +54,7 @@ impl Label {
         Self {
             text: target.key_label(claim, body),
             plan: target.plan_in(claim.id).map(String::from),
+            has_own_terms: target.has_own_terms(claim.id),
         }
     }
 }
@@ -169,7 +171,7 @@ mod tests {
     use super::*;
 
     fn label() -> Label {
-        Label { text: String::new(), plan: None }
+        Label { text: String::new(), plan: None, has_own_terms: false }
     }
 
     fn read(sketch: &mut Sketch, now: Nanos) -> HashMap<Key, Heavy> {

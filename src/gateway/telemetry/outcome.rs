@@ -14,6 +14,7 @@ pub(crate) enum Outcome {
     NoRoute,
     Overloaded,
     StoreUnavailable,
+    AuthUnavailable,
     UpstreamError,
     /// Its client left before there was an answer.
     Abandoned,
@@ -27,7 +28,7 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    pub(crate) const ALL: [Self; 17] = [
+    pub(crate) const ALL: [Self; 18] = [
         Self::Allowed,
         Self::Limited,
         Self::Banned,
@@ -37,6 +38,7 @@ impl Outcome {
         Self::NoRoute,
         Self::Overloaded,
         Self::StoreUnavailable,
+        Self::AuthUnavailable,
         Self::UpstreamError,
         Self::Abandoned,
         Self::CutUpstreamFailed,
@@ -58,6 +60,7 @@ impl Outcome {
             Self::NoRoute => "no_route",
             Self::Overloaded => "overloaded",
             Self::StoreUnavailable => "store_unavailable",
+            Self::AuthUnavailable => "auth_unavailable",
             Self::UpstreamError => "upstream_error",
             Self::Abandoned => "abandoned",
             Self::CutUpstreamFailed => "cut_upstream_failed",
@@ -85,6 +88,15 @@ impl Outcome {
     /// Whether a rule or the load kept out a request that was in good order.
     pub(crate) fn is_refusal(self) -> bool {
         use Outcome::*;
-        matches!(self, Limited | Banned | Forbidden | Unauthorized | Overloaded | StoreUnavailable)
+        matches!(
+            self,
+            Limited
+                | Banned
+                | Forbidden
+                | Unauthorized
+                | Overloaded
+                | StoreUnavailable
+                | AuthUnavailable
+        )
     }
 }

@@ -4,13 +4,12 @@ mod reasons;
 
 use http::Method;
 
-use super::key::Tag;
 use super::view::View;
 use super::{
-    Action, Alias, Attribute, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Target, fields,
-    method_override,
+    Action, Alias, Attribute, Basis, LimitPolicy, LimitUse, OnMissing, Rejection, Route, Rules,
+    Target, fields, method_override,
 };
-use crate::limit::{Claim, Claims, KeyHasher, Unit};
+use crate::limit::{Claim, Claims, KeyHasher, Rule, Unit};
 
 /// How much of a request's body must be read before its limits are asked.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,15 +101,29 @@ impl<'p> Target<'p, '_> {
             let read = || method_override::in_form(self.request.head, body, &policy.methods);
             further = self.further_aliases(self.request.form_overrides.get_or_init(read))?;
         }
-        if further.iter().any(|it| it.takes_over || !it.route.admits_address(self.request.client)) {
+        // The body is read after the auth services have been asked, so it is too late for another.
+        let is_barred = |Alias { route, takes_over, .. }: &Alias| {
+            *takes_over
+                || !route.admits_address(self.request.client)
+                || route.auth.is_some_and(|id| self.auth_services().all(|asked| asked != id))
+        };
+        if further.iter().any(is_barred) {
             return Err(Rejection::Forbidden);
         }
         let mut claims = Claims::with_capacity(self.route.limits.len());
         let routes = self.routes().chain(further.iter().map(|alias| alias.route));
         for route in routes.filter(|route| !matches!(route.action, Action::Usage)) {
             for usage in route.limits.iter().filter(|usage| wanted(usage.id)) {
-                if self.is_subject_to(&policy.limits[usage.id]) {
+                let limit = &policy.limits[usage.id];
+                if self.is_subject_to(limit) {
                     self.add_claims(route, usage, body, &mut claims)?;
+                }
+                // With two keys it would pass for anonymous, and escape its plan's limits.
+                if let Some(fault) = self.request.fault_in_credentials()
+                    && limit.needs_identity()
+                    && !limit.limit.charging.dry_run
+                {
+                    return Err(fault);
                 }
             }
         }
@@ -141,12 +154,23 @@ impl<'p> Target<'p, '_> {
 
     /// Where a key of this limit begins for this request.
     pub(super) fn hasher_for(&self, limit: &LimitPolicy) -> KeyHasher {
-        let mut hasher = limit.limit.hasher();
-        let listed = limit.rules.plans.iter().find(|(plan, _)| plan == self.request.plan());
-        if let Some((plan, _)) = listed.filter(|_| limit.counts_plans_apart()) {
-            hasher.part(Tag::Plan as u8, plan.as_bytes());
-        }
-        hasher
+        self.hasher_on(self.rule_in(&limit.rules).0, limit)
+    }
+
+    fn hasher_on(&self, basis: Basis, limit: &LimitPolicy) -> KeyHasher {
+        limit.hasher_on(basis, || self.request.consumer(), || self.request.plan())
+    }
+
+    /// Whether its consumer has terms of its own for the limit `id`.
+    pub(crate) fn has_own_terms(&self, id: usize) -> bool {
+        let rules = &self.policy.limits[id].rules;
+        rules.terms.is_some() && self.rule_in(rules).0 == Basis::OwnTerms
+    }
+
+    /// Which of these rules the request gets, unless it is unlimited.
+    pub(crate) fn rule_in(&self, rules: &Rules) -> (Basis, Option<Rule>) {
+        let consumer = || self.policy.position_of(self.request.listed_consumer()?);
+        rules.pick(consumer, || self.request.plan())
     }
 
     /// Adds a claim for each key that the request has under this limit.
@@ -158,11 +182,8 @@ impl<'p> Target<'p, '_> {
         claims: &mut Claims<'p>,
     ) -> Result<(), Rejection> {
         let limit = &self.policy.limits[usage.id];
-        let listed = usage.rules.plans.iter().find(|(plan, _)| plan == self.request.plan());
-        let Some(rule) = listed.map_or(Some(&usage.rules.own), |(_, rule)| rule.as_ref()) else {
-            return Ok(());
-        };
-        let hashers = match limit.key.hash(self.hasher_for(limit), self, route, body) {
+        let (basis, Some(rule)) = self.rule_in(&usage.rules) else { return Ok(()) };
+        let hashers = match limit.key.hash(self.hasher_on(basis, limit), self, route, body) {
             Ok(hashers) if !hashers.is_empty() => hashers,
             _ if limit.limit.charging.dry_run => return Ok(()),
             Ok(_) if limit.key.on_missing == OnMissing::Skip => return Ok(()),
@@ -170,7 +191,7 @@ impl<'p> Target<'p, '_> {
             Err(rejection) => return Err(rejection),
         };
         for hasher in &hashers {
-            let mut claim = Claim::new(&limit.limit, usage.id, rule, hasher.finish(), usage.cost);
+            let mut claim = Claim::new(&limit.limit, usage.id, &rule, hasher.finish(), usage.cost);
             if usage.cost > 0 && !limit.limit.counts(Unit::Requests) {
                 self.meter(&mut claim);
             }

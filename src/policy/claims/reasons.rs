@@ -1,7 +1,7 @@
 //! Why a limit does or does not apply to a request, in words.
 
 use crate::limit::Claims;
-use crate::policy::{Attribute, LimitUse, Rejection, Route, Target};
+use crate::policy::{Attribute, Basis, LimitUse, Rejection, Route, Target};
 
 impl<'p> Target<'p, '_> {
     /// The claims that a route's use of a limit makes, or why it makes none.
@@ -20,10 +20,11 @@ impl<'p> Target<'p, '_> {
         let mut claims = Claims::new();
         match self.add_claims(route, usage, body, &mut claims) {
             Ok(()) if !claims.is_empty() => Ok(claims),
-            Ok(()) if usage.rules.plans.iter().any(|it| it.0 == plan && it.1.is_none()) => {
-                Err(format!("does not apply: the plan {plan} is unlimited"))
-            }
-            Ok(()) => Err(format!("does not apply: {}", lacks())),
+            Ok(()) => Err(match self.rule_in(&usage.rules) {
+                (Basis::Plan, None) => format!("does not apply: the plan {plan} is unlimited"),
+                (_, None) => "does not apply: the consumer's own terms are unlimited".into(),
+                _ => format!("does not apply: {}", lacks()),
+            }),
             Err(Rejection::Malformed(detail) | Rejection::Unsupported(detail)) => {
                 Err(format!("refuses it: {detail}"))
             }

@@ -1,11 +1,13 @@
 //! The facts of one request that its attributes are read from.
 
 mod client_facts;
+mod consumer;
 mod reasons;
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::Method;
 use http::request::Parts;
@@ -14,7 +16,9 @@ use super::identity::{Credentials, Identity};
 use super::llm::Prompt;
 use super::memo::Memo;
 use super::path::Path;
-use super::{ANONYMOUS_PLAN, ConnectionInfo, Geo, Rejection, Scheme, Trust, host, method_override};
+use super::{
+    Approval, ConnectionInfo, Consumer, Geo, Rejection, Scheme, Trust, host, method_override,
+};
 
 const LONGEST_REQUEST_ID: usize = 128;
 
@@ -44,6 +48,8 @@ pub(crate) struct Request<'a> {
     credentials: Credentials<'a>,
     /// Found when it is first needed, since a signature costs more than all the rest of a request.
     identity: OnceCell<Result<Identity<'a>, Rejection>>,
+    /// With the listed consumer that it names.
+    approval: OnceCell<(Arc<Approval>, Option<&'a Consumer>)>,
     id: OnceCell<Box<str>>,
 }
 
@@ -77,6 +83,7 @@ impl<'a> Request<'a> {
             prompt: OnceCell::new(),
             memo: Memo::default(),
             identity: OnceCell::new(),
+            approval: OnceCell::new(),
             id: OnceCell::new(),
             asn: OnceCell::new(),
             country: OnceCell::new(),
@@ -115,21 +122,6 @@ impl<'a> Request<'a> {
     /// The identity, if anything has needed it.
     pub(crate) fn identity_in_use(&self) -> Option<&Identity<'a>> {
         self.identity.get()?.as_ref().ok()
-    }
-
-    /// Whether it has a consumer. From now on no token's signature is checked just to tell.
-    pub(crate) fn has_known_consumer(&self) -> bool {
-        let credentials = Credentials { jwt: None, ..self.credentials };
-        (self.identity.get().is_some() || credentials.consumers.is_some())
-            && self.identity_by(credentials).is_ok_and(|identity| identity.name().is_some())
-    }
-
-    pub(crate) fn consumer(&self) -> Option<&str> {
-        self.identity().ok()?.name()
-    }
-
-    pub(crate) fn plan(&self) -> &str {
-        self.identity().map_or(ANONYMOUS_PLAN, Identity::plan)
     }
 
     /// The id that a trusted proxy gave the request, or else a random one.

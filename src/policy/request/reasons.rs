@@ -1,7 +1,7 @@
 //! Why a request is taken for the client that it is, in words.
 
 use super::Request;
-use crate::policy::Source;
+use crate::policy::{Source, source};
 
 impl Request<'_> {
     /// What came of each way of telling who the client is, in words.
@@ -10,22 +10,28 @@ impl Request<'_> {
             return vec!["given twice, with different values".into()];
         };
         let key = self.credentials.consumers.map(|known| {
-            (&known.from, "API key", identity.consumer.is_some(), "is known", "is nobody's")
+            let is_known = identity.consumer.is_some();
+            (&known.from[..], "API key", is_known, "is known", "is nobody's")
         });
         let token = self.credentials.jwt.map(|jwt| {
             let failure = match jwt.jwks_url {
                 Some(_) => "cannot be verified here, as `jwks_url` is not fetched",
                 None => "is not valid",
             };
-            (&jwt.from, "token", identity.claims.is_some(), "is valid", failure)
+            (
+                std::slice::from_ref(&jwt.from),
+                "token",
+                identity.claims.is_some(),
+                "is valid",
+                failure,
+            )
         });
-        let words = |(from, what, is_good, good, bad): (&Source, _, _, _, _)| match from
-            .values(self.head)
-        {
-            Ok(values) if !values.is_empty() => {
-                format!("the {what} in `{from}` {}", if is_good { good } else { bad })
+        let words = |(places, what, is_good, good, bad): (&[Source], _, _, _, _)| {
+            if let Ok(Some((from, _))) = source::first_sent(places, self.head) {
+                return format!("the {what} in `{from}` {}", if is_good { good } else { bad });
             }
-            _ => format!("no {what} in `{from}`"),
+            let places: Vec<_> = places.iter().map(Source::to_string).collect();
+            format!("no {what} in `{}`", places.join("` or `"))
         };
         key.into_iter().chain(token).map(words).collect()
     }

@@ -102,7 +102,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
 pub(super) fn let_clients_in(policy: &mut Policy, credentials: &Credentials) {
     credentials.enrol(policy);
     for route in &mut policy.routes {
-        (route.allow_ips, route.deny_ips) = (None, Vec::new());
+        (route.allow_ips, route.deny_ips, route.auth) = (None, Vec::new(), None);
     }
     for test in tests(policy) {
         let Matcher::Networks(ips) = &mut test.matcher else { continue };

@@ -41,8 +41,8 @@ impl Credentials {
         if let Some(consumers) = &mut policy.consumers {
             for number in 0..=POLITE_CLIENTS {
                 let digest = key_digest(self.api_key(number).as_bytes());
-                consumers.owners.insert(digest, consumers.list.len());
-                consumers.list.push(Consumer { name: name(number), plan: self.plan.clone() });
+                let owner = consumers.add(Consumer { name: name(number), plan: self.plan.clone() });
+                consumers.owners.insert(digest, owner);
             }
         }
         if let Some(jwt) = &mut policy.jwt {

@@ -262,8 +262,9 @@ fn paths(drill: &Drill, route: &Route, condition: &Condition, keys: &[Attribute]
 
 fn proofs(drill: &Drill, route: &Route) -> Vec<(Source, Vec<String>)> {
     let (policy, credentials) = (&drill.config.policy, &drill.credentials);
-    let api_keys = policy.consumers.as_ref().map(|consumers| {
-        (consumers.from.clone(), (0..=POLITE_CLIENTS).map(|n| credentials.api_key(n)).collect())
+    let api_keys = policy.consumers.as_ref().and_then(|consumers| {
+        let keys = (0..=POLITE_CLIENTS).map(|n| credentials.api_key(n));
+        Some((consumers.from.first()?.clone(), keys.collect()))
     });
     let tokens = policy.jwt.as_ref().map(|jwt| {
         let tokens = (0..=POLITE_CLIENTS).filter_map(|n| credentials.token(policy, n));

@@ -2,23 +2,29 @@
 
 mod outcome;
 
+use std::sync::Arc;
+
 use http::header::HOST;
 use http::request::Parts;
 
 use crate::config::Config;
 use crate::limit::Claim;
-use crate::policy::{Action, Alias, Attribute, ConnectionInfo, LimitUse, Policy, Route, Target};
+use crate::policy::{
+    Action, Alias, Approval, Attribute, Basis, ConnectionInfo, LimitUse, Policy, Route, Target,
+};
 
 const MAX_LOSERS: usize = 8;
 
 /// A label and its lines.
 pub(crate) type Section = (&'static str, Vec<String>);
 
+/// `supposed` stands for the answer of the route's auth service, which is not asked.
 pub(crate) fn of(
     config: &Config,
     head: &Parts,
     peer: &ConnectionInfo,
     body: &[u8],
+    supposed: Approval,
 ) -> Vec<Section> {
     let policy = &config.policy;
     let host = String::from_utf8_lossy(head.headers.get(HOST).map_or(b"", |host| host.as_bytes()));
@@ -27,8 +33,16 @@ pub(crate) fn of(
         vec![("Request", vec![format!("{} {scheme}://{host}{target}", head.method)])];
     match policy.resolve(head, peer) {
         Ok(target) => {
+            let (is_supposed, has_auth) =
+                (supposed.consumer.is_some() || supposed.plan.is_some(), asks_auth(&target));
+            if has_auth {
+                target.request.approve(Arc::new(supposed));
+            }
             sections.push(("Client", client(&target)));
             sections.push(("Route", route(policy, &target)));
+            if has_auth || is_supposed {
+                sections.push(("Auth", auth(&target, is_supposed)));
+            }
             sections.push(("Limits", limits(&target, body)));
             sections.push(("Outcome", outcome::of(config, &target, body)));
         }
@@ -62,13 +76,35 @@ fn client(target: &Target) -> Vec<String> {
         let value = attribute.value(target.scope())?;
         Some(format!("{attribute} {}", String::from_utf8_lossy(&value)))
     }));
-    let credentials = request.credentials_in_words();
+    let credentials = match request.approval() {
+        Some(Approval { consumer: Some(_), .. }) => vec!["if the auth service says so".into()],
+        _ => request.credentials_in_words(),
+    };
     if !credentials.is_empty() {
         let who =
             request.consumer().map_or("no consumer".into(), |it| format!("the consumer {it}"));
         lines.push(format!("{who}, on the plan {}: {}", request.plan(), credentials.join("; ")));
     }
     lines
+}
+
+fn asks_auth(target: &Target) -> bool {
+    target.has_auth() && !target.is_preflight
+}
+
+fn auth(target: &Target, is_supposed: bool) -> Vec<String> {
+    if !asks_auth(target) {
+        return vec!["none, so --consumer and --plan are not used".into()];
+    }
+    let names: Vec<_> = target.auth_services().map(|id| &*target.policy.auth[id].name).collect();
+    let supposition = match is_supposed {
+        true => "the rest supposes a 2xx that says what --consumer and --plan do",
+        false => "the rest supposes a 2xx that names nobody; try --consumer NAME --plan NAME",
+    };
+    vec![
+        format!("{} must admit it, and is not asked here", names.join(" and ")),
+        supposition.into(),
+    ]
 }
 
 fn route(policy: &Policy, target: &Target) -> Vec<String> {
@@ -124,8 +160,11 @@ fn limits<'p>(target: &Target<'p, '_>, body: &[u8]) -> Vec<String> {
 
 fn claim(target: &Target, usage: &LimitUse, claim: &Claim, body: &[u8]) -> Vec<String> {
     let (policy, plan) = (&target.policy.limits[claim.id], target.request.plan());
-    let is_listed = usage.rules.plans.iter().any(|(listed, _)| listed == plan);
-    let on_plan = if is_listed { format!(", on the plan {plan}") } else { String::new() };
+    let on_plan = match target.rule_in(&usage.rules).0 {
+        Basis::Limit => String::new(),
+        Basis::Plan => format!(", on the plan {plan}"),
+        Basis::OwnTerms => ", on the consumer's own terms".into(),
+    };
     let stand_in = match target.missing_parts(claim.id, body) {
         missing if missing.is_empty() => missing,
         missing => format!(" (the address, as the request has no {missing})"),

@@ -16,7 +16,15 @@ fn passage(config: &Config, target: &Target, body: &[u8]) -> Result<Vec<String>,
         return Ok(vec!["204 No Content: the gateway answers this preflight itself".into()]);
     };
     let is_limited = claims.iter().any(|it| !it.limit.charging.dry_run && it.cost > 0);
-    let proviso = if is_limited { ", if its limits have room" } else { "" };
+    if target.has_auth() {
+        target.request.api_key()?;
+    }
+    let proviso = match (target.has_auth(), is_limited) {
+        (true, true) => ", if the auth service admits it and its limits have room",
+        (true, false) => ", if the auth service admits it",
+        (false, true) => ", if its limits have room",
+        (false, false) => "",
+    };
     Ok(match &target.route.action {
         Action::Forward(upstream) => {
             forwarding(&config.upstreams[*upstream], target, &path, proviso)
@@ -30,7 +38,10 @@ fn passage(config: &Config, target: &Target, body: &[u8]) -> Result<Vec<String>,
             let claims = target.usage_claims()?;
             let names: Vec<_> = claims.iter().map(|claim| &*claim.limit.name).collect();
             let names = if names.is_empty() { "no limit".into() } else { names.join(", ") };
-            vec![format!("200 OK, with the client's usage of {names}")]
+            vec![format!(
+                "200 OK, with the client's usage of {names}{}",
+                if target.has_auth() { proviso } else { "" }
+            )]
         }
     })
 }

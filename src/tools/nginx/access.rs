@@ -5,9 +5,8 @@ use super::directive::{Directive, Scope};
 use crate::policy::parse_network;
 
 /// Checks that the gateway cannot make.
-const GUARDS: [&str; 15] = [
+const GUARDS: [&str; 14] = [
     "auth_basic",
-    "auth_request",
     "auth_jwt",
     "auth_oidc",
     "auth_digest",
@@ -23,22 +22,43 @@ const GUARDS: [&str; 15] = [
     "rewrite_by_lua_file",
 ];
 
-/// The addresses that get in, and comments on those that no longer do.
-pub(super) fn read(scope: &Scope) -> (Addresses, Vec<String>) {
+/// The addresses that get in, and comments on those that no longer do. `asks` is the location's
+/// `auth_request`, if it has one, with the reason if that cannot be carried over.
+pub(super) fn read(
+    scope: &Scope,
+    asks: Option<(&Directive, Option<&str>)>,
+) -> (Addresses, Vec<String>) {
     let (allowed, denied) = apply_rules(&scope.list(&["allow", "deny"]));
     let either_will_do = scope.one("satisfy").is_some_and(|satisfy| satisfy.arg(0) == "any");
     let guards = GUARDS.iter().filter_map(|name| scope.one(name));
-    let guards: Vec<_> = guards.filter(|guard| guard.arg(0) != "off").collect();
+    let mut guards: Vec<_> = guards.filter(|guard| guard.arg(0) != "off").collect();
+    let can_be_skipped =
+        either_will_do && guards.iter().all(|guard| guard.name.starts_with("auth_"));
+    match asks {
+        Some((request, None)) if can_be_skipped => {
+            let text =
+                "with `satisfy any`, the auth service is now asked about allowed addresses too";
+            let mut comments = Vec::from_iter((!allowed.is_empty()).then(|| request.remark(text)));
+            comments.extend(guards.iter().map(|it| it.left_out("only the auth service admits")));
+            return (Addresses::all(), comments);
+        }
+        Some((request, Some(_))) => guards.push(request),
+        _ => {}
+    }
     if guards.is_empty() {
         return (denied.others(), Vec::new());
     }
-    let can_be_skipped =
-        either_will_do && guards.iter().all(|guard| guard.name.starts_with("auth_"));
     let (admitted, why) = match can_be_skipped && !allowed.is_empty() {
         true => (allowed, "only the allowed addresses get in"),
         false => (Addresses::default(), "its routes refuse every request"),
     };
-    (admitted, guards.iter().map(|guard| guard.left_out(why)).collect())
+    let left_out = |guard: &&Directive| match asks {
+        Some((request, Some(cause))) if std::ptr::eq(request, *guard) => {
+            guard.left_out(&format!("{cause}, so {why}"))
+        }
+        _ => guard.left_out(why),
+    };
+    (admitted, guards.iter().map(left_out).collect())
 }
 
 /// The addresses whose first matching rule allows them, and those that it denies.

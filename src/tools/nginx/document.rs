@@ -10,6 +10,12 @@ pub(super) fn write(
     mut routes: Vec<Route>,
     warnings: usize,
 ) -> String {
+    if routes.iter().any(|route| route.auth.is_some()) {
+        // It tells `check` that these were open in nginx too.
+        for route in routes.iter_mut().filter(|route| route.forwards()) {
+            route.auth.get_or_insert(Value::Flag(false));
+        }
+    }
     let defaults = Entries::default()
         .with_some("max_body", share(&mut routes, |_| true, |route| &mut route.max_body))
         .with_some(

@@ -16,7 +16,7 @@ const ARITIES: [(usize, usize, &str); 9] = [
     (1, 2, "location return geo keepalive_timeout"),
     (1, 3, "limit_req"),
     (1, ANY, "listen server_name if limit_except"),
-    (2, 2, "map set limit_conn limit_conn_zone proxy_set_header grpc_set_header"),
+    (2, 2, "map set limit_conn limit_conn_zone proxy_set_header grpc_set_header auth_request_set"),
     (2, 3, "rewrite add_header"),
     (3, 4, "limit_req_zone"),
 ];

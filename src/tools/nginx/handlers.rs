@@ -2,14 +2,14 @@
 
 use super::directive::{Directive, Scope};
 use super::import::Import;
-use super::locations::Location;
+use super::locations::{self, Location};
 use super::lookup::Variables;
 use super::paths::{Path, QUERY_PASSES, replaced_path, spelt_out_path};
 use super::route::{Action, Pattern, Reach, Route};
-use super::toml::Value;
+use super::toml::{Entries, Value};
 use super::upstreams::Target;
-use super::variables::{Piece, constant, joined};
-use super::{access, headers, units};
+use super::variables::{Piece, constant, joined, plain};
+use super::{access, auth, expressions, headers, units};
 
 /// A location as the request finds it.
 #[derive(Clone, Copy)]
@@ -35,19 +35,27 @@ impl<'v> Visit<'v> {
 
 pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
     let reach = visit.reach;
-    let (mut admitted, mut comments) = access::read(visit.scope);
-
-    let mut scope = visit.scope.clone();
-    if let Some((try_files, fallback)) = fallback(visit.scope) {
+    let fallback = fallback(visit.scope);
+    let scope = fallback.map_or(visit.scope.clone(), |(_, named)| visit.scope.beside(named.take()));
+    let requests = [visit.scope, &scope].map(auth::request_in);
+    let service = match requests {
+        [Some(one), Some(other)] if one.arg(0) != other.arg(0) => {
+            Some(Err("a route has only one auth service".into()))
+        }
+        [one, other] => other.or(one).map(|request| service(request, visit, &scope, import)),
+    };
+    let fault = service.as_ref().and_then(|service| service.as_ref().err()).map(String::as_str);
+    let (mut admitted, mut comments) = access::read(visit.scope, requests[0].map(|it| (it, fault)));
+    if let Some((try_files, fallback)) = fallback {
         let why = format!("every request goes on to `{}`", fallback.arg(0));
         comments.push(try_files.left_out(&why));
-        scope = visit.scope.beside(fallback.take());
-        let (also_admitted, more) = access::read(&scope);
+        let (also_admitted, more) = access::read(&scope, requests[1].map(|it| (it, fault)));
         admitted = admitted.and(&also_admitted);
         comments
             .extend(more.into_iter().filter(|text| !comments.contains(text)).collect::<Vec<_>>());
     }
 
+    let auth = service.and_then(Result::ok).map(Value::Text);
     let is_pass = |found: &&Directive| ["proxy_pass", "grpc_pass"].contains(&&*found.name);
     // Inside `limit_except`, the location's own still applies.
     let pass =
@@ -59,11 +67,13 @@ pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
             || name == "stub_status"
     });
     let mut route = match (pass, other_handler) {
-        (Some(pass), _) => forward(pass, Visit { scope: &scope, ..visit }, path, import)
-            .unwrap_or_else(|why| {
-                let why = format!("{why}, so its route answers 502");
-                Route::answering(reach, 502, pass.left_out(&why))
-            }),
+        (Some(pass), _) => {
+            forward(pass, Visit { scope: &scope, ..visit }, path, auth.is_some(), import)
+                .unwrap_or_else(|why| {
+                    let why = format!("{why}, so its route answers 502");
+                    Route::answering(reach, 502, pass.left_out(&why))
+                })
+        }
         (None, _) if admitted.is_empty() => {
             return finish(Route::refusing(reach, comments), &scope);
         }
@@ -83,7 +93,77 @@ pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
         true => Vec::new(),
         false => import.limits.along(&[visit.scope, &scope]),
     };
-    finish(Route { admitted, comments, limits, ..route }, &scope)
+    finish(Route { admitted, comments, limits, auth, ..route }, &scope)
+}
+
+/// The name of the auth service that does what this `auth_request` does for the location `guarded`.
+fn service(
+    request: &Directive,
+    visit: Visit,
+    guarded: &Scope,
+    import: &mut Import,
+) -> Result<String, String> {
+    let target = request.arg(0);
+    if !target.starts_with('/') || target.contains(['$', '?', '{']) {
+        return Err(format!("`{target}` is not a plain path"));
+    }
+    let may_rewrite = |it: &Directive| {
+        let expression = || expressions::translate(it.arg(0), false);
+        it.name == "rewrite" && expression().is_none_or(|it| expressions::matches(&it, target))
+    };
+    if visit.scope.server().iter().any(may_rewrite) {
+        return Err(format!("the server may rewrite `{target}`"));
+    }
+    let location = locations::destination(visit.locations, target, true);
+    let location = location.ok_or(format!("no location is sure to take `{target}`"))?;
+    let own = location.directive.children();
+    let has_script = |block: &[Directive]| {
+        block.iter().any(|it| ["return", "rewrite", "if", "try_files"].contains(&&*it.name))
+    };
+    let pass = own.iter().find(|it| it.name == "proxy_pass").filter(|_| !has_script(own));
+    let pass = pass.ok_or(format!("the location of `{target}` does more than `proxy_pass`"))?;
+
+    // The subrequest is one that has been rewritten to the target, and asks no service itself.
+    let (reach, scope) = (&Reach::of(Pattern::Exact(target.into())), &location.scope);
+    let asked = Visit { reach, ..visit.at(location) };
+    let route = forward(pass.take(), asked, Path::Rematched(plain(target)), false, import)?;
+    let path = route.new_path.map_or(target.into(), |(_, path)| path);
+    let sent = scope.list(&["proxy_set_header"]);
+    let has_own_path =
+        |it: &&Directive| it.arg(1).contains("$uri") || it.arg(1).contains("$document_uri");
+    let (Action::Forward(upstream), false) = (route.action, path.contains(['{', '$'])) else {
+        return Err(format!("the request chooses the path that `{target}` asks for"));
+    };
+    if sent.iter().any(has_own_path) {
+        return Err(format!("the location of `{target}` sends its own `$uri`"));
+    }
+    request.warn(
+        "the client gets the auth service's own 3xx or 4xx and its cookies, and 503 if it fails; \
+         nginx passed on only the status of a 401 or 403, and answered 500 for the rest",
+    );
+    for directive in own {
+        match (&*directive.name, directive.arg(0)) {
+            ("proxy_pass_request_body", _) | ("proxy_method", "GET") => _ = directive.take(),
+            ("proxy_method" | "proxy_set_body", _) | ("proxy_pass_request_headers", "off") => {
+                directive.left_out("an auth service gets a GET with the client's headers");
+            }
+            (name, _) if name.starts_with("proxy_cache") => {
+                directive.left_out("set the auth service's `cache`, which goes by the key alone");
+            }
+            _ => {}
+        }
+    }
+    let module =
+        if guarded.innermost().iter().any(|it| it.name == "grpc_pass") { "grpc" } else { "proxy" };
+    let timeout = scope.one("proxy_read_timeout").and_then(|it| units::duration(it, it.arg(0)));
+    let entries = match upstream.contains("://") {
+        true => Entries::default().with("url", &format!("{upstream}{path}")),
+        false => Entries::default().with("upstream", &upstream).with("path", &path),
+    };
+    let entries = (entries.with_some("timeout", timeout.as_ref()))
+        .with_some("copy_headers", auth::copies(module, guarded))
+        .with_some("request_headers", route.request_headers);
+    Ok(import.auth.add(target, entries))
 }
 
 /// Adds what holds for every answer of a block.
@@ -114,6 +194,7 @@ fn forward(
     pass: &Directive,
     visit: Visit,
     path: Path,
+    has_auth: bool,
     import: &mut Import,
 ) -> Result<Route, String> {
     let Visit { scope, reach, .. } = visit;
@@ -154,7 +235,7 @@ fn forward(
     };
 
     let host = if authority.starts_with("unix:") { "localhost" } else { authority };
-    let edits = headers::of_request(module, host, scope, &reach.pattern);
+    let edits = headers::of_request(module, host, scope, &reach.pattern, has_auth);
     let target = Target { module, scheme, authority, preserves_host: edits.preserves_host };
     let action = Action::Forward(import.upstreams.add(&target, scope)?);
     if scheme == "https" && !scope.is_on(&format!("{module}_ssl_verify")) {

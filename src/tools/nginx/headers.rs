@@ -2,6 +2,7 @@
 
 use http::{HeaderName, HeaderValue};
 
+use super::auth;
 use super::directive::{Directive, Scope};
 use super::lookup::Variables;
 use super::route::Pattern;
@@ -29,6 +30,7 @@ pub(super) fn template(pieces: &[Piece], pattern: &Pattern) -> Result<String, St
             "http_host" => "{host}".into(),
             "uri" | "document_uri" => "{path}".into(),
             "request_uri" => "{uri}".into(),
+            "request_method" => "{method}".into(),
             _ if has_group(name) => format!("{{param:{name}}}"),
             _ => return Err(format!("the gateway has no placeholder for `${name}`")),
         }),
@@ -82,12 +84,14 @@ pub(super) struct RequestHeaders {
     pub(super) preserves_host: bool,
 }
 
-/// `module` is `proxy` or `grpc`, and `authority` the host as its `_pass` directive has it.
+/// `module` is `proxy` or `grpc`, and `authority` the host as its `_pass` directive has it. Only
+/// a route that `has_auth` can copy headers from an auth service's answer.
 pub(super) fn of_request(
     module: &str,
     authority: &str,
     scope: &Scope,
     pattern: &Pattern,
+    has_auth: bool,
 ) -> RequestHeaders {
     let (mut set, mut removed, mut preserves_host) = (Entries::default(), Vec::new(), false);
     let directives = scope.list(&[&format!("{module}_set_header")]);
@@ -101,6 +105,8 @@ pub(super) fn of_request(
             | ("x-forwarded-for", "$proxy_add_x_forwarded_for")
             | ("x-forwarded-proto", "$scheme")
             | ("x-forwarded-host", "$host" | "$http_host") => {}
+            ("content-length", "") => {}
+            _ if has_auth && auth::copied_header(directive, scope).is_some() => {}
             _ if copied.is_some_and(|copied| copied.eq_ignore_ascii_case(&name)) => {
                 if is_forwarding_header(&name) {
                     let rule =
@@ -135,6 +141,13 @@ pub(super) fn of_request(
 pub(super) fn of_response(scope: &Scope, pattern: &Pattern) -> Option<Value> {
     let (mut added, mut media_type) = (Entries::default(), None);
     for directive in scope.list(&["add_header"]).into_iter().filter(|d| is_editable(d)) {
+        // The gateway passes an auth service's cookies on by itself.
+        let answered = auth::answered_header(directive.arg(1), scope);
+        if answered
+            .is_some_and(|it| it == "Set-Cookie" && it.eq_ignore_ascii_case(directive.arg(0)))
+        {
+            continue;
+        }
         match resolve(directive, directive.arg(1), scope, pattern).and_then(as_line) {
             Ok(text) if text.is_empty() => {}
             // A response has only one type.

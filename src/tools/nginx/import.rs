@@ -3,6 +3,7 @@
 /// What the routes of all servers share.
 #[derive(Default)]
 pub(super) struct Import {
+    pub(super) auth: super::auth::Services,
     pub(super) limits: super::limits::Limits,
     pub(super) upstreams: super::upstreams::Upstreams,
 }

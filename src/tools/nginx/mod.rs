@@ -6,6 +6,7 @@
 
 mod access;
 mod addresses;
+mod auth;
 mod branches;
 mod conditions;
 mod directive;
@@ -78,6 +79,7 @@ pub(crate) fn translate(
     let mut sections = Vec::from_iter(process::section(&http, &servers, &ports));
     sections.extend(listeners::sections(&ports, &tree.folder));
     sections.extend(import.upstreams.sections());
+    sections.extend(import.auth.sections());
     sections.extend(import.limits.sections());
     leftovers::report(&top);
     let mistakes = notes::gather(&top, |directive| &directive.mistakes);

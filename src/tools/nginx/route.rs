@@ -39,6 +39,8 @@ pub(super) struct Route {
     pub(super) new_path: Option<(&'static str, String)>,
     pub(super) limits: Vec<Value>,
     pub(super) admitted: Addresses,
+    /// The name of an auth service, or `false`.
+    pub(super) auth: Option<Value>,
     pub(super) max_body: Option<Value>,
     pub(super) request_headers: Option<Value>,
     pub(super) response_headers: Option<Value>,
@@ -116,6 +118,7 @@ impl Route {
             new_path: None,
             limits: Vec::new(),
             admitted: Addresses::all(),
+            auth: None,
             max_body: None,
             request_headers: None,
             response_headers: None,
@@ -170,6 +173,7 @@ impl Route {
             };
         }
         entries
+            .with_some("auth", self.auth.clone())
             .with_some("max_body", self.max_body.clone())
             .with_some("request_headers", self.request_headers.clone())
             .with_some("response_headers", self.response_headers.clone())

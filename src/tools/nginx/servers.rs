@@ -80,8 +80,15 @@ fn of_location(location: &Location, server: Visit, import: &mut Import) -> Vec<R
         routes.push(Route::refusing(reach, vec![directive.left_out(&why)]));
     } else if let Some(internal) = scope.one("internal") {
         directive.take_whole();
-        let comment =
-            internal.left_out("its route answers 404, and upstreams cannot redirect to it");
+        let is_asked = |it: &Directive| {
+            it.name == "auth_request" && directive.args.last().is_some_and(|path| it.has(path))
+        };
+        let comment = match scope.http().iter().any(|it| it.holds(&is_asked)) {
+            true => "It is for `auth_request`, and no client reaches it.".into(),
+            false => {
+                internal.left_out("its route answers 404, and upstreams cannot redirect to it")
+            }
+        };
         routes.push(Route::answering(reach, 404, comment));
     } else {
         let rule = scope.own("limit_except").pop();

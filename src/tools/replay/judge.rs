@@ -139,11 +139,17 @@ impl<'p> Judge<'p> {
         self.surges.note(&target, self.config, entry.time);
         let request = &target.request;
         self.totals.from_proxies += u64::from(target.policy.trust.proxies.contains(request.client));
+        self.totals.behind_auth += u64::from(target.has_auth());
         let (_, claims) = target.decide_offline(&[], |id| can_judge[id])?;
         for usage in target.route.limits.iter().filter(|usage| !can_judge[usage.id]) {
             self.ledgers[usage.id].unjudged += 1;
         }
         for claim in claims.iter().filter(|claim| claim.cost > 0) {
+            // What one consumer was promised says nothing of the numbers that its plan needs.
+            if target.has_own_terms(claim.id) {
+                self.ledgers[claim.id].requests += 1;
+                continue;
+            }
             let charge = match entry.status {
                 CLIENT_LEFT => claim.cost.into(),
                 status => claim.charge(status, |_| None),

@@ -27,6 +27,7 @@ pub(super) struct Totals {
     pub(super) rejected: Rejected,
     /// Requests whose client could not be told from a trusted proxy.
     pub(super) from_proxies: u64,
+    pub(super) behind_auth: u64,
     pub(super) logged_429: u64,
     pub(super) has_queries: bool,
     pub(super) span: Option<(Nanos, Nanos)>,

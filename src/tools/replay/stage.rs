@@ -1,7 +1,7 @@
 //! Makes a request of a logged entry.
 
-use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use http::header::{HOST, REFERER, USER_AGENT};
 use http::request::Parts;
@@ -9,7 +9,9 @@ use http::{HeaderName, HeaderValue, Method, Uri, Version};
 use percent_encoding::{CONTROLS, percent_encode};
 
 use crate::config::Config;
-use crate::policy::{ConnectionInfo, Identity, Policy, Rejection, Scheme, Stated, Target};
+use crate::policy::{
+    Approval, ConnectionInfo, Identity, Policy, Rejection, Scheme, Stated, Target,
+};
 use crate::tools::replay::log::{Entry, Field};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -25,22 +27,18 @@ pub(crate) struct Assumed {
 pub(super) struct Stage<'p> {
     config: &'p Config,
     assumed: &'p Assumed,
-    /// The plan that the file now gives each consumer, which wins over the logged one.
-    plans: HashMap<&'p str, &'p str>,
     head: Parts,
     peer: ConnectionInfo,
 }
 
 impl<'p> Stage<'p> {
     pub(super) fn new(config: &'p Config, assumed: &'p Assumed) -> Self {
-        let consumers = config.policy.consumers.iter().flat_map(|known| &known.list);
         let (mut head, ()) = http::Request::new(()).into_parts();
         // The one version in which a request may have no host.
         head.version = Version::HTTP_10;
         Self {
             config,
             assumed,
-            plans: consumers.map(|consumer| (&*consumer.name, &*consumer.plan)).collect(),
             head,
             peer: ConnectionInfo::new(Ipv4Addr::UNSPECIFIED.into(), assumed.scheme, 0),
         }
@@ -66,9 +64,7 @@ impl<'p> Stage<'p> {
         self.set(X_FORWARDED_FOR, entry.get(Field::ForwardedFor));
 
         let text = |field| str::from_utf8(entry.get(field)).ok().filter(|text| !text.is_empty());
-        let consumer = text(Field::Consumer);
-        let listed = consumer.and_then(|name| self.plans.get(name).copied());
-        let identity = Identity::named(consumer, listed.or(text(Field::Plan)));
+        let (consumer, plan) = (text(Field::Consumer), text(Field::Plan));
 
         self.peer.address = entry.client;
         self.peer.scheme = entry.scheme.unwrap_or(self.assumed.scheme);
@@ -83,11 +79,17 @@ impl<'p> Stage<'p> {
         };
         let policy: &'p Policy = &self.config.policy;
         let request = policy.read(&self.head, &self.peer);
-        // A log has a consumer's name, and not its key.
-        if consumer.or(text(Field::Plan)).is_some() {
-            request.set_identity(identity);
+        // A log has a consumer's name, and not its key. A listed one gets the plan that it has now.
+        if consumer.or(plan).is_some() {
+            request.set_identity(Identity::named(policy.consumers.as_ref(), consumer, plan));
         }
-        policy.route(request)
+        let target = policy.route(request)?;
+        // The log is all that tells what an auth service said.
+        if target.has_auth() {
+            let (consumer, plan) = (consumer.map(Box::from), plan.map(Box::from));
+            target.request.approve(Arc::new(Approval { consumer, plan, ..Approval::default() }));
+        }
+        Ok(target)
     }
 
     fn set(&mut self, name: HeaderName, value: &[u8]) {

@@ -31,6 +31,10 @@ pub(super) fn of(policy: &Policy, findings: &Findings, options: &Options) -> Vec
         let from = requests(totals.from_proxies);
         warnings.push(format!("{from} came from a trusted proxy and count as its own: the log names no client behind it."));
     }
+    if totals.behind_auth > 0 {
+        let behind = requests(totals.behind_auth);
+        warnings.push(format!("{behind} needed an auth service, which is not asked. Each is taken as admitted, with the consumer and plan that its line has."));
+    }
     if totals.overloaded > 0 {
         let over = requests(totals.overloaded);
         warnings.push(format!("{over} would get 503, since `max_waiting` others were waiting."));

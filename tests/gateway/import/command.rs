@@ -79,7 +79,7 @@ async fn what_nginx_guarded_is_never_open() {
           location /basic/ { auth_basic staff; proxy_pass API;
               location /basic/inner { proxy_pass API; }
               location /basic/open { auth_basic off; proxy_pass API; } }
-          location /asked { auth_request /auth; proxy_pass API; }
+          location /asked { auth_request /token; proxy_pass API; }
           location /scripted { access_by_lua_block { deny('}') } proxy_pass API; }
           location /token { if ($arg_token != secret) { return 401; } proxy_pass API; }
           location /either { satisfy any; allow 192.0.2.1; deny all; auth_basic x; proxy_pass API; }
@@ -101,6 +101,34 @@ async fn what_nginx_guarded_is_never_open() {
 
     let gateway = serve("ssl_verify_client on; location / { proxy_pass API; }", &api).await;
     assert_eq!(gateway.get("/").status().await, 403);
+}
+
+#[test]
+fn an_auth_request_is_exact_or_says_how_it_is_not() {
+    let site = "server { listen 127.0.0.1:8080;
+        location = /auth { internal; proxy_pass http://127.0.0.1:3000; proxy_method POST; }
+        location = /scripted { internal; if ($arg_a) { return 200; } proxy_pass http://127.0.0.1:3000; }
+        auth_request_set $user $upstream_http_x_user;
+        proxy_set_header X-User $user;
+        location /a { auth_request /auth; satisfy any; allow 192.0.2.1; proxy_pass http://127.0.0.1:3000; }
+        location /b { auth_request /scripted; satisfy any; allow 192.0.2.1; proxy_pass http://127.0.0.1:3000; }
+        location / { proxy_pass http://127.0.0.1:3000; } }";
+    let folder = Folder::new();
+    folder.write("site.conf", site);
+    let imported = folder.run(&["import", "nginx", "site.conf"]);
+    for said in [
+        "the auth service's own 3xx or 4xx",
+        "is now asked about allowed addresses too",
+        "`proxy_method` is not carried over",
+        "`/scripted` does more than `proxy_pass`, so only the allowed addresses get in",
+        "so `X-User` is removed",
+    ] {
+        assert!(imported.stderr.contains(said), "{said}: {}", imported.stderr);
+    }
+    assert!(imported.stdout.contains(r#"copy_headers = ["X-User"]"#), "{}", imported.stdout);
+    folder.write("gateway.toml", imported.stdout);
+    let checked = folder.run(&["check"]);
+    assert!(checked.code == 0 && !checked.stderr.contains("warning:"), "{}", checked.stderr);
 }
 
 #[tokio::test]

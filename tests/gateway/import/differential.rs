@@ -83,6 +83,7 @@ same_treatment! {
     rewrites_lead_to_the_same_places: "rewrites.conf",
     the_same_clients_are_denied: "access.conf",
     headers_and_body_sizes_are_the_same: "headers.conf",
+    the_auth_service_is_asked_and_obeyed_alike: "auth.conf",
 }
 
 /// Sends five requests at once, and gives each one's status and delay, in order.

@@ -1,6 +1,10 @@
 //! Each file in `examples/`, as it is shipped.
 
+use std::process::Stdio;
 use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
 
 use super::*;
 use crate::attributes::address_lists::Publisher;
@@ -22,22 +26,54 @@ async fn example(name: &str, upstream: &str, environment: &[(&str, &str)]) -> Ga
     gateway
 }
 
+/// `examples/plans_app.py`, until it is dropped, and its URL.
+async fn sample_application(admin: &str) -> (Child, String) {
+    let mut command = Command::new("python3");
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/plans_app.py"));
+    command.env("PORT", "0").env("ADMIN", admin).stdout(Stdio::piped()).stderr(Stdio::null());
+    let (mut child, mut line) = (command.kill_on_drop(true).spawn().unwrap(), String::new());
+    in_time(BufReader::new(child.stdout.take().unwrap()).read_line(&mut line)).await.unwrap();
+    (child, line.trim().strip_prefix("serving ").unwrap().into())
+}
+
 #[tokio::test]
+#[ignore = "needs python3"]
 async fn plans() {
     clear_of_midnight().await;
-    let api = Api::start().await;
-    let gateway = example("plans", &api.url, &[]).await;
-    let free = |target| gateway.get(target).header("X-Api-Key", "free-key-1");
-    assert_eq!(gateway.get("/").header("X-Api-Key", "made-up").await.status, 401);
-    assert_eq!(free("/export").header("X-Status", 500).await.status, 500);
-    assert_eq!(free("/export").statuses(5).await, [200, 200, 200, 200, 402]);
-    assert_eq!(free("/").await.json()["error"], "The monthly quota is used up");
-    assert_eq!(free("/usage").await.json()["limits"][1]["used"], 1000);
-    assert_eq!(
-        gateway.get("/export").header("X-Api-Key", "pro-key-1").passes_at_once(50).await,
-        50
-    );
-    assert_eq!(api.last().headers["x-consumer"], "acme");
+    let admin = format!("127.0.0.1:{}", crate::fleet::servers::free_port());
+    let (_application, url) = sample_application(&admin).await;
+    let environment = [("ADMIN", &*admin)];
+    let mut gateway = example("plans", &url, &environment).await;
+    let call = |gateway: &Gateway, method, target, key| {
+        Call::new(gateway.address, method, target).header("X-Api-Key", key)
+    };
+    let free = |method, target| call(&gateway, method, target, "free-key-1");
+
+    let stranger = call(&gateway, "GET", "/", "made-up").await;
+    assert_eq!((stranger.status, stranger.header("www-authenticate")), (401, "Bearer"));
+    assert_eq!(gateway.get("/usage").await.status, 401);
+    for internal in ["/internal/whoami", "/Internal//whoami"] {
+        assert_eq!(free("GET", internal).await.status, 404);
+    }
+    assert_eq!(free("DELETE", "/export").await.status, 404, "which costs nothing");
+    assert_eq!(free("GET", "/export").statuses(5).await, [200, 200, 200, 200, 402]);
+    assert_eq!(free("GET", "/").await.json()["error"], "The monthly quota is used up");
+
+    let pro = gateway.get("/export").header("Authorization", "Bearer pro-key-1");
+    assert_eq!(pro.passes_at_once(50).await, 50);
+    let greeting = pro.header("X-Consumer", "hobbyist").await.json();
+    assert_eq!(greeting, serde_json::json!({ "hello": "acme", "plan": "pro" }));
+    let own = call(&gateway, "GET", "/usage", "pro-key-2").await.json();
+    assert_eq!([&own["limits"][0]["limit"], &own["limits"][1]["limit"]], [500, 5_000_000]);
+
+    gateway.stop().await;
+    let mut command = gateway.folder.command(&["run"]);
+    command.env("LISTEN", "127.0.0.1:0").env("UPSTREAM", &url).envs(environment);
+    let gateway = Gateway::spawn(&gateway.folder, command).await;
+    let free = |method, target| call(&gateway, method, target, "free-key-1");
+    assert_eq!(free("GET", "/usage").await.json()["limits"][1]["used"], 1000);
+    assert_eq!(free("DELETE", "/key").await.json()["at_once"], true);
+    assert_eq!(free("GET", "/usage").await.status, 401);
 }
 
 #[tokio::test]

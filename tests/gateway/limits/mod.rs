@@ -13,6 +13,7 @@ mod order;
 mod plans;
 mod queues;
 mod state;
+mod terms;
 mod tokens;
 
 use crate::support::*;

@@ -1,6 +1,7 @@
 //! `/metrics`. Every label comes from the configuration, and none from a client.
 
 mod address_lists;
+mod auth;
 mod process;
 mod text;
 
@@ -30,6 +31,7 @@ pub(super) fn answer(gateway: &GatewayState, view: &View) -> Answer {
     limits(&mut page, &view.snapshot);
     upstreams(&mut page, &view.snapshot);
     surges(&mut page, &view.snapshot);
+    auth::write(&mut page, &view.snapshot.auth);
     view.snapshot.fleet.iter().for_each(|fleet| redis(&mut page, fleet));
     defences(&mut page, gateway, &view.snapshot);
     running(&mut page, gateway, view);

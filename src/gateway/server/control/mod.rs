@@ -146,6 +146,9 @@ impl Control {
         if let Some(fleet) = &snapshot.fleet {
             fleet.watch(&mut tasks).await;
             tasks.spawn_local(fleet.clone().share_bans(snapshot.bans.clone(), *hides_clients));
+            if !snapshot.auth.is_empty() {
+                tasks.spawn_local(fleet.clone().share_revocations(snapshot.revocations.clone()));
+            }
             if admin.is_some() {
                 tasks.spawn_local(fleet.clone().keep_measured());
             }

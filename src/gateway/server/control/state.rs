@@ -64,8 +64,7 @@ fn has_long_limit(policy: &Policy) -> bool {
     };
     policy.routes.iter().flat_map(|route| &route.limits).any(|usage| {
         let (limit, rules) = (&policy.limits[usage.id], &usage.rules);
-        let of_plans = rules.plans.iter().filter_map(|(_, rule)| rule.as_ref());
-        of_plans.chain([&rules.own]).any(|rule| is_long(&limit.limit, rule))
+        rules.all().any(|rule| is_long(&limit.limit, &rule))
             || limit.known_clients.as_ref().is_some_and(|known| is_long(&known.marks, &known.rule))
     })
 }

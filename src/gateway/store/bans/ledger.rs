@@ -71,7 +71,7 @@ pub(in crate::gateway::store) struct Update {
 }
 
 impl Ledger {
-    pub(super) fn new(most: usize) -> Self {
+    pub(in crate::gateway::store) fn new(most: usize) -> Self {
         Self { state: Mutex::default(), most }
     }
 

@@ -20,6 +20,7 @@ use super::node::{self, Node};
 use super::op::slot_of;
 use crate::gateway::clock;
 use crate::gateway::store::bans::{Ban, Bans, Ledger};
+use crate::gateway::store::revocations::Revocations;
 use crate::limit::{MILLISECOND, Nanos};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -43,6 +44,16 @@ impl Fleet {
             networks.follow(&self, &bans.networks, &mut connections).await;
             bans.enforce(clock::now());
             offenders.follow(&self, &bans.redis_offenders, &mut connections).await;
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Revocations are kept as bans are, and get round in the same way.
+    pub(crate) async fn share_revocations(self: Arc<Self>, revocations: Arc<Revocations>) {
+        let mut mirror = Mirror::new(format!("{}:v1:@revoked", self.settings.prefix), false);
+        let mut connections = Connections::default();
+        loop {
+            mirror.follow(&self, &revocations.0, &mut connections).await;
             sleep(LOOK_EVERY).await;
         }
     }

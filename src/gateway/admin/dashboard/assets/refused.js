@@ -46,7 +46,8 @@ function draw() {
 function row(refusal) {
   const { id, limit, heavy, isBanned } = refusal;
   const hasOwnRate = heavy.plan !== null && limit.plans.includes(heavy.plan);
-  const why = hasOwnRate ? `over the ${heavy.plan} plan` : `over ${allowance(limit)}`;
+  const usual = hasOwnRate ? `the ${heavy.plan} plan` : allowance(limit);
+  const why = `over ${heavy.own_terms ? "its own terms" : usual}`;
   const label = `Unblock ${visible(heavy.key)} in ${limit.name}`;
   return h("li", { class: "row", "data-key": id },
     h("div", "grow",

@@ -10,9 +10,10 @@ import { SERIES, swatch } from "./widgets.js";
 const OTHER_REFUSALS = {
   banned: "from banned addresses",
   forbidden: "by a route's address rules",
-  unauthorized: "for a missing key",
+  unauthorized: "for a missing or refused key",
   overloaded: "for overload",
   store_unavailable: "because Redis is away",
+  auth_unavailable: "because an auth service fails",
 };
 
 /** @type {Record<string, string | undefined>} */

@@ -40,7 +40,7 @@
  * @property {{ operator: number, limits: number }} bans
  * @property {{ last_failed: boolean }} reloads
  *
- * @typedef {{ key: string, id: string, plan: string | null, requests: number, refused: number, units: number }} Heavy
+ * @typedef {{ key: string, id: string, plan: string | null, own_terms: boolean, requests: number, refused: number, units: number }} Heavy
  *
  * @typedef {object} Limit
  * @property {string} name
