@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::config::{NameSource, Origin, Report};
 use crate::gateway::tls::read_cert;
-use crate::policy::{Attribute, ClientCert, ConnectionInfo, Scheme, Stated};
+use crate::policy::{Approval, Attribute, ClientCert, ConnectionInfo, Scheme, Stated};
 use crate::tools::explain;
 use crate::tools::terminal::printable;
 
@@ -49,6 +49,12 @@ pub(super) struct Arguments {
     /// The name in the client's certificate, or @FILE for a PEM file. It is taken as verified
     #[arg(long, value_name = "NAME")]
     client_cert: Option<String>,
+    /// The consumer that the route's auth service would name. The service is not asked
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<Box<str>>,
+    /// The plan that it would name
+    #[arg(long, value_name = "NAME")]
+    plan: Option<Box<str>>,
     /// Such as https://api.example.com/v1/items, or only a path. Nothing is sent to it
     url: String,
 }
@@ -85,7 +91,9 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
         }
     }
 
-    let mut sections = explain::of(&config, &head, &peer, body.as_bytes());
+    let (consumer, plan) = (arguments.consumer, arguments.plan);
+    let supposed = Approval { consumer, plan, ..Approval::default() };
+    let mut sections = explain::of(&config, &head, &peer, body.as_bytes(), supposed);
     if peer.client_cert.is_none() && asked.is_some_and(|asked| asked.is_required) {
         let note = "without --client-cert the handshake fails, as the listener requires one";
         sections.push(("Note", vec![note.into()]));

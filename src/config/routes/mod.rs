@@ -10,12 +10,12 @@ use super::forms::Text;
 use super::keys::Identities;
 use super::limits::LimitEntry;
 use super::reader::{Table, Value};
-use super::report::Place;
+use super::report::{Located, Place};
 use super::setting::section;
 use super::upstreams::Upstreams;
 use super::{edits, limit_scope};
 use crate::limit::Key;
-use crate::policy::{Action, Filter, LimitUse, PathPattern, Rewrite, Route};
+use crate::policy::{Action, AuthService, Filter, LimitUse, PathPattern, Rewrite, Route};
 use settings::Settings;
 use uses::COST;
 
@@ -31,6 +31,8 @@ pub(super) struct RouteEntry {
     /// The file says that this route is meant to escape other routes' limits.
     pub(super) opts_out: bool,
     pub(super) client_auth: RouteAuth,
+    /// The file says that it is meant to have no auth service.
+    pub(super) is_open: bool,
 }
 
 pub(super) fn read(
@@ -38,10 +40,11 @@ pub(super) fn read(
     defaults: &Table,
     limits: &[LimitEntry],
     identities: &Identities,
+    services: &[Located<AuthService>],
     upstreams: &mut Upstreams,
 ) -> Vec<RouteEntry> {
     let known = &uses::Known::new(limits);
-    let defaults = Settings::read(defaults, known, identities, upstreams);
+    let defaults = Settings::read(defaults, known, identities, services, upstreams);
     let Some(list) = list else { return Vec::new() };
 
     let mut names = HashSet::new();
@@ -51,11 +54,12 @@ pub(super) fn read(
             text if names.insert(text.clone()) => Some(text),
             text => name.reject(format!("two routes are named `{text}`"), "rename this one"),
         });
-        let own = Settings::read(&table, known, identities, upstreams);
+        let own = Settings::read(&table, known, identities, services, upstreams);
         let opts_out = own.inherit_limits == Some(false);
         let client_auth = own.client_auth.clone().or(&defaults.client_auth);
+        let is_open = own.auth.or(defaults.auth) == Some(None);
         let route = combine(&table, name.unwrap_or_default(), own, &defaults, limits)?;
-        Some(RouteEntry { route, place: table.place, opts_out, client_auth })
+        Some(RouteEntry { route, place: table.place, opts_out, is_open, client_auth })
     });
 
     for route in entries.iter_mut().map(|entry| &mut entry.route).filter(|r| r.name.is_empty()) {
@@ -131,6 +135,7 @@ fn combine(
         allow_ips: own.allow_ips.or_else(|| defaults.allow_ips.clone()),
         deny_ips: own.deny_ips.into_iter().chain(defaults.deny_ips.clone()).collect(),
         client_cert: own.client_auth.or(&defaults.client_auth).rule(),
+        auth: own.auth.or(defaults.auth).flatten(),
         limits: if reports_all { uses::per_client(limits) } else { charged },
         max_body: own.max_body.or(defaults.max_body),
         action,

@@ -17,6 +17,10 @@ pub(super) enum Reason {
     Malformed(&'static str),
     ClientLeft,
     MissingKey(usize),
+    AuthRefused(StatusCode),
+    TooManyBadKeys { retry_after: u64 },
+    AuthBusy { retry_after: u64 },
+    AuthUnavailable,
     Banned,
     Forbidden,
     ClientCert(&'static str),
@@ -39,7 +43,7 @@ pub(super) enum Reason {
 impl Reason {
     pub(super) fn status(self, policy: &Policy) -> StatusCode {
         match self {
-            Self::Unreadable(status, _) => status,
+            Self::Unreadable(status, _) | Self::AuthRefused(status) => status,
             Self::Malformed(_) | Self::ClientLeft => StatusCode::BAD_REQUEST,
             Self::MissingKey(_) => StatusCode::UNAUTHORIZED,
             Self::Banned | Self::Forbidden | Self::ClientCert(_) => StatusCode::FORBIDDEN,
@@ -49,13 +53,17 @@ impl Reason {
             Self::BodyStalled => StatusCode::REQUEST_TIMEOUT,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::OverLimit(denial) => policy.limits[denial.id].status,
-            Self::UpstreamPaused { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Self::UpstreamPaused { .. } | Self::TooManyBadKeys { .. } => {
+                StatusCode::TOO_MANY_REQUESTS
+            }
             // A 429 would tell a well-behaved client to slow down for our own trouble.
             Self::TooManyWaiting
             | Self::OverBufferShare
             | Self::OverUpstreamShare
             | Self::Overloaded { .. }
             | Self::StoreUnavailable
+            | Self::AuthBusy { .. }
+            | Self::AuthUnavailable
             | Self::NoHealthyServer => StatusCode::SERVICE_UNAVAILABLE,
             Self::UpstreamBroken => StatusCode::BAD_GATEWAY,
             Self::UpstreamSlow => StatusCode::GATEWAY_TIMEOUT,
@@ -68,7 +76,10 @@ impl Reason {
             Self::BodyStalled | Self::UpstreamSlow => 4,
             Self::Banned | Self::Forbidden | Self::ClientCert(_) => 7,
             Self::OutdatedConnection => 14,
-            Self::OverLimit(_) | Self::UpstreamPaused { .. } | Self::BodyTooLarge => 8,
+            Self::OverLimit(_)
+            | Self::UpstreamPaused { .. }
+            | Self::TooManyBadKeys { .. }
+            | Self::BodyTooLarge => 8,
             Self::NoRoute => 12,
             Self::TooManyWaiting
             | Self::OverBufferShare
@@ -76,8 +87,10 @@ impl Reason {
             | Self::Overloaded { .. }
             | Self::StoreUnavailable
             | Self::NoHealthyServer
+            | Self::AuthBusy { .. }
+            | Self::AuthUnavailable
             | Self::UpstreamBroken => 14,
-            Self::MissingKey(_) => 16,
+            Self::MissingKey(_) | Self::AuthRefused(_) => 16,
         }
     }
 
@@ -87,6 +100,9 @@ impl Reason {
             Self::Unreadable(..)
             | Self::Malformed(_)
             | Self::MissingKey(_)
+            | Self::AuthRefused(_)
+            | Self::TooManyBadKeys { .. }
+            | Self::AuthBusy { .. }
             | Self::Banned
             | Self::Forbidden
             | Self::ClientCert(_)
@@ -104,6 +120,7 @@ impl Reason {
             | Self::StoreUnavailable
             | Self::NoHealthyServer
             | Self::UpstreamBroken
+            | Self::AuthUnavailable
             | Self::UpstreamSlow => false,
         }
     }
@@ -112,11 +129,14 @@ impl Reason {
         match self {
             Self::OverLimit(Denial { retry_after, .. })
             | Self::UpstreamPaused { retry_after }
+            | Self::TooManyBadKeys { retry_after }
+            | Self::AuthBusy { retry_after }
             | Self::Overloaded { retry_after } => Some(retry_after),
             Self::TooManyWaiting
             | Self::OverBufferShare
             | Self::OverUpstreamShare
             | Self::StoreUnavailable
+            | Self::AuthUnavailable
             | Self::NoHealthyServer => Some(1),
             _ => None,
         }
@@ -127,7 +147,12 @@ impl Reason {
         self.retry_after().is_some()
             && !matches!(
                 self,
-                Self::NoHealthyServer | Self::OverBufferShare | Self::OverUpstreamShare
+                Self::NoHealthyServer
+                    | Self::OverBufferShare
+                    | Self::OverUpstreamShare
+                    | Self::TooManyBadKeys { .. }
+                    | Self::AuthBusy { .. }
+                    | Self::AuthUnavailable
             )
     }
 
@@ -135,7 +160,9 @@ impl Reason {
     pub(super) fn outcome(self) -> (Outcome, Option<usize>) {
         match self {
             Self::OverLimit(Denial { id, .. }) => (Outcome::Limited, Some(id)),
-            Self::UpstreamPaused { .. } => (Outcome::Limited, None),
+            Self::UpstreamPaused { .. } | Self::TooManyBadKeys { .. } => (Outcome::Limited, None),
+            Self::AuthRefused(_) => (Outcome::Unauthorized, None),
+            Self::AuthUnavailable => (Outcome::AuthUnavailable, None),
             Self::MissingKey(id) => (Outcome::Unauthorized, Some(id)),
             Self::Banned => (Outcome::Banned, None),
             Self::Forbidden | Self::ClientCert(_) | Self::OutdatedConnection => {
@@ -148,6 +175,7 @@ impl Reason {
             Self::TooManyWaiting
             | Self::OverBufferShare
             | Self::OverUpstreamShare
+            | Self::AuthBusy { .. }
             | Self::Overloaded { .. } => (Outcome::Overloaded, None),
             Self::StoreUnavailable => (Outcome::StoreUnavailable, None),
             Self::NoHealthyServer | Self::UpstreamBroken | Self::UpstreamSlow => {

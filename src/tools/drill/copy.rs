@@ -103,6 +103,7 @@ pub(super) fn let_clients_in(policy: &mut Policy, credentials: &Credentials) {
     credentials.enrol(policy);
     for route in &mut policy.routes {
         (route.allow_ips, route.deny_ips, route.client_cert) = (None, Vec::new(), None);
+        route.auth = None;
     }
     for test in tests(policy) {
         let Matcher::Networks(ips) = &mut test.matcher else { continue };

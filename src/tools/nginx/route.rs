@@ -40,6 +40,8 @@ pub(super) struct Route {
     pub(super) limits: Vec<Value>,
     pub(super) admitted: Addresses,
     pub(super) client_auth: Entries,
+    /// The name of an auth service, or `false`.
+    pub(super) auth: Option<Value>,
     pub(super) max_body: Option<Value>,
     pub(super) request_headers: Option<Value>,
     pub(super) response_headers: Option<Value>,
@@ -118,6 +120,7 @@ impl Route {
             limits: Vec::new(),
             admitted: Addresses::all(),
             client_auth: Entries::default(),
+            auth: None,
             max_body: None,
             request_headers: None,
             response_headers: None,
@@ -173,6 +176,7 @@ impl Route {
         }
         entries.0.extend(self.client_auth.0.clone());
         entries
+            .with_some("auth", self.auth.clone())
             .with_some("max_body", self.max_body.clone())
             .with_some("request_headers", self.request_headers.clone())
             .with_some("response_headers", self.response_headers.clone())
