@@ -75,6 +75,33 @@ groups:
           summary: "{{ $labels.instance }} drops log lines"
           description: "It goes on serving. Look for a full disk, or a reader of its logs that is slow or gone."
 
+      # The delay also rises while a write hangs.
+      - alert: SluicegateUsageNotWritten
+        expr: |
+          sluicegate_usage_write_delay_seconds > 30
+          or
+          rate(sluicegate_usage_write_failures_total[2m]) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its usage ledger"
+          description: "It goes on serving, and counts wait in memory. Make room on its disk before you restart it."
+
+      - alert: SluicegateUsageIncomplete
+        expr: |
+          sluicegate_usage_send_delay_seconds > 30
+          or
+          sluicegate_usage_missing_gateways > 0
+          or
+          rate(sluicegate_usage_overflow_total[1h]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Usage reports from {{ $labels.instance }} are partial"
+          description: "Its counts are not sent to Redis, another gateway's are missing, or its table is full. `missing` in /api/v1/usage says which."
+
       - alert: SluicegateCertificateExpiring
         expr: sluicegate_certificate_expiry_timestamp_seconds - time() < 14 * 24 * 3600
         for: 10m

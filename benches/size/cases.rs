@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-use crate::Result;
 use crate::gateway::{Bench, Client, Gateway, megabytes};
 use crate::process::{self, Server};
+use crate::{Result, usage};
 
 type Figures = Result<Vec<(&'static str, f64)>>;
 
@@ -19,13 +19,14 @@ pub(crate) struct Case {
     pub(crate) measure: fn(&Bench, usize) -> Figures,
 }
 
-pub(crate) const CASES: [Case; 6] = [
+pub(crate) const CASES: [Case; 7] = [
     Case { name: "keys in the state file", usual: 1_000_000, measure: state_file },
     Case { name: "consumers", usual: 100_000, measure: consumers },
     Case { name: "limits", usual: 1000, measure: limits },
     Case { name: "regex routes", usual: 1000, measure: regex_routes },
     Case { name: "bans with Redis", usual: 1000, measure: bans },
     Case { name: "lines of 60 KB to replay", usual: 1500, measure: replay },
+    Case { name: "customers' usage for a month", usual: 10_000, measure: usage::month },
 ];
 
 fn expect(holds: bool, otherwise: &str) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The real binary at a usual size and at ten times it: `cargo bench --bench size -- --help`.
 //!
 //! Figures are the gateway's own memory and CPU time where they can be, so they do not depend on
-//! how this program was built. It needs Linux, `redis-server`, and 1 GB for temporary files.
+//! how this program was built. It needs Linux, `redis-server`, and 2 GB for temporary files.
 
 mod cases;
 #[allow(dead_code, reason = "shared with other benchmarks")]
@@ -14,6 +14,7 @@ mod gauges;
 #[allow(dead_code, reason = "shared with other benchmarks")]
 #[path = "../race/process.rs"]
 mod process;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -28,7 +29,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 /// Runs Sluicegate at a usual size and at ten times it, and prints a Markdown table.
 #[derive(Parser)]
 struct Options {
-    /// Only the cases whose names contain one of these: keys, consumers, limits, routes, bans, replay
+    /// Only the cases whose names contain one of these: keys, consumers, limits, routes, bans, replay, usage
     filters: Vec<String>,
     /// The binary to measure
     #[arg(long, value_name = "PATH", default_value = env!("CARGO_BIN_EXE_sluicegate"))]

@@ -13,6 +13,7 @@ mod replay;
 mod run;
 mod schema;
 mod serve;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -42,6 +43,8 @@ enum Command {
     Replay(replay::Arguments),
     /// Rehearse floods against a private copy of the configuration, on loopback
     Drill(drill::Arguments),
+    /// Print what each consumer has used, from the ledger of [usage]
+    Usage(usage::Arguments),
     /// Ask a running gateway whether it is ready, as a container's health check
     Health(health::Arguments),
     /// Translate another proxy's configuration
@@ -69,6 +72,7 @@ fn run(command: Command) -> Result<ExitCode, String> {
         Command::Explain(arguments) => explain::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
         Command::Drill(arguments) => drill::run(arguments),
+        Command::Usage(arguments) => usage::run(&arguments)?,
         Command::Health(arguments) => health::run(arguments)?,
         Command::Import(arguments) => import::run(arguments)?,
         Command::Schema => schema::run(),

@@ -42,6 +42,7 @@ mod surge;
 mod tests;
 mod units;
 mod upstreams;
+mod usage;
 pub(crate) mod words;
 
 use std::path::{Path, PathBuf};
@@ -82,6 +83,7 @@ section!(ROOT {
     rate_limit_headers: Nested(header_styles::HEADERS.section) => "What clients are told of their limits.";
     shield: Nested(shield::SHIELD.section) => "Keeps floods cheap.";
     admin: Nested(admin::ADMIN.section), for_serving() => "The listener for health checks, metrics, the API and the dashboard.";
+    usage: Nested(usage::USAGE.section), for_serving() => "Keeps a ledger of what each consumer has used.";
     log: Nested(log::LOG.section), for_serving() => "The access log and the main log.";
 });
 
@@ -94,6 +96,7 @@ pub(crate) struct Config {
     pub(crate) address_urls: Vec<AddressUrl>,
     pub(crate) redis: Option<Redis>,
     pub(crate) admin: Option<Admin>,
+    pub(crate) usage_file: Option<Located<PathBuf>>,
     pub(crate) log: Log,
     pub(crate) policy: Policy,
 }
@@ -148,6 +151,7 @@ fn read(root: &Table) -> Config {
     let listeners = root.get(&ROOT.listeners).map(|list| listeners::read(list, &trust));
     let listeners = listeners.unwrap_or_default();
     let admin = root.nested(&ROOT.admin).and_then(|table| admin::read(&table, &listeners));
+    let usage_file = root.nested(&ROOT.usage).and_then(|table| usage::read(&table));
     let log = log::read(&root.nested_or_empty(&ROOT.log));
     let named = root.named(&ROOT.upstreams).into_iter().map(upstreams::read);
     let mut upstreams: upstreams::Upstreams = named.map(|it| (it.name.clone(), it)).collect();
@@ -188,6 +192,7 @@ fn read(root: &Table) -> Config {
         address_urls,
         redis,
         admin,
+        usage_file,
         log,
         policy,
     }

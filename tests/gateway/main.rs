@@ -17,3 +17,4 @@ mod routing;
 mod shield;
 mod size;
 mod units;
+mod usage;

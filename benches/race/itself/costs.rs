@@ -9,6 +9,9 @@ use crate::statistics::median;
 use crate::track::Track;
 use crate::{Result, cpu, process};
 
+/// The ledger is written once a second, which the median of short rounds would leave out.
+const LONGER_WITH_LEDGER: u32 = 30;
+
 pub(super) fn race(
     track: &Track,
     groups: &[&[(String, Setup)]],
@@ -43,13 +46,18 @@ pub(super) fn race(
          parameter. Requests are spread over all routes and keys. A ratio is the median of the \
          rounds' own, with its 95% margin from six rounds on; the control shows what two like \
          processes differ by. The admin listener is asked for its metrics and heaviest keys once \
-         a round. Both are counted with or without it, so that row is the cost of reading them."
+         a round. Both are counted with or without it, so that row is the cost of reading them. \
+         The usage ledger's rows have a fifth of the rounds, each {LONGER_WITH_LEDGER} times as long."
     );
     Ok(())
 }
 
 /// CPU microseconds a request, by setup and round.
-fn times(track: &Track, group: &[(String, Setup)], effort: Effort) -> Result<Vec<Vec<f64>>> {
+fn times(track: &Track, group: &[(String, Setup)], mut effort: Effort) -> Result<Vec<Vec<f64>>> {
+    if group.iter().any(|(_, setup)| setup.has_ledger) {
+        (effort.requests, effort.rounds) =
+            (effort.requests * LONGER_WITH_LEDGER, effort.rounds.div_ceil(5));
+    }
     let gateways = group.iter().map(|(_, setup)| {
         Gateway::start(track, setup, process::pinned(track.proxy_core, &setup.program))
     });

@@ -63,6 +63,12 @@ impl<'a> Gateway<'a> {
             let counted = metric(&metrics, "sluicegate_requests_total{");
             expect("requests in the metrics", counted as usize, sent)?;
         }
+        if setup.has_ledger {
+            let report = admin_page(ports.admin, "/api/v1/usage?from=2000-01-01&format=csv")?;
+            let served =
+                report.lines().filter_map(|row| row.split(',').nth(1)?.parse::<usize>().ok());
+            expect("requests in the ledger", served.sum(), sent)?;
+        }
         drop((clients, server));
         if setup.log_format.is_some() {
             let file = track.file(&ports.access_log());

@@ -71,6 +71,12 @@ fn parts(options: &Options, usual: &Setup) -> Result<Vec<(&'static str, Part)>> 
     let many_keys = keys(&format!("{} keys", options.keys), options.keys);
     let logs =
         vec![same("No access log"), log("JSON log", "json"), log("Combined log", "combined")];
+    let ledger = |name: &str, key, count| {
+        let (_, mut off) = keys(name, count);
+        (off.key, off.consumers) = (key, count);
+        let on = Setup { has_ledger: true, ..off.clone() };
+        ("usage", vec![(name.to_owned(), off), ("The same with the usage ledger".into(), on)])
+    };
     let mut groups = vec![
         ("control", vec![same("Control"), same("The same again")]),
         ("routes", vec![routes(10), routes(10_000)]),
@@ -78,6 +84,10 @@ fn parts(options: &Options, usual: &Setup) -> Result<Vec<(&'static str, Part)>> 
         ("admin", vec![same("No admin listener"), admin]),
         ("auto", vec![off, same("`max_in_flight = \"auto\"`")]),
         ("log", logs),
+        ledger("One consumer", "consumer", 1),
+        ledger("1000 consumers", "consumer", 1000),
+        ledger("100000 consumers", "consumer", 100_000),
+        ledger("One consumer, whom no limit asks for", "ip", 1),
     ];
     if let Some(program) = &options.baseline {
         let baseline = Setup::usual(process::absolute(program)?);

@@ -24,6 +24,9 @@ pub(super) struct Setup {
     pub(super) has_admin: bool,
     pub(super) is_polled: bool,
     pub(super) log_format: Option<&'static str>,
+    /// Each of the first so many keys is a consumer's.
+    pub(super) consumers: u32,
+    pub(super) has_ledger: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +56,8 @@ impl Setup {
             has_admin: false,
             is_polled: false,
             log_format: None,
+            consumers: 0,
+            has_ledger: false,
         }
     }
 
@@ -112,6 +117,16 @@ respond = {{ body = '{REPLY}' }}
         }
         if self.has_admin {
             config += &format!("[admin]\naddress = \"127.0.0.1:{admin}\"\n");
+        }
+        if self.consumers > 0 {
+            config += "[consumers]\nfrom = \"query:k\"\n";
+        }
+        for key in 0..self.consumers {
+            config +=
+                &format!("[[consumers.list]]\nname = \"customer-{key}\"\nkeys = [\"{key:07}\"]\n");
+        }
+        if self.has_ledger {
+            config += &format!("[usage]\nfile = \"usage-{gateway}.db\"\n");
         }
         if let Some(format) = self.log_format {
             config +=

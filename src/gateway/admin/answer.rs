@@ -3,10 +3,12 @@
 use bytes::Bytes;
 use http::header::{self, HeaderName, HeaderValue};
 use http::{Response, StatusCode};
-use http_body_util::Full;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 
-pub(super) type Answer = Response<Full<Bytes>>;
+type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+pub(super) type Answer = Response<Body>;
 pub(super) type Outcome = Result<Answer, Problem>;
 
 pub(super) fn content(
@@ -14,7 +16,15 @@ pub(super) fn content(
     media_type: &'static str,
     body: impl Into<Bytes>,
 ) -> Answer {
-    let mut answer = Response::new(Full::new(body.into()));
+    with_body(
+        status,
+        media_type,
+        Full::new(body.into()).map_err(|never| match never {}).boxed_unsync(),
+    )
+}
+
+pub(super) fn with_body(status: StatusCode, media_type: &'static str, body: Body) -> Answer {
+    let mut answer = Response::new(body);
     *answer.status_mut() = status;
     let headers = answer.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));

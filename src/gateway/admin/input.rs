@@ -63,6 +63,10 @@ impl Fields {
         self.0.get(name).is_some_and(|value| !value.is_null())
     }
 
+    pub(super) fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.as_str()
+    }
+
     /// How many of the heaviest a query asks for, which is all that it may ask.
     pub(super) fn top(&self) -> Result<usize, Problem> {
         self.allow(&["top"])?;

@@ -19,6 +19,7 @@ mod routes;
 mod state;
 mod status;
 mod surges;
+mod usage;
 
 use std::io;
 use std::net::TcpListener;

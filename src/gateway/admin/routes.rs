@@ -15,12 +15,12 @@ use super::counts::Counts;
 use super::input::Fields;
 use super::readiness::Phase;
 use super::state::ThreadState;
-use super::{bans, dashboard, guard, keys, limits, metrics, networks, status, surges};
+use super::{bans, dashboard, guard, keys, limits, metrics, networks, status, surges, usage};
 
 const READ: &str = "GET, HEAD";
 const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, /healthz, /readyz, \
     and under /api/v1: status, history, limits, limits/NAME/keys/KEY, networks, surges, bans, \
-    bans/ID and reload";
+    bans/ID, usage, usage/gateways/ID and reload";
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `listener_config` is the address that the file gave the socket which the request came through.
@@ -80,6 +80,12 @@ async fn route(
             bans::lift(&decode(&id.join("/")), &counts).await
         }
         (["api", "v1", "bans", ..], _) => Err(Problem::only("DELETE")),
+        (["api", "v1", "usage"], "GET") => usage::report(&query, &view.snapshot).await,
+        (["api", "v1", "usage"], _) => Err(Problem::only(READ)),
+        (["api", "v1", "usage", "gateways", id], "DELETE") => {
+            usage::dismiss(id, &view.snapshot).await
+        }
+        (["api", "v1", "usage", "gateways", _], _) => Err(Problem::only("DELETE")),
         (["api", "v1", "reload"], "POST") => reload(&body, state).await,
         (["api", "v1", "reload"], _) => Err(Problem::only("POST")),
         _ => Err(Problem::not_found("path", NO_SUCH_PATH)),

@@ -82,7 +82,7 @@ impl Charges {
 }
 
 /// Rounded up.
-fn cost_in(value: &[u8]) -> Option<u64> {
+pub(super) fn cost_in(value: &[u8]) -> Option<u64> {
     let cost: f64 = str::from_utf8(value).ok()?.trim().parse().ok()?;
     (cost >= 0.0 && cost.is_finite()).then(|| cost.ceil().min(u32::MAX.into()) as u64)
 }

@@ -1,5 +1,6 @@
 //! What is known of one request, from its head to the end of its response.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
@@ -12,7 +13,7 @@ use self_cell::self_cell;
 use super::charges::Charges;
 use super::metering::Meter;
 use super::reason::Reason;
-use super::{Downstream, WorkerState, forwarding, rate_headers};
+use super::{Downstream, WorkerState, billing, forwarding, rate_headers};
 use crate::gateway::admission::Permit;
 use crate::gateway::clock;
 use crate::gateway::shield::{Account, Action};
@@ -55,6 +56,8 @@ pub(super) struct Context<'a> {
     charges: Charges,
     pub(super) meter: Option<Box<Meter>>,
     pub(super) was_paced: bool,
+    /// An upstream has the whole request.
+    pub(super) is_sent: Cell<bool>,
     is_logged: bool,
 }
 
@@ -86,6 +89,7 @@ impl<'a> Context<'a> {
             charges: Charges::default(),
             meter: None,
             was_paced: false,
+            is_sent: Cell::new(false),
             is_logged: false,
             inputs,
         }
@@ -149,6 +153,10 @@ impl<'a> Context<'a> {
     pub(super) async fn complete(&mut self, response: &mut Response<UpstreamBody>) {
         self.record.note_response(response.status);
         let Ok(target) = &self.target else { return };
+        if self.record.is_billed() {
+            let now = self.now();
+            billing::on_head(response, target, &mut self.record, now);
+        }
         // A tunnel is no longer a request to its upstream, and may stay open for hours.
         let is_streaming = matches!(response.body, UpstreamBody::Streaming(_));
         self.permit.upstream.take_if(|slot| !(is_streaming && slot.lasts_to_the_end()));
@@ -192,6 +200,7 @@ impl<'a> Context<'a> {
             self.record.note_bytes(frame.data_ref().map_or(0, Bytes::len));
             if let (Some(trailers), Ok(target)) = (frame.trailers_ref(), &self.target) {
                 self.charges.on_trailers(trailers, target, &self.permit, &self.record);
+                billing::on_trailers(trailers, target, &mut self.record);
             }
         }
         frame
@@ -210,6 +219,9 @@ impl<'a> Context<'a> {
             let (inputs, target) = (self.inputs, self.target.as_ref().ok());
             self.charges.on_end(&self.record);
             let (policy, now) = (&inputs.state.snapshot.policy, self.now());
+            if let Some(target) = target {
+                billing::on_end(self.is_sent.get(), target, &mut self.record, now);
+            }
             self.record.finish(policy, target, || inputs.request(), now);
         }
     }

@@ -1,6 +1,7 @@
 //! Sends an admitted request to its upstream, and makes the response fit for the client.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::rc::Rc;
 
 use http_body_util::BodyExt;
@@ -23,7 +24,7 @@ pub(super) async fn forward<'a>(
     path: Cow<'_, str>,
     upload: &mut RequestBody,
     (Inputs { downstream, account, state, .. }, upstream): (&'a Inputs, usize),
-    (slot, occupancy): (Option<&Rc<UpstreamPermit>>, &mut Occupancy<'a>),
+    (slot, occupancy, is_sent): (Option<&Rc<UpstreamPermit>>, &mut Occupancy<'a>, &Cell<bool>),
     hints: Option<&EarlyHints>,
 ) -> Result<Response<UpstreamBody>, Reason> {
     let (route, client) = (target.route, &state.clients[upstream]);
@@ -35,7 +36,7 @@ pub(super) async fn forward<'a>(
         }
     });
     let mut request = forwarding::outbound(target, path, upload.is_empty());
-    request.slot = slot;
+    (request.slot, request.is_sent) = (slot, Some(is_sent));
     (request.client, request.buffered) = (account.client(), account.buffer(UPSTREAM_BYTES));
     request.owner = Some(Owner { bindings: &downstream.bindings, client: target.request.client });
     request.on_hint = pass_hint.as_ref().map(|pass| pass as _);

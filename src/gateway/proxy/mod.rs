@@ -1,6 +1,7 @@
 //! The path of a request, from its head to the end of its response. Start at `pipeline`.
 
 mod answers;
+mod billing;
 mod charges;
 mod checks;
 mod context;

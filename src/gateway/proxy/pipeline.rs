@@ -12,7 +12,7 @@ use super::forward::forward;
 use super::metering::Meter;
 use super::reason::Reason;
 use super::refusal::Refusal;
-use super::{EarlyHints, RequestGuard, ResponseBody, WorkerState, answers, pacing};
+use super::{EarlyHints, RequestGuard, ResponseBody, WorkerState, answers, billing, pacing};
 use crate::gateway::telemetry::Outcome;
 use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
@@ -80,11 +80,12 @@ async fn handle(
         body.kept(),
         cx.now(),
     );
+    billing::on_admission(target, &mut cx.record)?;
     cx.meter = target.is_metered().then(|| Meter::begin(target, &cx.permit, body, &inputs.state));
     let response = match &target.route.action {
         Action::Forward(upstream) => {
             cx.record.note_forwarding(*upstream, cx.now());
-            let held = (cx.permit.upstream.as_ref(), &mut cx.occupancy);
+            let held = (cx.permit.upstream.as_ref(), &mut cx.occupancy, &cx.is_sent);
             forward(target, path, body, (inputs, *upstream), held, hints).await?
         }
         Action::Respond { status, content } => {

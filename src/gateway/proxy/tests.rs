@@ -38,7 +38,7 @@ impl Rig {
         let route = format!("routes = [{{ respond.body = '{body}', limits = ['a', 'b'] }}]");
         let config = load(&format!("listeners.address = '127.0.0.1:0'\n{route}\n{settings}"));
         let snapshot = Snapshot {
-            meters: Meters::new(&config.policy, std::iter::empty::<&String>(), None, None),
+            meters: Meters::new(&config.policy, std::iter::empty::<&String>(), None, None, None),
             server: config.server,
             policy: config.policy,
             header_styles: config.header_styles,

@@ -9,6 +9,7 @@ use crate::gateway::admission::WaitingRoom;
 use crate::gateway::proxy::Snapshot;
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::Fleet;
+use crate::gateway::store::usage::Ledger;
 use crate::gateway::telemetry::Meters;
 use crate::gateway::tls::{Acceptor, Acceptors, Certificates};
 use crate::gateway::upstream::Upstream;
@@ -17,6 +18,8 @@ use crate::gateway::upstream::Upstream;
 pub(super) struct LoadedConfig {
     pub(super) config: Config,
     pub(super) upstreams: Vec<Upstream>,
+    /// Only if this load has opened it. Otherwise any that is open stays.
+    pub(super) ledger: Option<Arc<Ledger>>,
     acceptors: Vec<Option<Acceptor>>,
     certificates: Vec<Arc<Certificates>>,
     key_server: Option<Upstream>,
@@ -33,6 +36,7 @@ pub(super) struct Generation {
     pub(super) admin: Option<config::Admin>,
     /// From Redis. A fleet that is kept over a reload may have an older answer.
     pub(super) hides_clients: bool,
+    pub(super) usage_key: Option<[u8; 32]>,
 }
 
 impl Generation {
@@ -54,7 +58,7 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
         Some(Destination::File(path)) => Some(path),
         _ => None,
     };
-    for path in log.into_iter().chain(config.server.state_file.named()) {
+    for path in log.into_iter().chain(config.server.state_file.named()).chain(&config.usage_file) {
         if path.value.parent().is_some_and(|folder| !folder.join(".").is_dir()) {
             report.warn(
                 path.place,
@@ -81,7 +85,7 @@ impl LoadedConfig {
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
         let certificates = served.into_iter().flatten().chain(presented).collect();
         let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
-        Some(Self { config, upstreams, acceptors, certificates, key_server, fleet })
+        Some(Self { config, upstreams, ledger: None, acceptors, certificates, key_server, fleet })
     }
 
     /// Asks a Redis that is not in use already whether the settings are right.
@@ -109,6 +113,7 @@ impl LoadedConfig {
             }
         }
         let hides_clients = self.fleet.as_ref().is_some_and(|new| new.settings.hides_clients());
+        let usage_key = self.fleet.as_ref().and_then(|new| new.settings.usage_key());
         let fleet = self.fleet.map(|mut fleet| match old.and_then(|old| old.fleet.as_ref()) {
             Some(old) if fleet.settings.connects_like(&old.settings) => old.clone(),
             old => {
@@ -120,6 +125,7 @@ impl LoadedConfig {
             &policy,
             self.upstreams.iter().map(|upstream| &upstream.settings.name),
             log.access.map(|_| log.format),
+            self.ledger.or_else(|| old?.meters.ledger.clone()),
             old.map(|old| (&old.meters, &old.policy)),
         );
         let upstreams = self.upstreams.into_iter().map(Arc::new).collect();
@@ -141,6 +147,7 @@ impl LoadedConfig {
             certificates: self.certificates,
             admin,
             hides_clients,
+            usage_key,
             address_urls: self.config.address_urls,
             jwks: jwks.zip(self.key_server.map(Arc::new)),
         }

@@ -1,8 +1,9 @@
-//! Where limits are kept beyond the process's own memory.
+//! Where limits and usage are kept beyond the process's own memory.
 
 pub(crate) mod bans;
 pub(crate) mod redis;
 mod state_file;
+pub(crate) mod usage;
 
 pub(crate) use state_file::StateFile;
 #[cfg(any(test, fuzzing))]

@@ -11,6 +11,7 @@ use super::networks::Networks;
 use super::overload_log::OverloadLog;
 use crate::config::AccessFormat;
 use crate::gateway::counters::{Counter, Histogram, PerThread};
+use crate::gateway::store::usage::Ledger;
 use crate::limit::{Claim, Key, Nanos, Unit, Units};
 use crate::policy::Policy;
 
@@ -82,6 +83,11 @@ pub(crate) struct Meters {
     overload_logs: Named<Mutex<OverloadLog>>,
     pub(crate) networks: Arc<Networks>,
     pub(super) access_log: Option<AccessFormat>,
+    pub(crate) ledger: Option<Arc<Ledger>>,
+    /// By limit, whether it puts a price on requests.
+    pub(super) priced_limits: Vec<bool>,
+    /// There is a ledger, or an access log with costs to tell.
+    pub(super) is_billed: bool,
 }
 
 impl Meters {
@@ -89,10 +95,12 @@ impl Meters {
         policy: &Policy,
         upstreams: impl Iterator<Item = &'a String> + Clone,
         access_log: Option<AccessFormat>,
+        ledger: Option<Arc<Ledger>>,
         old: Option<(&Self, &Policy)>,
     ) -> Self {
         let (old, old_policy) = old.unzip();
         let limit_names = policy.limits.iter().map(|limit| &limit.limit.name);
+        let priced_limits = policy.priced_limits();
         let meters = Self {
             all: old.map(|old| old.all.clone()).unwrap_or_default(),
             unrouted: old.map(|old| old.unrouted.clone()).unwrap_or_default(),
@@ -101,7 +109,10 @@ impl Meters {
             overload_logs: hand_on(upstreams.clone(), old.map(|old| &old.overload_logs)),
             upstreams: hand_on(upstreams, old.map(|old| &old.upstreams)),
             networks: old.map(|old| old.networks.clone()).unwrap_or_default(),
+            is_billed: ledger.is_some() || (access_log.is_some() && priced_limits.contains(&true)),
             access_log,
+            ledger,
+            priced_limits,
         };
         // A limit that has changed its nature hashes its keys anew.
         let earlier = old_policy.iter().flat_map(|policy| &policy.limits);

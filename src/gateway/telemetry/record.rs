@@ -12,8 +12,9 @@ use super::networks::Network;
 use super::{Meters, Outcome};
 use crate::gateway::clock;
 use crate::gateway::counters::PerThread;
+use crate::gateway::store::usage::{Account, Counts, KeptAccount};
 use crate::limit::{Claim, Kind, Nanos, Unit, Units};
-use crate::policy::{Policy, Request, Scope, Target};
+use crate::policy::{ANONYMOUS_PLAN, Policy, Request, Scope, Target};
 
 /// nginx's status for a request whose client left.
 const CLIENT_LEFT: u16 = 499;
@@ -30,6 +31,8 @@ pub(crate) struct RequestRecord<'a> {
     forwarded: Option<(usize, Nanos)>,
     /// The totals count a request at its response's head, and its route at the end.
     is_in_totals: bool,
+    /// Whom the ledger bills for it, once it is admitted.
+    account: KeptAccount,
 }
 
 impl<'a> RequestRecord<'a> {
@@ -46,6 +49,7 @@ impl<'a> RequestRecord<'a> {
             owed: SmallVec::new(),
             forwarded: None,
             is_in_totals: false,
+            account: KeptAccount::default(),
         }
     }
 
@@ -114,6 +118,63 @@ impl<'a> RequestRecord<'a> {
     pub(crate) fn note_used(&mut self, unit: Unit, amount: u64) {
         self.entry.used[unit] = self.entry.used[unit].saturating_add(amount);
         self.meters.all.mine().used[unit as usize].add(amount);
+        if amount > 0 {
+            self.bill(&Counts::default().with(unit, amount), clock::now);
+        }
+    }
+
+    pub(crate) fn has_ledger(&self) -> bool {
+        self.meters.ledger.is_some()
+    }
+
+    pub(crate) fn is_billed(&self) -> bool {
+        self.meters.is_billed
+    }
+
+    pub(crate) fn priced_limits(&self) -> &'a [bool] {
+        &self.meters.priced_limits
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        self.entry.outcome
+    }
+
+    /// That of its response, once it has one.
+    pub(crate) fn status(&self) -> Option<StatusCode> {
+        StatusCode::from_u16(self.entry.status).ok().filter(|_| self.is_in_totals)
+    }
+
+    /// From now on what it uses goes to the ledger.
+    pub(crate) fn open_account(&mut self, target: &Target) {
+        self.account = KeptAccount::new(account_of(target));
+    }
+
+    pub(crate) fn note_served(&mut self, cost: u64, now: Nanos) {
+        self.entry.used[Unit::Requests] = cost;
+        self.bill(&Counts::SERVED.with(Unit::Requests, cost), || now);
+    }
+
+    pub(crate) fn raise_cost(&mut self, cost: u64) {
+        if let more @ 1.. = cost.saturating_sub(self.entry.used[Unit::Requests]) {
+            self.entry.used[Unit::Requests] = cost;
+            self.bill(&Counts::default().with(Unit::Requests, more), clock::now);
+        }
+    }
+
+    /// No token is verified and no service asked just to tell whose it was.
+    pub(crate) fn note_refused(&self, target: &Target, now: Nanos) {
+        let Some(ledger) = &self.meters.ledger else { return };
+        let account = match target.request.has_known_consumer() {
+            true => account_of(target),
+            false => Account { consumer: "", plan: ANONYMOUS_PLAN, route: &target.route.name },
+        };
+        ledger.count(account, &Counts::REFUSED, now);
+    }
+
+    fn bill(&self, counts: &Counts, now: impl FnOnce() -> Nanos) {
+        if let Some((account, ledger)) = self.account.get().zip(self.meters.ledger.as_ref()) {
+            ledger.count(account, counts, now());
+        }
     }
 
     pub(crate) fn note_missing_cost(&self, limit: usize) {
@@ -206,4 +267,8 @@ impl<'a> RequestRecord<'a> {
             ),
         }
     }
+}
+
+fn account_of<'t>(Target { request, route, .. }: &'t Target) -> Account<'t> {
+    Account { consumer: request.consumer().unwrap_or(""), plan: request.plan(), route: &route.name }
 }

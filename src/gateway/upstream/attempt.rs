@@ -63,6 +63,10 @@ pub(super) async fn send(
             let timeout = if is_late { settings.stream_head_timeout } else { timeout };
             let head = exchange.poll_head(context, upload, timeout, request.on_hint);
             awaits_client_since = upload.is_waiting_for_client().then(Instant::now);
+            let has_failed = matches!(head, Poll::Ready(Err(_)));
+            // A head alone may still wait for its write, but nothing stops that any more.
+            let is_sent = !has_failed && (!exchange.is_sending || upload.is_empty());
+            request.is_sent.inspect(|flag| flag.set(is_sent));
             match ready!(head) {
                 Err(Failure::Slow) if !is_late && request.expects_stream() => is_late = true,
                 head => return Poll::Ready(head),

@@ -1,6 +1,7 @@
 //! The head of a request on its way to an upstream.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::rc::Rc;
 
 use http::{HeaderName, HeaderValue, Method, header};
@@ -31,6 +32,8 @@ pub(crate) struct Outbound<'a> {
     /// Who gets the connection to itself, should the request sign it in.
     pub(crate) owner: Option<Owner<'a>>,
     pub(crate) on_hint: OnHint<'a>,
+    /// It is kept true while a server has the whole request.
+    pub(crate) is_sent: Option<&'a Cell<bool>>,
     /// A request of the gateway's own has no client, and needs no share of the descriptors.
     pub(crate) client: Option<Key>,
     pub(crate) buffered: Buffered,
@@ -51,6 +54,7 @@ impl<'a> Outbound<'a> {
             slot: None,
             owner: None,
             on_hint: None,
+            is_sent: None,
             client: None,
             buffered: Buffered::default(),
         }

@@ -1,5 +1,6 @@
 //! Works out what a request needs from each limit that applies to it.
 
+mod cost;
 mod reasons;
 
 use http::Method;

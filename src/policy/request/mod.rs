@@ -138,9 +138,16 @@ impl<'a> Request<'a> {
             let given = self.head.headers.get("x-request-id").and_then(|id| id.to_str().ok());
             given
                 .filter(|id| self.via_trusted_proxy && (1..=LONGEST_REQUEST_ID).contains(&id.len()))
-                .map_or_else(|| format!("{:032x}", fastrand::u128(..)).into(), Box::from)
+                .map_or_else(random_id, Box::from)
         })
     }
+}
+
+/// The access log needs one for each request, which is too often for `format!`.
+fn random_id() -> Box<str> {
+    let mut digits = [0; 32];
+    hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut digits).ok();
+    str::from_utf8(&digits).unwrap_or_default().into()
 }
 
 /// The first fault stands.

@@ -56,12 +56,13 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
         address_urls,
         redis,
         admin,
+        usage_file,
         log,
         policy,
     } = config;
     (*jwks, *redis, server.state_file) = (None, None, StatePath::None);
     address_urls.clear();
-    (*admin, *log) = (None, Log::default());
+    (*admin, *usage_file, *log) = (None, None, Log::default());
     server.workers = Some(1);
     server.max_connections = orders.max_connections.or(server.max_connections);
     let tables = policy.limits.iter_mut().flat_map(LimitPolicy::tables_mut);

@@ -56,8 +56,9 @@ async fn a_json_line_has_its_fields_and_no_secret_and_traceparent_passes_through
     let time: jiff::Timestamp = first["time"].take().as_str().unwrap().parse().unwrap();
     assert!(jiff::Timestamp::now().duration_since(time).abs().as_secs() < 120);
     assert!(first["duration_ms"].take().as_f64().unwrap() > 0.0);
+    assert_eq!(first["request_id"].take().as_str().unwrap().len(), 32);
     let expected = json!({
-        "time": null, "client": "203.0.113.7", "method": "GET", "scheme": "https",
+        "request_id": null, "time": null, "client": "203.0.113.7", "method": "GET", "scheme": "https",
         "host": "api.example.com", "path": "/v1/items", "protocol": "HTTP/1.1", "status": 200,
         "bytes": allowed.body.len(), "duration_ms": null, "route": "the \"api\"",
         "decision": "allowed", "limit": null, "wait_ms": 0, "consumer": "acme", "plan": "pro",

@@ -1,6 +1,6 @@
 //! The admin listener, the metrics and the logs.
 
-mod access_log;
+pub mod access_log;
 mod bans;
 mod blocked_logs;
 mod dashboard;
@@ -88,22 +88,22 @@ impl Gateway {
             .await
     }
 
-    async fn metrics(&self) -> Metrics {
+    pub async fn metrics(&self) -> Metrics {
         Metrics(self.admin("GET", "/metrics").await.body)
     }
 }
 
-struct Metrics(String);
+pub struct Metrics(String);
 
 impl Metrics {
     /// `series` is the name with its labels, less `sluicegate_`, and may have `'` for `"`.
-    fn find(&self, series: &str) -> Option<f64> {
+    pub fn find(&self, series: &str) -> Option<f64> {
         let start = format!("sluicegate_{} ", series.replace('\'', "\""));
         self.0.lines().find_map(|line| line.strip_prefix(&start)?.parse().ok())
     }
 
     #[track_caller]
-    fn count(&self, series: &str) -> u64 {
+    pub fn count(&self, series: &str) -> u64 {
         self.find(series).unwrap_or_else(|| panic!("no {series} in\n{}", self.0)) as u64
     }
 

@@ -4,7 +4,7 @@ mod access;
 mod debts;
 mod faults;
 mod features;
-mod relay;
+pub mod relay;
 pub mod servers;
 mod shares;
 mod sharing;
@@ -15,7 +15,7 @@ use relay::Relay;
 use servers::Redis;
 
 /// What the manual says that an ACL user needs.
-const COMMANDS: &str =
+pub const COMMANDS: &str =
     "+evalsha +script|load +time +hmget +hget +hgetall +hset +hdel +del +pexpire";
 const USAGE: &str = "[[routes]]\npath = '/usage'\nusage = true\nlimits = ['a']";
 /// Each with room for 30 at once under a rate of 30.

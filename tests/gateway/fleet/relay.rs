@@ -4,22 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::Redis;
 
+/// What the call holds whose reply is to be lost.
+type Mark = Arc<Mutex<Option<&'static [u8]>>>;
+
 pub struct Relay {
     /// The line of a gateway's file that names it.
     pub setting: String,
-    loses_next: Arc<AtomicBool>,
+    loses_next: Mark,
 }
 
 impl Relay {
     pub async fn start(redis: &Redis, handshake: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let setting = format!("url = 'redis://{}'", listener.local_addr().unwrap());
-        let loses_next = Arc::new(AtomicBool::new(false));
+        let loses_next = Mark::default();
         let (port, loses) = (redis.port, loses_next.clone());
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
@@ -31,11 +35,16 @@ impl Relay {
 
     /// Redis runs the next script about the limit `a`, and the connection ends before its reply.
     pub fn lose_next_reply(&self) {
-        self.loses_next.store(true, Relaxed);
+        self.lose_next_reply_to(b":v1:a:");
+    }
+
+    /// The same, for the next call that holds these bytes.
+    pub fn lose_next_reply_to(&self, mark: &'static [u8]) {
+        *self.loses_next.lock() = Some(mark);
     }
 
     pub fn has_lost_it(&self) -> bool {
-        !self.loses_next.load(Relaxed)
+        self.loses_next.lock().is_none()
     }
 }
 
@@ -43,7 +52,7 @@ async fn carry(
     mut near: TcpStream,
     port: u16,
     handshake: Duration,
-    loses: Arc<AtomicBool>,
+    loses: Mark,
 ) -> std::io::Result<()> {
     tokio::time::sleep(handshake).await;
     let mut far = TcpStream::connect(("127.0.0.1", port)).await?;
@@ -53,8 +62,8 @@ async fn carry(
     let calls = async {
         let mut call = Vec::with_capacity(65_536);
         while from_near.read_buf(&mut call).await? > 0 {
-            let is_limits = call.windows(6).any(|word| word == b":v1:a:");
-            is_doomed.fetch_or(is_limits && loses.swap(false, Relaxed), Relaxed);
+            let is_marked = |mark: &mut &[u8]| call.windows(mark.len()).any(|word| word == *mark);
+            is_doomed.fetch_or(loses.lock().take_if(is_marked).is_some(), Relaxed);
             to_far.write_all(&call).await?;
             call.clear();
         }

@@ -42,6 +42,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "theme.js",
     "token.js",
     "traffic.js",
+    "usage.js",
     "widgets.js",
 ];
 

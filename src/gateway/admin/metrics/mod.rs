@@ -3,6 +3,7 @@
 mod address_lists;
 mod process;
 mod text;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,6 +32,7 @@ pub(super) fn answer(gateway: &GatewayState, view: &View) -> Answer {
     upstreams(&mut page, &view.snapshot);
     surges(&mut page, &view.snapshot);
     view.snapshot.fleet.iter().for_each(|fleet| redis(&mut page, fleet));
+    view.snapshot.meters.ledger.iter().for_each(|ledger| usage::write(&mut page, ledger));
     defences(&mut page, gateway, &view.snapshot);
     running(&mut page, gateway, view);
     address_lists::write(&mut page, &view.address_urls);

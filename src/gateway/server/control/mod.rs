@@ -3,7 +3,9 @@
 mod reload;
 mod signals;
 mod state;
+mod usage;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +36,8 @@ struct Control {
     /// The settings that only a restart changes are these.
     at_start: config::Server,
     state_file: Option<Arc<StateFile>>,
+    /// That of the ledger that is open.
+    usage_file: Option<PathBuf>,
     workers: Rc<Workers>,
     generation: Generation,
     sockets: Vec<Bound>,
@@ -80,6 +84,8 @@ impl Control {
         let state_file = (!report.has_mistakes())
             .then(|| state::open(&mut loaded, &options.origin, &bans, &report));
         let access_log = open_access_log(&loaded.config, &report);
+        loaded.ledger = usage::open(&loaded.config, &report);
+        let usage_file = loaded.config.usage_file.clone().map(|file| file.value);
         if report.has_mistakes() {
             return Err(StartError::Mistakes(report.into()));
         }
@@ -104,6 +110,7 @@ impl Control {
             watch: Watch::new(report.files_read()),
             accepting: JoinSet::new(),
             background_tasks: JoinSet::new(),
+            usage_file,
             workers,
             reload_requests,
             options,
@@ -149,6 +156,9 @@ impl Control {
             if admin.is_some() {
                 tasks.spawn_local(fleet.clone().keep_measured());
             }
+        }
+        if let Some(ledger) = &snapshot.meters.ledger {
+            ledger.share(snapshot.fleet.clone(), self.generation.usage_key).await;
         }
         if let Some((source, server)) = jwks {
             server.watch(&mut tasks);
@@ -264,6 +274,12 @@ impl Control {
             saved = file.save(&snapshot.policy, &snapshot.upstreams, clock::now()).map_err(failed);
         }
         access::flush();
+        if let Some(ledger) = &snapshot.meters.ledger {
+            saved = match (saved, ledger.stop().await) {
+                (Err(state), Err(usage)) => Err(format!("{state}; {usage}")),
+                (state, usage) => state.and(usage),
+            };
+        }
         if let Some(fleet) = &snapshot.fleet {
             self.background_tasks.shutdown().await;
             fleet.leave().await;

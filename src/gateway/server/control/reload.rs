@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::task::{spawn_blocking, spawn_local};
 use tracing::{error, info, warn};
 
-use super::{Control, log_warnings, open_access_log, state};
+use super::{Control, log_warnings, open_access_log, state, usage};
 use crate::config::{self, Report, StatePath};
 use crate::gateway::admin::{Admin, ReloadRequest, Reloaded};
 use crate::gateway::proxy::Snapshot;
@@ -75,7 +75,11 @@ impl Control {
         let is_default = |server: &config::Server| matches!(server.state_file, StatePath::Default);
         let needs_state_file =
             self.state_file.is_none() && is_default(&self.at_start) && is_default(&config.server);
-        let needs_restart = self.restart_settings(&config.server);
+        let mut needs_restart = self.restart_settings(&config.server);
+        let usage_file = config.usage_file.clone().map(|file| file.value);
+        let needs_ledger = self.usage_file.is_none();
+        needs_restart
+            .extend((!needs_ledger && usage_file != self.usage_file).then_some("usage.file"));
 
         let (origin, old) = (self.options.origin.clone(), self.generation.snapshot.clone());
         let finishing = spawn_blocking(move || {
@@ -83,6 +87,7 @@ impl Control {
             let access_log = open_access_log(&loaded.config, &report);
             let state_file = (needs_state_file && !report.has_mistakes())
                 .then(|| state::open(&mut loaded, &origin, &old.bans, &report));
+            loaded.ledger = needs_ledger.then(|| usage::open(&loaded.config, &report)).flatten();
             if report.has_mistakes() {
                 return (None, report);
             }
@@ -100,6 +105,7 @@ impl Control {
         }
 
         self.state_file = self.state_file.take().or(state_file);
+        self.usage_file = self.usage_file.take().or(usage_file);
         spawn_local(retire(std::mem::replace(&mut self.generation, generation).snapshot));
         self.restart_tasks().await;
         access::switch_to(access_log);

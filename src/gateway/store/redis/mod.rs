@@ -9,6 +9,7 @@ mod fleet;
 mod health;
 mod job;
 mod link;
+mod mailbox;
 mod members;
 mod node;
 mod op;
@@ -31,6 +32,7 @@ pub(crate) use debts::Unanswered;
 pub(crate) use fleet::Fleet;
 pub(crate) use job::Answers;
 pub(crate) use link::{Hold, Link, Pending};
+pub(crate) use mailbox::{Mailbox, MailboxError};
 pub(crate) use op::{Answer, Op, Status, Verb};
 
 /// A start waits this long for a Redis that neither answers nor fails, and then goes on without it.
@@ -41,6 +43,14 @@ impl Fleet {
     /// Follows failures and failovers until the tasks are dropped. It waits a little for
     /// the servers, so that the first requests are counted in Redis too.
     pub(crate) async fn watch(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        self.find_servers(tasks).await;
+        let (joined, joining) = oneshot::channel();
+        tasks.spawn_local(self.clone().count_gateways(joined));
+        joining.await.ok();
+    }
+
+    /// As `watch`, for a process that is not to count as a gateway.
+    pub(crate) async fn find_servers(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         tasks.spawn_local(topology::follow(self.clone()));
         let is_settled = || {
             let map = self.map.load();
@@ -53,9 +63,6 @@ impl Fleet {
             }
         };
         timeout(FIRST_WAIT, settling).await.ok();
-        let (joined, joining) = oneshot::channel();
-        tasks.spawn_local(self.clone().count_gateways(joined));
-        joining.await.ok();
     }
 
     /// For a gateway that has stopped serving and watching: pays its debts, and gives up its share.

@@ -49,6 +49,7 @@ pub(super) fn write(
     field_or_null(out, b",\"limit\":", limit);
     out.extend_from_slice(b",\"wait_ms\":");
     text::milliseconds(out, entry.waited.unwrap_or(0));
+    attribute(out, b",\"request_id\":", Attribute::RequestId);
     if entry.used != Units::default() {
         units(out, entry.used);
     }
@@ -82,9 +83,10 @@ pub(super) fn write(
 
 fn units(out: &mut Vec<u8>, used: Units) {
     let mut before = &b",\"units\":{"[..];
-    for unit in Unit::METERED.into_iter().filter(|unit| used[*unit] > 0) {
+    let all = [("cost", Unit::Requests)].into_iter().chain(Unit::METERED.map(|it| (it.name(), it)));
+    for (name, unit) in all.filter(|(_, unit)| used[*unit] > 0) {
         out.extend_from_slice(std::mem::replace(&mut before, b","));
-        string(out, unit.name().as_bytes());
+        string(out, name.as_bytes());
         out.push(b':');
         text::number(out, used[unit]);
     }

@@ -3,6 +3,7 @@
 mod acting;
 mod browser;
 mod serving;
+mod usage;
 mod watching;
 
 pub use browser::Browser;

@@ -1,10 +1,11 @@
 // Calls to the admin API. Every URL is relative, so the page works behind a path prefix.
 
-/** @import { Ban, Bans, Limit, Network, Sample, Standing, Status, Surge } from "./types.js" */
+/** @import { Ban, Bans, Limit, Network, Sample, Standing, Status, Surge, Usage } from "./types.js" */
 import { currentToken } from "./token.js";
 
 const READ_TIMEOUT_MS = 8000;
-const CHANGE_TIMEOUT_MS = 30_000;
+/** For a change or a report, which may wait for other servers. */
+const LONG_TIMEOUT_MS = 30_000;
 
 export class ApiError extends Error {
   /**
@@ -35,7 +36,8 @@ async function call(method, path, body) {
   const [headers, token] = [new Headers(), currentToken()];
   if (token) headers.set("Authorization", `Bearer ${token}`);
   if (body) headers.set("Content-Type", "application/json");
-  const signal = AbortSignal.timeout(method === "GET" ? READ_TIMEOUT_MS : CHANGE_TIMEOUT_MS);
+  const isQuick = method === "GET" && !path.startsWith("usage");
+  const signal = AbortSignal.timeout(isQuick ? READ_TIMEOUT_MS : LONG_TIMEOUT_MS);
   const request = { method, headers, signal, body: body && JSON.stringify(body) };
   const response = await fetch(`api/v1/${path}`, request).catch(() => {
     throw new ApiError("the gateway does not answer", 0);
@@ -71,6 +73,9 @@ export const networks = () => call("GET", "networks?top=20");
 
 /** @type {() => Promise<{ surges: Surge[] }>} */
 export const surges = () => call("GET", "surges");
+
+/** @type {(query: { consumer: string, from: string, to: string }) => Promise<Usage>} */
+export const usage = (query) => call("GET", `usage?${new URLSearchParams({ ...query, by: "day" })}`);
 
 /** @type {() => Promise<Bans>} */
 export const bans = () => call("GET", "bans");

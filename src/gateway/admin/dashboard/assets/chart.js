@@ -91,7 +91,7 @@ export function drawChart(time = now, since = started) {
 }
 
 /** 1, 2 or 5 times a power of ten. @param {number} least */
-function roundStep(least) {
+export function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
   return power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
 }

@@ -25,6 +25,7 @@ const UNABLE = {
   out_of_descriptors: "No file descriptors are left, so new connections are not being accepted.",
 };
 const MOST_NAMED = 3;
+const USAGE_LATE_SECONDS = 5;
 
 const pager = new Pager(4, drawUpstreams);
 /** @type {Upstream[]} */
@@ -63,6 +64,9 @@ function alerts(status) {
   return [
     unable !== undefined && h("p", "alert bad", unable),
     status.redis?.up === false && h("p", "alert bad", "Redis does not answer. Each shared limit follows its setting for store failures."),
+    (status.usage?.write_delay_seconds ?? 0) >= USAGE_LATE_SECONDS && h("p", "alert bad", "The usage ledger cannot be written, so counts wait in memory. Look for a full disk."),
+    (status.usage?.send_delay_seconds ?? 0) >= USAGE_LATE_SECONDS && h("p", "alert warn", "Usage is not reaching Redis, so reports are partial."),
+    (status.usage?.missing_gateways ?? 0) > 0 && h("p", "alert warn", "The usage ledger lacks another gateway's latest counts. A report says whose."),
     ill.length > 0 && h("p", "alert bad", `Upstream servers are in trouble: ${named}.`),
     full.length > 0 && h("p", "alert bad", `Requests are being shed with 503, because an upstream is full: ${shedding}.`),
     status.reloads.last_failed && h("p", "alert warn", "The last reload failed, so the earlier configuration still applies. The log says why."),

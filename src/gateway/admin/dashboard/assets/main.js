@@ -17,6 +17,7 @@ import { drawSurges } from "./surges.js";
 import { startTheme } from "./theme.js";
 import { askForToken, closeTokenPrompt, startTokenPrompt } from "./token.js";
 import { drawTraffic } from "./traffic.js";
+import { drawUsage } from "./usage.js";
 
 const POLL_MS = 2000;
 /** The heaviest keys to ask for, over all limits together. */
@@ -77,7 +78,7 @@ function showLive(snapshot) {
   show(byId("about"), `${location.host} · version ${version} · up ${duration(uptime)}`);
   byId("board").hidden = false;
   if (closeTokenPrompt()) byId("board").focus({ preventScroll: true });
-  for (const draw of [drawSurges, drawTraffic, drawRefused, drawLookup, drawNetworks, drawBans, drawLimits, drawHealth]) {
+  for (const draw of [drawSurges, drawTraffic, drawRefused, drawLookup, drawNetworks, drawBans, drawLimits, drawHealth, drawUsage]) {
     draw(snapshot);
   }
   drawChart(now, 1000 * snapshot.status.started);

@@ -36,6 +36,7 @@
  * @property {number} connections
  * @property {Upstream[]} upstreams
  * @property {Redis | null} redis
+ * @property {{ write_delay_seconds: number, send_delay_seconds: number | null, missing_gateways: number } | null} usage
  * @property {Record<string, number>} shield
  * @property {{ operator: number, limits: number }} bans
  * @property {{ last_failed: boolean }} reloads
@@ -90,6 +91,10 @@
  * @property {number | null} remaining
  * @property {number | null} reset
  * @property {number | null} banned_until
+ *
+ * @typedef {{ day: string, requests: number, refused: number, units: Record<string, number | undefined> }} UsageDay
+ *
+ * @typedef {{ consumers: UsageDay[], missing?: { detail: string }[] }} Usage
  *
  * @typedef {object} Snapshot
  * @property {Status} status
