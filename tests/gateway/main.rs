@@ -20,3 +20,4 @@ mod sdks;
 mod shield;
 mod size;
 mod units;
+mod usage;

@@ -69,6 +69,12 @@ impl<'a> Gateway<'a> {
                 expect("calls to the auth service", calls as usize, setup.keys)?;
             }
         }
+        if setup.has_ledger {
+            let report = admin_page(ports.admin, "/api/v1/usage?from=2000-01-01&format=csv")?;
+            let served =
+                report.lines().filter_map(|row| row.split(',').nth(1)?.parse::<usize>().ok());
+            expect("requests in the ledger", served.sum(), sent)?;
+        }
         drop((clients, server));
         if setup.log_format.is_some() {
             let file = track.file(&ports.access_log());

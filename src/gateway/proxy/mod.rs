@@ -2,6 +2,7 @@
 
 mod answers;
 pub(crate) mod auth;
+mod billing;
 mod charges;
 mod checks;
 mod context;

@@ -1,9 +1,10 @@
-//! Where limits are kept beyond the process's own memory.
+//! Where limits and usage are kept beyond the process's own memory.
 
 pub(crate) mod bans;
 pub(crate) mod redis;
 pub(crate) mod revocations;
 mod state_file;
+pub(crate) mod usage;
 
 pub(crate) use state_file::StateFile;
 #[cfg(any(test, fuzzing))]

@@ -4,6 +4,7 @@ mod address_lists;
 mod auth;
 mod process;
 mod text;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -33,6 +34,7 @@ pub(super) fn answer(gateway: &GatewayState, view: &View) -> Answer {
     surges(&mut page, &view.snapshot);
     auth::write(&mut page, &view.snapshot.auth);
     view.snapshot.fleet.iter().for_each(|fleet| redis(&mut page, fleet));
+    view.snapshot.meters.ledger.iter().for_each(|ledger| usage::write(&mut page, ledger));
     defences(&mut page, gateway, &view.snapshot);
     running(&mut page, gateway, view);
     address_lists::write(&mut page, &view.address_urls);
