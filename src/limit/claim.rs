@@ -25,7 +25,7 @@ pub(crate) struct Claim<'a> {
     pub(crate) waited: Nanos,
     pub(crate) bans_until: Nanos,
     pub(super) state: State,
-    /// When its request was admitted, while that holds a `concurrency` slot. Otherwise zero.
+    /// When its request was admitted, while that holds a `concurrency` slot or tokens. Otherwise zero.
     pub(super) slot_since: Nanos,
     /// The key's standing once this request was charged or refused.
     pub(crate) standing: Option<Standing>,
@@ -132,8 +132,15 @@ impl<'a> Claim<'a> {
         }
     }
 
+    /// Whether it would be granted if the requests in progress gave back what they hold.
+    pub(super) fn fits_but_for_holds(&self, now: Nanos) -> bool {
+        self.banned_until(now).is_none()
+            && self.limit.memory.counts.survey(self.ask(), now, false).1 <= now
+    }
+
     pub(super) fn settle(&mut self, moment: Moment, units: u64) {
         self.standing = Some(self.limit.memory.counts.settle(self.ask(), moment, units));
+        self.end_slot(|| moment.now);
         self.state = State::Closed;
     }
 

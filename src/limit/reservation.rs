@@ -184,6 +184,12 @@ impl<'a> Reservation<'a> {
                 retry_at = claim.slot_expected_at(now);
             }
             claim.standing = Some(standing);
+            if claim.limit.counts(Unit::LlmTokens)
+                && retry_at > now
+                && claim.fits_but_for_holds(now)
+            {
+                retry_at = claim.tokens_expected_at(retry_at, now);
+            }
             longest = longest.max((retry_at, index == refuser, claim.id));
         }
         let (retry_at, _, id) = longest;

@@ -2,8 +2,28 @@
 
 use super::llm::{Api, Prompt};
 use super::path::Reading;
-use super::{Action, LimitPolicy, Rejection, Target, fields};
-use crate::limit::{Claim, Unit};
+use super::{Action, LimitPolicy, Policy, Rejection, Target, fields};
+use crate::limit::{Claim, Key, Rule, Unit};
+
+/// What chose the rule of a body's limit, in terms that outlast a reload.
+pub(crate) struct RuleChoice {
+    route: Key,
+    consumer: Option<String>,
+    plan: String,
+    /// The plan is whatever the list gives the consumer.
+    is_listed_plan: bool,
+}
+
+impl Policy {
+    /// The rule that it gives a body which began under an earlier policy's `limit`, if it has one.
+    pub(crate) fn rule_for(&self, limit: &LimitPolicy, choice: &RuleChoice) -> Option<Rule> {
+        let route = self.routes.iter().find(|route| route.key == choice.route)?;
+        let usage = route.limits.iter().find(|it| self.limits[it.id].identity == limit.identity)?;
+        let listed = choice.consumer.as_ref().and_then(|name| self.consumers.as_ref()?.named(name));
+        let plan = listed.filter(|_| choice.is_listed_plan).map_or(&choice.plan, |it| &it.plan);
+        usage.rules.pick(|| self.position_of(listed?), || plan).1
+    }
+}
 
 impl<'p> Target<'p, '_> {
     fn limits_named(&self, unit: Unit) -> impl Iterator<Item = &'p LimitPolicy> {
@@ -30,6 +50,20 @@ impl<'p> Target<'p, '_> {
     pub(crate) fn api(&self) -> Option<Api> {
         self.limits_named(Unit::LlmTokens).next()?;
         Some(Api::of(&self.request.head.headers, self.request.path.as_read(Reading::Plain)))
+    }
+
+    pub(crate) fn rule_choice(&self, id: usize) -> RuleChoice {
+        let limit = &self.policy.limits[id];
+        // A token is not verified only for this.
+        let request = Some(&self.request).filter(|_| limit.needs_identity());
+        let listed = request.and_then(|request| request.listed_consumer());
+        let plan = request.map_or("", |request| request.plan());
+        RuleChoice {
+            route: self.route_with(id).key,
+            consumer: listed.map(|consumer| consumer.name.clone()),
+            plan: plan.into(),
+            is_listed_plan: !limit.counts_plans_apart() && listed.is_some_and(|it| it.plan == plan),
+        }
     }
 
     pub(crate) fn prompt(&self) -> Option<&Prompt> {

@@ -80,6 +80,7 @@ pub(crate) use key_lookup::{KeyForm, Subject};
 pub(crate) use limits::{
     Basis, Direction, KnownClients, LimitPolicy, LimitUse, Metering, OwnTerms, Rules,
 };
+pub(crate) use metered::RuleChoice;
 pub(crate) use normalize::Normalize;
 pub(crate) use pattern::{PathPattern, PathRegex};
 pub(crate) use rejection::Rejection;

@@ -81,8 +81,8 @@ async fn handle(
         body.kept(),
         cx.now(),
     );
-    billing::on_admission(target, &mut cx.record)?;
     cx.meter = target.is_metered().then(|| Meter::begin(target, &cx.permit, body, &inputs.state));
+    billing::on_admission(target, &mut cx.record)?;
     let response = match &target.route.action {
         Action::Forward(upstream) => {
             cx.record.note_forwarding(*upstream, cx.now());

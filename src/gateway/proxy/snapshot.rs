@@ -1,9 +1,10 @@
 //! One configuration, made ready to serve.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::auth;
 use crate::config::{self, HeaderStyles};
@@ -81,6 +82,8 @@ pub(crate) struct WorkerState {
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) clients: Vec<Client>,
     link: Option<Rc<Link>>,
+    /// The snapshot of the latest reload. All of a worker's states share it.
+    pub(super) latest: Rc<RefCell<Weak<Snapshot>>>,
 }
 
 impl WorkerState {
@@ -100,7 +103,9 @@ impl WorkerState {
                 old.and_then(|old| old.link.clone()).filter(|link| Arc::ptr_eq(&link.fleet, fleet));
             kept.unwrap_or_else(|| Link::new(fleet.clone()))
         });
-        Self { clients: snapshot.upstreams.iter().map(client).collect(), link, snapshot }
+        let latest: Rc<RefCell<_>> = old.map(|old| old.latest.clone()).unwrap_or_default();
+        latest.replace(Arc::downgrade(&snapshot));
+        Self { clients: snapshot.upstreams.iter().map(client).collect(), link, latest, snapshot }
     }
 
     pub(crate) async fn connect_to_redis(&self) {

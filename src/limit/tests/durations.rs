@@ -185,3 +185,29 @@ fn a_request_that_another_limit_refuses_teaches_nothing() {
     slots.begin(1, 20 * SECOND).unwrap();
     assert_eq!(slots.begin(1, 0), Err(20));
 }
+
+#[test]
+fn a_retry_for_tokens_allows_for_the_requests_that_hold_them() {
+    let charging = Charging { unit: Unit::LlmTokens, ..Charging::default() };
+    // Streams of 20 s, each of which holds and uses 600 of the 1000 tokens.
+    for (period, first_wait) in [(10, 17 + 2), (86_400, 17)] {
+        let limit = Limit { charging: charging.clone(), ..limit(Kind::TokenBucket) };
+        let (rule, client) = (rule(1000, period, 1000), key(period.into()));
+        let ask = |now| {
+            let mut request =
+                Reservation::new(vec![Claim::new(&limit, 0, &rule, client, 600)], now);
+            (request.poll(now, 0, Waker::noop()), request)
+        };
+        let mut now = START;
+        for _ in 0..2 {
+            ask(now).1.charge_tokens(now + 20 * SECOND, 0);
+            now += 20 * SECOND;
+        }
+        let (_, mut running) = ask(now);
+        let denial = Denial { id: 0, retry_after: first_wait };
+        assert_eq!(ask(now + 3 * SECOND).0, Step::Denied(denial));
+        running.charge_tokens(now + 20 * SECOND, 600);
+        let retried = ask(now + (3 + first_wait) * SECOND).0;
+        assert_eq!(retried == Step::Admitted, period == 10, "{retried:?}");
+    }
+}

@@ -113,6 +113,24 @@ async fn a_tunnel_is_paced_in_both_directions() {
 }
 
 #[tokio::test]
+async fn a_body_under_way_takes_up_a_new_rate_or_plan_at_a_reload() {
+    let config = |rate, plan| {
+        format!(
+            "consumers.list = [{{ name = 'a', plan = '{plan}', keys = ['k'] }}]
+             [limits.a]\nunit = 'bytes'\nkey = 'consumer'\nrate = '{rate}'\nplans.pro.rate = '1GB/s'\n{}",
+            serving(100_000)
+        )
+    };
+    for (rate, plan) in [("1GB/s", "free"), ("100/s", "pro")] {
+        let gateway = Gateway::start(&config("100/s", "free")).await;
+        let mut client = gateway.get("/file").header("X-Api-Key", "k").begin().await;
+        client.head().await;
+        assert!(gateway.reload(&config(rate, plan)).await);
+        client.skip(100_000).await;
+    }
+}
+
+#[tokio::test]
 async fn a_paced_upload_is_not_taken_for_a_slow_upstream_or_a_stalled_client() {
     let api = Api::start().await;
     let gateway = Gateway::start(&format!(

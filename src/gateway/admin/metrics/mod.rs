@@ -83,7 +83,7 @@ fn limits(page: &mut Page, snapshot: &Snapshot) {
         .by("limit", each(&|_, totals| totals.units));
     let used = snapshot.meters.used();
     page.counter("sluicegate_units_used_total", "Tokens, bytes and messages, whatever the plan.")
-        .by("unit", Unit::METERED.map(|unit| (unit.name(), used[unit])).into_iter());
+        .by("unit", Unit::METERED.map(|unit| (unit.name(), used[unit])));
     let reported =
         all.iter().filter(|(it, _)| it.cost_header.is_some() || it.limit.counts(Unit::LlmTokens));
     page.counter("sluicegate_limit_cost_missing_total", "Responses that did not state their cost.")

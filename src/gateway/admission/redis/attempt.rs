@@ -62,8 +62,8 @@ impl<'p> RedisPermit<'p> {
                 || !self.link.fleet.is_up_for(&Op::new(Verb::Peek, claim));
             if is_trusted && !self.draw_on_lease(index, now) {
                 self.claims[index].standing = Some(known.standing);
-                let (retry_at, is_ban) = (known.retry_at, known.is_ban);
-                obstacles.push(Obstacle { claim: index, retry_at, is_ban });
+                let status = if known.is_ban { Status::Banned } else { Status::Full };
+                obstacles.push(Obstacle { claim: index, retry_at: known.retry_at, status });
             }
         }
         obstacles
@@ -203,8 +203,8 @@ impl<'p> RedisPermit<'p> {
                     self.link.post(Op::new(Verb::Refuse, claim));
                 }
             } else if answer.refuses() {
-                let is_ban = answer.status == Status::Banned;
-                obstacles.push(Obstacle { claim: index, retry_at: now + answer.retry_in, is_ban });
+                let (retry_at, status) = (now + answer.retry_in, answer.status);
+                obstacles.push(Obstacle { claim: index, retry_at, status });
             }
         }
         obstacles

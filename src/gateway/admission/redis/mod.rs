@@ -22,7 +22,14 @@ pub(crate) use decision_cache::DecisionCache;
 struct Obstacle {
     claim: usize,
     retry_at: Nanos,
-    is_ban: bool,
+    /// Full, busy or banned.
+    status: Status,
+}
+
+impl Obstacle {
+    fn is_ban(&self) -> bool {
+        self.status == Status::Banned
+    }
 }
 
 type Obstacles = SmallVec<[Obstacle; 2]>;
@@ -77,7 +84,7 @@ impl<'p> RedisPermit<'p> {
 
     /// Charges the refusal where it counts, and names the limit with the longest wait.
     async fn deny(&mut self, obstacles: &[Obstacle]) -> Declined {
-        let refuser = obstacles.iter().min_by_key(|obstacle| (!obstacle.is_ban, obstacle.claim));
+        let refuser = obstacles.iter().min_by_key(|obstacle| (!obstacle.is_ban(), obstacle.claim));
         let Some(refuser) = refuser else { return Declined::StoreUnavailable };
         self.is_decided = true;
         self.put_back();
@@ -85,10 +92,14 @@ impl<'p> RedisPermit<'p> {
         let charges = self.charges_for_refusal();
         let strike = Op::on_ban(Verb::Strike, &self.claims[refuser.claim]);
         let all = charges.chain(strike.map(|strike| (refuser.claim, strike)));
-        let (indexes, ops): (Vec<_>, Vec<_>) = all.filter(|_| !refuser.is_ban).unzip();
-        let retry_at = |it: &Obstacle| match it.is_ban {
-            true => it.retry_at,
-            false => it.retry_at.max(self.claims[it.claim].slot_expected_at(clock::now())),
+        let (indexes, ops): (Vec<_>, Vec<_>) = all.filter(|_| !refuser.is_ban()).unzip();
+        let retry_at = |it: &Obstacle| {
+            let (claim, now) = (&self.claims[it.claim], clock::now());
+            match it.status {
+                Status::Banned => it.retry_at,
+                Status::Busy if claim.is_metered => claim.tokens_expected_at(it.retry_at, now),
+                _ => it.retry_at.max(claim.slot_expected_at(now)),
+            }
         };
         let mut longest =
             obstacles.iter().map(|o| (retry_at(o), o.claim)).max().unwrap_or_default();
@@ -171,8 +182,10 @@ impl<'p> RedisPermit<'p> {
                 hold.units_on_drop = claim.cost.into();
             } else if !self.failed.contains(&index) {
                 claim.mirror_slot(clock::now());
-                self.claims[index].begin_slot(clock::now());
                 self.mirrored.push(index);
+            }
+            if !self.failed.contains(&index) {
+                self.claims[index].begin_slot(clock::now());
             }
             hold.keep_alive();
             self.holds.push((index, hold));
@@ -182,6 +195,7 @@ impl<'p> RedisPermit<'p> {
     pub(super) fn abandon(&mut self) {
         self.put_back();
         self.release_mirrored_slots();
+        self.claims.iter_mut().for_each(|claim| claim.end_slot(clock::now));
         if !std::mem::replace(&mut self.is_decided, true) {
             self.charges_for_refusal().for_each(|(_, op)| self.link.post(op));
         }

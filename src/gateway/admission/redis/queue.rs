@@ -4,6 +4,7 @@ use super::{Obstacle, Obstacles, RedisPermit};
 use crate::gateway::admission::Declined;
 use crate::gateway::admission::wait::Waiter;
 use crate::gateway::clock;
+use crate::gateway::store::redis::Status;
 use crate::limit::{CATCH_UP, Claim, Goal, MILLISECOND, NEVER, Nanos, RedisPlace};
 
 /// Redis does not say when a request in progress ends, so the first in line asks this often.
@@ -44,7 +45,9 @@ impl RedisPermit<'_> {
 
     fn can_wait_for(&self, obstacles: &[Obstacle]) -> bool {
         let has_queue = |claim: &Claim| claim.rule.queue.places > 0;
-        obstacles.iter().all(|obstacle| !obstacle.is_ban && has_queue(&self.claims[obstacle.claim]))
+        obstacles
+            .iter()
+            .all(|obstacle| !obstacle.is_ban() && has_queue(&self.claims[obstacle.claim]))
     }
 
     /// Waits until the request has taken from every limit, or returns what refuses it.
@@ -73,7 +76,7 @@ impl RedisPermit<'_> {
             places[index + 1..].fill_with(|| None);
             let (claim, ready_at) = (&self.claims[index], first.map(|first| first.retry_at));
             let refused = |retry_at| {
-                Obstacles::from_elem(Obstacle { claim: index, retry_at, is_ban: false }, 1)
+                Obstacles::from_elem(Obstacle { claim: index, retry_at, status: Status::Full }, 1)
             };
             let join = || claim.join_line_for_redis(ready_at, clock::now());
             let place = match places[index].take().map_or_else(join, Ok) {

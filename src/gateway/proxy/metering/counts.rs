@@ -1,18 +1,18 @@
 //! The counts that a body is charged to. They own what they need, as an upload may outlive its
 //! request.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::pending;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::gateway::admission::{Declined, Permit, WaitOptions, WaitingRoom};
 use crate::gateway::clock;
-use crate::gateway::proxy::WorkerState;
+use crate::gateway::proxy::{Snapshot, WorkerState};
 use crate::gateway::telemetry::Label;
 use crate::http::BodyError;
 use crate::limit::{Claim, Claims, Denial, Key, MILLISECOND, Quota, Rule, Unit, Units};
-use crate::policy::{LimitPolicy, Target};
+use crate::policy::{LimitPolicy, RuleChoice, Target};
 
 /// A body that waits moves on in steps of this much time's worth.
 const STEP: u64 = 20 * MILLISECOND;
@@ -20,16 +20,17 @@ const STEP: u64 = 20 * MILLISECOND;
 #[derive(Clone)]
 pub(super) struct Counts {
     state: Rc<WorkerState>,
-    all: Rc<[Count]>,
+    all: Rc<[Rc<Count>]>,
     /// What the request has used since its record was last told.
     pub(super) used: Rc<Cell<Units>>,
 }
 
-#[derive(Clone)]
 struct Count {
     id: usize,
     key: Key,
-    rule: Rule,
+    /// With the snapshot that it was last looked up in.
+    rule: RefCell<(Rule, Weak<Snapshot>)>,
+    choice: RuleChoice,
     is_aggregate: bool,
     label: Arc<Label>,
 }
@@ -45,13 +46,18 @@ impl Counts {
         let count = |claim: &Claim| Count {
             id: claim.id,
             key: claim.key,
-            rule: claim.rule,
+            rule: (claim.rule, Arc::downgrade(&state.snapshot)).into(),
+            choice: target.rule_choice(claim.id),
             is_aggregate: claim.is_aggregate,
             label: Arc::new(Label::of(target, claim, body)),
         };
         // What a dry run would have refused would have used nothing.
         let metered = permit.own_claims().filter(|claim| claim.is_metered && !claim.would_refuse);
-        Self { state: state.clone(), all: metered.map(count).collect(), used: Rc::default() }
+        Self {
+            state: state.clone(),
+            all: metered.map(count).map(Rc::new).collect(),
+            used: Rc::default(),
+        }
     }
 
     pub(super) fn only(&self, is_wanted: impl Fn(&LimitPolicy) -> bool) -> Self {
@@ -63,10 +69,23 @@ impl Counts {
         &self.state.snapshot.policy.limits[count.id]
     }
 
+    /// A body follows a reload, or it would fight newer ones over the rate of their one bucket.
+    fn rule(&self, count: &Count) -> Rule {
+        let ((rule, source), latest) = (&mut *count.rule.borrow_mut(), self.state.latest.borrow());
+        if !source.ptr_eq(&latest) {
+            let changed = latest
+                .upgrade()
+                .and_then(|it| it.policy.rule_for(self.policy(count), &count.choice));
+            // Whether it is a dry run stays as it was, and so must whether it waits.
+            (rule.quota, *source) = (changed.map_or(rule.quota, |it| it.quota), latest.clone());
+        }
+        *rule
+    }
+
     fn claims(&self, units: u64) -> Claims<'_> {
-        let claim = |count: &Count| {
+        let claim = |count: &Rc<Count>| {
             let mut claim =
-                Claim::new(&self.policy(count).limit, count.id, &count.rule, count.key, 0);
+                Claim::new(&self.policy(count).limit, count.id, &self.rule(count), count.key, 0);
             (claim.cost, claim.is_aggregate) = (claim.fitting(units), count.is_aggregate);
             claim.ban_key = None;
             claim
@@ -82,7 +101,7 @@ impl Counts {
     fn least(&self, amount: impl Fn(&Quota) -> u64) -> u64 {
         self.all
             .iter()
-            .map(|count| amount(&count.rule.quota))
+            .map(|count| amount(&self.rule(count).quota))
             .fold(u32::MAX.into(), u64::min)
             .max(1)
     }
@@ -147,7 +166,7 @@ impl Counts {
 
     /// Tells each limit's counters what it has charged.
     pub(super) fn note_charged(&self, units: u64) {
-        for Count { id, key, label, .. } in self.all.iter() {
+        for Count { id, key, label, .. } in self.all.iter().map(Rc::as_ref) {
             self.state.snapshot.meters.note_metered(*id, *key, label, units, clock::now());
         }
     }
