@@ -8,6 +8,7 @@ import json
 import os
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 PORT = int(os.environ.get("PORT", "3000"))
 ADMIN = os.environ.get("ADMIN", "127.0.0.1:9090")
@@ -25,11 +26,12 @@ KEYS = {
 }
 
 
-def drop_from_cache(key_digest: str) -> bool:
-    """Has the gateway ask about this key again. Says whether it will."""
+def drop_from_cache(consumer: str) -> bool:
+    """Has the gateway ask about its keys again. Says whether it will."""
+    path = "/api/v1/auth/app/consumers/" + quote(consumer, safe="")
     gateway = HTTPConnection(ADMIN, timeout=5)
     try:
-        gateway.request("DELETE", f"/api/v1/auth/app/keys/sha256:{key_digest}")
+        gateway.request("DELETE", path)
         return gateway.getresponse().status == 200
     except OSError:
         return False
@@ -54,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         # In this order, or the gateway could ask in between and cache a yes.
         KEYS.pop(self.key_digest(), None)
-        at_once = drop_from_cache(self.key_digest())
+        at_once = drop_from_cache(self.headers["X-Consumer"])
         self.answer(200, {"revoked": True, "at_once": at_once})
 
     def whoami(self) -> None:

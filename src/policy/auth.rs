@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::HeaderName;
 use http::header::{AUTHORIZATION, COOKIE};
 
-use super::{HeaderEdits, Source};
+use super::{Attribute, HeaderEdits, Source};
 use crate::limit::{Nanos, Rate};
 
 pub(crate) struct AuthService {
@@ -31,6 +31,12 @@ pub(crate) struct AuthService {
 }
 
 impl AuthService {
+    /// Whether it is told of a client's certificate, which is then a part of its credentials.
+    pub(crate) fn sees_certificate(&self) -> bool {
+        let mut told = self.request_headers.added.iter().flat_map(|(_, value)| value.attributes());
+        told.any(|attribute| matches!(attribute, Attribute::ClientCert(_)))
+    }
+
     /// The headers that only the service may set. Those that carry credentials are a client's too.
     pub(crate) fn reserved_headers(&self, from: &[Source]) -> impl Iterator<Item = &HeaderName> {
         let copied = self.copy_headers.iter().map(|(name, _)| name);

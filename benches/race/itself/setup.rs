@@ -92,6 +92,7 @@ impl Setup {
 [server]
 workers = {workers}
 header_timeout = "10min"
+idle_timeout = "10min"
 
 [[listeners]]
 address = "127.0.0.1:{gateway}"

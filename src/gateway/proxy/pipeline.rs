@@ -1,5 +1,6 @@
 //! What happens to every request, in order.
 
+use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::FutureExt;
@@ -9,7 +10,7 @@ use http::request::Parts;
 use super::checks::LiveChecks;
 use super::context::{Context, Exchange, Inputs};
 use super::forward::forward;
-use super::metering::Meter;
+use super::metering::{self, Meter};
 use super::reason::Reason;
 use super::refusal::Refusal;
 use super::{EarlyHints, RequestGuard, ResponseBody, WorkerState, answers, billing, pacing};
@@ -87,7 +88,8 @@ async fn handle(
         Action::Forward(upstream) => {
             cx.record.note_forwarding(*upstream, cx.now());
             let held = (cx.permit.upstream.as_ref(), &mut cx.occupancy, &cx.is_sent);
-            forward(target, path, body, (inputs, *upstream), held, hints).await?
+            let forwarding = pin!(forward(target, path, body, (inputs, *upstream), held, hints));
+            metering::reporting(forwarding, cx.meter.as_deref(), &mut cx.record).await?
         }
         Action::Respond { status, content } => {
             Refusal::if_closed(answers::content(*status, content, target, 0))?

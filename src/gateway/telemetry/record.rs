@@ -146,7 +146,7 @@ impl<'a> RequestRecord<'a> {
 
     /// From now on what it uses goes to the ledger.
     pub(crate) fn open_account(&mut self, target: &Target) {
-        self.account = KeptAccount::new(account_of(target));
+        self.account = KeptAccount::new(account_of(&target.request.billed_name(), target));
     }
 
     pub(crate) fn note_served(&mut self, cost: u64, now: Nanos) {
@@ -164,9 +164,10 @@ impl<'a> RequestRecord<'a> {
     /// No token is verified and no service asked just to tell whose it was.
     pub(crate) fn note_refused(&self, target: &Target, now: Nanos) {
         let Some(ledger) = &self.meters.ledger else { return };
-        let account = match target.request.has_known_consumer() {
-            true => account_of(target),
-            false => Account { consumer: "", plan: ANONYMOUS_PLAN, route: &target.route.name },
+        let name = target.request.has_known_consumer().then(|| target.request.billed_name());
+        let account = match &name {
+            Some(name) => account_of(name, target),
+            None => Account { consumer: "", plan: ANONYMOUS_PLAN, route: &target.route.name },
         };
         ledger.count(account, &Counts::REFUSED, now);
     }
@@ -204,11 +205,6 @@ impl<'a> RequestRecord<'a> {
         }
         self.is_in_totals = true;
         self.count_in(&self.meters.all);
-    }
-
-    /// Whether its route answers it, and not the gateway with a refusal.
-    pub(crate) fn is_served(&self) -> bool {
-        self.entry.outcome == Outcome::Allowed
     }
 
     pub(crate) fn note_bytes(&mut self, count: usize) {
@@ -269,6 +265,6 @@ impl<'a> RequestRecord<'a> {
     }
 }
 
-fn account_of<'t>(Target { request, route, .. }: &'t Target) -> Account<'t> {
-    Account { consumer: request.consumer().unwrap_or(""), plan: request.plan(), route: &route.name }
+fn account_of<'t>(consumer: &'t str, Target { request, route, .. }: &'t Target) -> Account<'t> {
+    Account { consumer, plan: request.plan(), route: &route.name }
 }

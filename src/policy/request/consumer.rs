@@ -47,6 +47,16 @@ impl<'a> Request<'a> {
         self.approved_consumer().or_else(|| self.identity().ok()?.name())
     }
 
+    /// Empty for nobody. Whoever can choose their name in a token must not run up a listed
+    /// consumer's bill.
+    pub(crate) fn billed_name(&self) -> Cow<'_, str> {
+        let name = self.consumer().unwrap_or_default();
+        let is_listed = || self.credentials.consumers.is_some_and(|it| it.named(name).is_some());
+        let is_namesake =
+            self.credentials.jwt.is_some() && self.listed_consumer().is_none() && is_listed();
+        if is_namesake { format!("jwt:{name}").into() } else { name.into() }
+    }
+
     pub(crate) fn plan(&self) -> &str {
         match self.approval() {
             Some(Approval { plan: Some(plan), .. }) => plan,

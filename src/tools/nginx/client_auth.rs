@@ -29,7 +29,16 @@ pub(super) fn read<'c>(scope: &Scope<'c>) -> Result<Option<ClientAuth<'c>>, Stri
         return Ok(None);
     }
     let names = ["ssl_client_certificate", "ssl_trusted_certificate"];
-    let authorities: Vec<_> = names.iter().filter_map(|name| scope.one(name)).collect();
+    let mut authorities: Vec<_> = names.iter().filter_map(|name| scope.one(name)).collect();
+    // It is often a public CA's intermediate, for OCSP stapling. nginx would not take that for a root.
+    if authorities.len() > 1
+        && let Some(trusted) = authorities.pop()
+    {
+        trusted.left_out("if it holds CAs of clients, add it to `client_ca`");
+    } else if let Some(trusted) = scope.one(names[1]) {
+        trusted
+            .warn("every CA in it is trusted for clients, even an intermediate without its root");
+    }
     let (revocations, depth) = (scope.one("ssl_crl"), scope.one("ssl_verify_depth"));
     let refuse = |directive: &Directive, why| {
         Err(directive.left_out(&format!("{why}, so this server refuses every request")))
@@ -56,6 +65,11 @@ pub(super) fn read<'c>(scope: &Scope<'c>) -> Result<Option<ClientAuth<'c>>, Stri
         "client certificates must be X.509 version 3, and a client without a valid one gets a \
          failed handshake or 403 in place of 400",
     );
+    revocations.inspect(|lists| {
+        lists.warn(
+            "if no CA in `client_ca` has a list in it, their clients pass; nginx refused them",
+        );
+    });
     let depth =
         depth.and_then(|it| it.require(it.arg(0).parse::<u32>().ok(), it.arg(0), "a number"));
     let depth = depth.map_or(USUAL_DEPTH, i64::from).min(MAX_DEPTH);

@@ -260,6 +260,17 @@ fn what_is_not_exact_about_client_certificates_is_said_and_fails_closed() {
     for (settings, said, written) in [
         (format!("ssl_verify_client on; {CA}"), "X.509 version 3", r#"client_auth = "required""#),
         (format!("ssl_verify_client on; {CA} ssl_verify_depth 9;"), "", "client_depth = 6"),
+        (
+            format!("ssl_verify_client on; {CA} ssl_trusted_certificate chain.pem;"),
+            "add it to `client_ca`",
+            r#"client_ca = ""#,
+        ),
+        (
+            "ssl_verify_client on; ssl_trusted_certificate a.pem;".into(),
+            "even an intermediate",
+            "a.pem",
+        ),
+        (format!("ssl_verify_client on; {CA} ssl_crl a.crl;"), "their clients pass", "client_crl"),
         ("ssl_verify_client on;".into(), "refuses every request", "status = 403"),
         (
             format!("ssl_verify_client on; {CA} ssl_ocsp on;"),

@@ -199,3 +199,10 @@ async fn a_connection_that_one_lookup_signs_in_carries_no_other() {
     wire.answer().await;
     assert_eq!(rig.service.seen().iter().map(|it| it.connection).collect::<Vec<_>>(), [0, 1]);
 }
+
+#[tokio::test]
+async fn the_service_gets_no_clients_copy_of_a_header_that_the_route_sets() {
+    let rig = Rig::start("", "").await;
+    rig.call("key", "ann").header("X-Who", "bob").header("X_Who", "bob").await;
+    assert!(rig.service.last().headers.values().all(|value| value != "bob"));
+}

@@ -72,3 +72,12 @@ async fn keys_that_are_admitted_as_nobodys_are_capped_and_push_no_customer_out()
     }
     assert_eq!(rig.who(rig.call("real", "bob")).await, "ann on default");
 }
+
+#[tokio::test]
+async fn a_customer_is_not_taken_for_a_flood_by_its_forbidden_paths() {
+    let rig = Rig::start(DAILY, UNPACED).await;
+    let customer = rig.call("real", "ann");
+    assert_eq!(customer.status().await, 200);
+    assert_eq!(customer.clone().header("X-Status", 403).statuses(30).await, [403; 30]);
+    assert_eq!(customer.status().await, 200);
+}

@@ -104,3 +104,23 @@ async fn serving_replay_and_explain_agree_on_keys_and_conditions() {
         assert!(explained.contains(said), "{said}: {explained}");
     }
 }
+
+#[tokio::test]
+async fn an_auth_answer_that_depended_on_a_certificate_is_cached_for_it_alone() {
+    let (site, service) = (Site::new(), Api::start().await);
+    let routes = format!(
+        "routes = {{ respond.body = '{{consumer}}', auth = 'app' }}
+         auth.app = {{ url = '{}', cache = '1h', request_headers.set.X-Reply-X-Consumer = '{{client_cert}}' }}",
+        service.url
+    );
+    let gateway = site.start(&routes, &[OPTIONAL]).await;
+    let [acme, other] = ["acme", "other"].map(|name| site.a.sign(named(name)));
+    for (pair, consumer) in
+        [(Some(&acme), "acme"), (Some(&other), "other"), (None, ""), (Some(&acme), "acme")]
+    {
+        let mut connection = Connection::open(&site.clients(pair)[0], gateway.address).await;
+        let request = http::Request::get("https://a.test/").header("x-api-key", "same");
+        assert_eq!(connection.send(request).await, consumer);
+    }
+    assert_eq!(service.count(), 3);
+}

@@ -3,6 +3,7 @@
 use rcgen::{ExtendedKeyUsagePurpose, date_time_ymd};
 
 use super::*;
+use crate::proxy::kit::pki::authority;
 
 #[tokio::test]
 async fn only_a_valid_certificate_gets_in_and_the_log_says_why_once() {
@@ -43,6 +44,31 @@ async fn an_expired_list_refuses_only_its_own_cas_clients() {
     assert_eq!(site.outcome(Some(&site.a.sign(named("x"))), gateway.address, "/").await, "closed");
     gateway.wait_for_log("in `client_crl` has expired").await;
     assert_eq!(site.outcome(Some(&site.b.sign(named("x"))), gateway.address, "/").await, "x");
+}
+
+#[tokio::test]
+async fn a_listed_certificate_issues_nothing_if_it_is_no_ca_has_expired_or_is_revoked() {
+    let (site, mut old) = (Site::new(), authority("Old"));
+    old.not_after = date_time_ymd(2021, 1, 1);
+    let (pinned, expired) = (Ca::self_signed(named("bob")), Ca::self_signed(old));
+    let (good, revoked) = (site.a.intermediate("Good"), site.a.intermediate("Gone"));
+    let below = revoked.intermediate("Below");
+    site.folder.write("a.pem", [&site.a, &good, &revoked, &below].map(Ca::pem).concat());
+    site.folder.write("b.pem", pinned.pem() + &expired.pem());
+    let empty_lists = [&good, &revoked, &below].map(|ca| ca.revoking(&[], 4000)).concat();
+    site.folder.write("a.crl", site.a.revoking(&[&revoked.pair()], 4000) + &empty_lists);
+    let gateway =
+        site.start(ROUTES, &["client_ca = ['a.pem', 'b.pem']\nclient_crl = 'a.crl'"]).await;
+    assert_eq!(gateway.log().matches("has expired or is revoked").count(), 3);
+    for (number, ca) in [&pinned, &expired, &revoked, &below].into_iter().enumerate() {
+        assert_eq!(
+            site.outcome(Some(&ca.sign(named("x"))), gateway.address, "/").await,
+            "closed",
+            "{number}"
+        );
+    }
+    assert_eq!(site.outcome(Some(&pinned.pair()), gateway.address, "/").await, "bob");
+    assert_eq!(site.outcome(Some(&good.sign(named("x"))), gateway.address, "/").await, "x");
 }
 
 #[tokio::test]

@@ -88,13 +88,7 @@ async fn gateways_whose_clocks_differ_admit_what_one_would() {
     let (api, redis) = (Api::start().await, Redis::start("").await);
     let text = config(&api, &redis.setting(), "algorithm = 'sliding_log'\nrate = '10/25s'", "");
     let ([punctual], folder) = (gateways(&text).await, Folder::with_config(&text));
-    let library = std::process::Command::new("faketime")
-        .args(["-m", "now", "printenv", "LD_PRELOAD"])
-        .output();
-    let mut command = folder.command(&["run"]);
-    command.env("LD_PRELOAD", String::from_utf8(library.unwrap().stdout).unwrap().trim());
-    command.env("FAKETIME", "+30s").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-    let ahead = Gateway::spawn(&folder, command).await;
+    let ahead = Gateway::spawn(&folder, folder.run_at("+30s")).await;
     ahead.wait_for_log("limits are shared").await;
 
     assert_eq!(punctual.get("/").passes_at_once(6).await, 6);

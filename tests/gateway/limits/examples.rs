@@ -78,6 +78,8 @@ async fn plans() {
     let gateway = Gateway::spawn(&gateway.folder, command).await;
     let free = |method, target| call(&gateway, method, target, "free-key-1");
     assert_eq!(free("GET", "/usage").await.json()["limits"][1]["used"], 1000);
+    let billed = gateway.ask("GET", "usage?consumer=acme").await["consumers"][0].take();
+    assert_eq!([&billed["requests"], &billed["units"]["cost"]], [51, 51 * 250]);
     assert_eq!(free("DELETE", "/key").await.json()["at_once"], true);
     assert_eq!(free("GET", "/usage").await.status, 401);
 }

@@ -59,6 +59,16 @@ impl Folder {
         command
     }
 
+    /// Serves with the system's clock moved, as by `+30s`.
+    pub fn run_at(&self, offset: &str) -> Command {
+        let library =
+            Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();
+        let mut command = self.command(&["run"]);
+        command.env("LD_PRELOAD", String::from_utf8(library.unwrap().stdout).unwrap().trim());
+        command.env("FAKETIME", offset).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        command
+    }
+
     /// Runs a command that ends by itself.
     pub fn run(&self, arguments: &[&str]) -> Finished {
         let output = self.command(arguments).output().unwrap();

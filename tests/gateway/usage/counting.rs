@@ -203,3 +203,37 @@ async fn an_unlimited_plans_bytes_and_an_open_sockets_messages_are_counted() {
         [&json!({ "bytes": 2 }), &json!({ "messages": 2 })]
     );
 }
+
+#[tokio::test]
+async fn an_upload_is_in_the_ledger_before_it_is_answered() {
+    let (api, limit) =
+        (Api::start().await, "limits = ['a']\n[limits.a]\nunit = 'bytes'\nrate = '1GB/day'");
+    let gateway = Gateway::start(&config(&api, limit)).await;
+    let call = Call::new(gateway.address, "POST", "/").header("X-Api-Key", "acme");
+    let mut client = call.header("Content-Length", 9000).begin().await;
+    client.send([0; 5000]).await;
+    eventually("the bytes are counted", async || {
+        gateway.whole_usage("").await[0]["units"]["bytes"] == 5000
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_tokens_owner_is_not_billed_to_a_listed_consumer_of_the_same_name() {
+    let (api, secret) = (Api::start().await, "a secret of at least thirty-two bytes");
+    let gateway = Gateway::start(&config(
+        &api,
+        &format!("[jwt]\nsecret = '{secret}'\nconsumer_claim = 'sub'"),
+    ))
+    .await;
+    gateway.by("acme", "/").await;
+    for name in ["acme", "cy"] {
+        let (claims, key) = (
+            json!({ "sub": name, "exp": 1u64 << 33 }),
+            jsonwebtoken::EncodingKey::from_secret(secret.as_bytes()),
+        );
+        let token = jsonwebtoken::encode(&Default::default(), &claims, &key).unwrap();
+        gateway.get("/").header("Authorization", format!("Bearer {token}")).await;
+    }
+    assert_eq!(gateway.served().await, ["acme", "cy", "jwt:acme"].map(|it| (it.into(), 1)).into());
+}

@@ -77,6 +77,36 @@ async fn a_restart_on_a_full_disk_loses_no_request() {
 }
 
 #[tokio::test]
+async fn what_a_kill_on_a_full_disk_has_lost_is_missing_until_it_is_dismissed() {
+    let api = Api::start().await;
+    let mut gateway = Gateway::start(&config(&api, "")).await;
+    gateway.wait_for_write().await;
+    limit_files(&gateway, Some(0));
+    gateway.by("acme", "/").await;
+    assert_eq!(gateway.usage("").await["partial"], true);
+    gateway.kill().await;
+    let gateway = Gateway::start_in(&gateway.folder).await;
+    let id = gateway.usage("").await["missing"][0]["gateway"].take();
+    gateway.api("DELETE", &format!("usage/gateways/{}", id.as_str().unwrap())).await;
+    assert_eq!(gateway.usage("").await["partial"], Value::Null);
+}
+
+#[tokio::test]
+#[ignore = "needs faketime"]
+async fn a_run_with_a_wrong_date_deletes_nothing() {
+    let api = Api::start().await;
+    let mut gateway = Gateway::start(&config(&api, "")).await;
+    gateway.by("acme", "/").await;
+    assert_eq!(gateway.served().await, seen_by(&api));
+    gateway.stop().await;
+    let mut later = Gateway::spawn(&gateway.folder, gateway.folder.run_at("+900d")).await;
+    later.wait_for_write().await;
+    assert!(later.served().await.is_empty());
+    later.stop().await;
+    assert_eq!(Gateway::start_in(&gateway.folder).await.served().await, seen_by(&api));
+}
+
+#[tokio::test]
 async fn two_gateways_on_one_file_each_report_both() {
     let api = Api::start().await;
     let mut old = Gateway::start(&config(&api, "")).await;

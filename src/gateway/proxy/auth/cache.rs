@@ -27,6 +27,9 @@ const SAMPLES: usize = 8;
 /// While a service fails, a key with a stale answer is asked about again after this time.
 const RETRY_AFTER: Nanos = SECOND;
 
+/// In a row. Some services answer 403 to a key that has been revoked.
+const MAX_REFUSALS: u16 = 1000;
+
 /// A keyed hash of credentials, or of a whole lookup.
 pub(super) type Id = u128;
 
@@ -51,6 +54,8 @@ pub(super) struct Entry {
     consumer: Option<Tag>,
     /// Without this it admits nobody, and only tells that the credentials are not made up.
     is_answer: bool,
+    /// Since the last approval.
+    refusals: u16,
     answered_at: Nanos,
     used_at: Nanos,
     /// Since the answer, if the service has.
@@ -82,7 +87,16 @@ impl Entry {
     pub(super) fn new(approval: Arc<Approval>, key: Option<Tag>, now: Nanos) -> Self {
         let consumer = approval.consumer.as_deref().map(Tag::of_name);
         let (answered_at, used_at) = (now, now);
-        Self { approval, key, consumer, is_answer: true, answered_at, used_at, failed_at: None }
+        Self {
+            approval,
+            key,
+            consumer,
+            is_answer: true,
+            refusals: 0,
+            answered_at,
+            used_at,
+            failed_at: None,
+        }
     }
 
     fn bytes(&self) -> usize {
@@ -163,6 +177,16 @@ impl Cache {
 
     pub(super) fn forget(&self, id: Id) {
         self.shard(id).remove(id);
+    }
+
+    /// Ends the answer. The credentials stay known, unless they are never admitted any more.
+    pub(super) fn note_refusal(&self, id: Id) {
+        let mut shard = self.shard(id);
+        let Some(entry) = shard.entry(id) else { return };
+        (entry.is_answer, entry.refusals) = (false, entry.refusals + 1);
+        if entry.refusals == MAX_REFUSALS {
+            shard.remove(id);
+        }
     }
 
     pub(super) fn note_failure(&self, id: Id, now: Nanos) {

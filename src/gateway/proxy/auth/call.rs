@@ -147,6 +147,12 @@ impl Task {
                 entry = Some(Entry::new(without_cookies(approval.clone()), Some(call.key), now));
             }
             (Answer::Approved(approval), None) => cache.mark(id, approval, now),
+            // Such as a 403 for one path, which does not make the key a made-up one.
+            (Answer::Refused(reply), _)
+                if reply.status.is_client_error() && reply.status != 401 =>
+            {
+                cache.note_refusal(id)
+            }
             (Answer::Refused(_), _) => cache.forget(id),
             (Answer::Failed, _) => cache.note_failure(id, now),
             (Answer::Throttled(_), _) => {}

@@ -28,9 +28,8 @@ pub(in crate::gateway::proxy) fn recall(target: &Target, inputs: &Inputs) -> boo
     let (Some(id), None) = (services.next(), services.next()) else { return false };
     let lookup = Lookup::new(id, target, inputs);
     let approval = lookup.settings.cache.and_then(|_| {
-        let cache = &lookup.service.cache;
-        let id = cache.id_of_key(&target.request.api_key().ok()??);
-        lookup.at_hand(cache.recall(id, lookup.ages(), clock::now())?).ok()
+        let id = lookup.id_of_key(&target.request.api_key().ok()??);
+        lookup.at_hand(lookup.service.cache.recall(id, lookup.ages(), clock::now())?).ok()
     });
     approval.map(|approval| target.request.approve(approval)).is_some()
 }
@@ -136,13 +135,26 @@ impl<'l, 'p, 'h> Lookup<'l, 'p, 'h> {
         self.conclude(answer_to(own).await.unwrap_or(Answer::Failed), LookupResult::Asked, asker)
     }
 
+    fn certificate(&self) -> Option<&[u8]> {
+        let sent = self.target.request.peer.client_cert.as_ref()?;
+        self.settings.sees_certificate().then_some(&sent.der)
+    }
+
+    fn id_of_key(&self, key: &[u8]) -> Id {
+        let cache = &self.service.cache;
+        self.certificate()
+            .map_or_else(|| cache.id_of_key(key), |der| cache.id_of(("key", key, der)))
+    }
+
     /// Without a key, a session is told from a stranger by its headers. That gives it no answer.
     fn asker(&self, key: Option<&[u8]>) -> Asker {
         let (request, cache) = (&self.target.request, &self.service.cache);
-        let credentials = key.map(|key| cache.id_of_key(key)).or_else(|| {
+        let credentials = key.map(|key| self.id_of_key(key)).or_else(|| {
             let lines = [AUTHORIZATION, COOKIE].map(|name| request.head.headers.get_all(name));
             let lines: Vec<_> = lines.iter().flatten().collect();
-            (!lines.is_empty()).then(|| cache.id_of(lines))
+            let certificate = self.certificate();
+            (!lines.is_empty() || certificate.is_some())
+                .then(|| cache.id_of(("lines", lines, certificate)))
         });
         let Inputs { downstream, state, .. } = self.inputs;
         Asker {

@@ -29,10 +29,16 @@ impl Question {
         let (request, edits) = (&target.request, &settings.request_headers);
         let (headers, sources) = (&request.head.headers, request.key_sources());
         let is_key = |name: &HeaderName| sources.iter().any(|it| it.header() == Some(name));
+        // The service is often the upstream, and believes the headers that the route sets for that.
+        let is_set = |name: &HeaderName| {
+            let mut added = target.route.request_headers.added.iter();
+            added.any(|(set, _)| is_same_name(name.as_str(), set.as_str()))
+        };
         let passes = |name: &HeaderName| {
             name != COOKIE
                 && (name != AUTHORIZATION || !is_cached || is_key(name))
                 && (is_key(name) || !is_for_the_upstream(name))
+                && (is_key(name) || name == AUTHORIZATION || !is_set(name))
                 && target.policy.header_guard.passes(name, false)
         };
         let sent = headers.iter().filter(|(name, _)| passes(name));

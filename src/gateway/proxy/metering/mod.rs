@@ -6,6 +6,7 @@ mod counts;
 mod messages;
 mod reader;
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -16,7 +17,7 @@ use http_body::{Body, Frame, SizeHint};
 use super::WorkerState;
 use crate::gateway::admission::Permit;
 use crate::gateway::shield::Account;
-use crate::gateway::telemetry::RequestRecord;
+use crate::gateway::telemetry::{Outcome, RequestRecord};
 use crate::gateway::upstream::{Failure, UpstreamBody};
 use crate::http::response::{Fields, Response};
 use crate::http::{self, Framing, RequestBody, Throttle, Throttled, Throttles};
@@ -121,7 +122,7 @@ impl Meter {
         account: &Rc<Account>,
         record: &RequestRecord,
     ) -> Option<u64> {
-        if !record.is_served() {
+        if record.outcome() != Outcome::Allowed {
             return self.call.take().map(|_| 0);
         }
         if matches!(response.body, UpstreamBody::Tunnel(_)) {
@@ -201,9 +202,26 @@ impl Meter {
         } else if let (Some(call), Some(reader)) = (&mut self.call, reader) {
             call.keep_up(reader, permit);
         }
+        self.report(record);
+    }
+
+    fn report(&self, record: &mut RequestRecord) {
         let used = self.counts.used.take();
         for unit in Unit::METERED.into_iter().filter(|unit| used[*unit] > 0) {
             record.note_used(unit, used[unit]);
         }
     }
+}
+
+/// Keeps the record up to date with an upload, while the response is awaited.
+pub(super) fn reporting<F: Future>(
+    mut forwarding: Pin<&mut F>,
+    meter: Option<&Meter>,
+    record: &mut RequestRecord,
+) -> impl Future<Output = F::Output> {
+    poll_fn(move |context| {
+        let response = forwarding.as_mut().poll(context);
+        meter.inspect(|meter| meter.report(record));
+        response
+    })
 }

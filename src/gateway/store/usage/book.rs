@@ -173,6 +173,9 @@ impl Book {
         let (began, through, clock) = (Instant::now(), time::now_ms(), SystemTime::now());
         self.tally.collect();
         let written = self.write_batches();
+        self.lock
+            .iter()
+            .for_each(|lock| locks::mark(lock, written.is_err() && self.tally.has_changed()));
         let mut health = *self.health.lock();
         match &written {
             Ok(()) => {
@@ -226,7 +229,7 @@ impl Book {
     /// Takes over what the processes that died on this file have left, and marks them as stopped.
     pub(super) fn close_dead_writers(&mut self) -> Result<()> {
         let mut dead = locks::holders(&self.path);
-        dead.retain(|(_, holder)| matches!(holder, Holder::Dead));
+        dead.retain(|(_, holder)| matches!(holder, Holder::Dead { .. }));
         if dead.is_empty() {
             return Ok(());
         }
@@ -235,10 +238,14 @@ impl Book {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             reserve => reserve?.drain(|batches| self.recover(batches))?,
         }
-        for (id, _) in &dead {
+        for (id, holder) in &dead {
+            let known = self.writers.get(id).copied().unwrap_or_default();
+            // The batch that it could not write is then missing from reports, until it is dismissed.
+            let is_lost = matches!(holder, Holder::Dead { was_behind: true });
+            let number = if is_lost { known.held as i64 + 1 } else { 0 };
             // The clock may have been set back since it last reported.
-            let through = self.writers.get(id).map_or(0, |writer| writer.record.through);
-            self.learn(*id, Record { stopped: time::now_ms().max(through), ..Record::default() });
+            let stopped = time::now_ms().max(known.record.through);
+            self.learn(*id, Record { number, stopped, ..Record::default() });
         }
         self.has_news = true;
         self.append(&[])?;
@@ -302,6 +309,7 @@ impl Book {
         if Reserve::open(&self.path, true)?.add(&batches)? < batches.len() {
             return Err(io::Error::other("it cannot be written, and its reserve is full").into());
         }
+        self.lock.iter().for_each(|lock| locks::mark(lock, false));
         let requests = self.tally.unwritten_requests;
         warn!("{requests} requests are in the usage ledger's reserve, until the next start");
         Ok(())

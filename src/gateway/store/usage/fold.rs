@@ -171,3 +171,13 @@ pub(super) fn prune(connection: &Connection, time: i64) -> Result<bool> {
     connection.execute(sql, [time])?;
     Ok(false)
 }
+
+/// The start of the earliest of the latest so many months that have counts, if there are so many.
+pub(super) fn start_of_latest(months: i64, connection: &Connection) -> Result<Option<i64>> {
+    let mut start = Some(i64::MAX);
+    for _ in 0..months {
+        let sql = "SELECT max(start) FROM months WHERE start < ?1";
+        start = connection.query_row(sql, [start], |row| row.get(0))?;
+    }
+    Ok(start)
+}

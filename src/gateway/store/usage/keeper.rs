@@ -35,6 +35,8 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(5);
 const ASK_EVERY: Duration = Duration::from_millis(50);
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
+const CLOCK_IS_AHEAD: &str = "the system's clock was set back, so usage is counted under a later time than its own until the gateway is restarted";
+
 /// The fleet, and the key that hides names from Redis.
 pub(super) type Sharing = Option<(Arc<Fleet>, Option<[u8; 32]>)>;
 
@@ -72,7 +74,10 @@ pub(super) async fn run(book: Book, mut commands: mpsc::Receiver<Command>) {
         while tasks.try_join_next().is_some() {}
         match command {
             Some(Command::Share(sharing, asker)) => {
-                tasks.spawn_local(async move { _ = asker.send(keeper.share_with(sharing).await) });
+                tasks.spawn_local(async move {
+                    keeper.share_with(sharing).await;
+                    asker.send(()).ok();
+                });
             }
             Some(Command::Settle(range, asker)) => {
                 tasks.spawn_local(async move { _ = asker.send(keeper.settle(&range).await) });
@@ -101,11 +106,15 @@ pub(super) async fn run(book: Book, mut commands: mpsc::Receiver<Command>) {
 
 impl Keeper {
     async fn keep_writing(self: Rc<Self>) {
-        let mut ticks = interval(WRITE_EVERY);
+        let (mut ticks, mut clock_alarm) = (interval(WRITE_EVERY), Alarm::default());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
             self.book.borrow_mut().write().ok();
+            match time::is_ahead() {
+                true => clock_alarm.raise(CLOCK_IS_AHEAD),
+                false => clock_alarm.clear("usage is counted under the system's time again"),
+            }
         }
     }
 
@@ -162,7 +171,12 @@ impl Keeper {
     }
 
     async fn prune(&self) -> Result<()> {
-        let kept_since = time::kept_since(time::now());
+        // By the clock alone, one start with a wrong date would delete everything.
+        let by_counts = fold::start_of_latest(
+            time::MONTHS_KEPT + 1,
+            &self.book.borrow_mut().file()?.connection,
+        )?;
+        let kept_since = time::kept_since(time::now()).min(by_counts.unwrap_or(0));
         while fold::prune(&self.book.borrow_mut().file()?.connection, kept_since)? {
             sleep(5 * PAUSE).await;
         }
@@ -222,6 +236,7 @@ impl Keeper {
         if let Err(error) = written.and(closed).and(self.fold().await) {
             gaps.insert(0, Gap::new(format!("the ledger's file cannot be written: {error}")));
         }
+        gaps.extend(time::is_ahead().then(|| Gap::new(CLOCK_IS_AHEAD)));
         if self.book.borrow().writers.len() >= MAX_WRITERS {
             gaps.insert(0, Gap::new(format!("gateways have started over {MAX_WRITERS} times")));
         }

@@ -1,10 +1,11 @@
 //! Tells which processes write to a file now, and which were killed.
 //!
 //! Each holds a lock on an empty file `FILE-ID.lock`, and sets that file's time whenever the ledger
-//! has all its counts. Neither needs any room on the disk.
+//! has all its counts. While a write fails, the file is read-only. None of that needs room on the disk.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -33,9 +34,14 @@ pub(super) fn remove(ledger: &Path, id: WriterId) {
     fs::remove_file(path_of(ledger, id)).ok();
 }
 
+/// Says whether there are counts that a kill would lose, beyond the last second's.
+pub(super) fn mark(lock: &File, is_behind: bool) {
+    lock.set_permissions(Permissions::from_mode(if is_behind { 0o400 } else { 0o600 })).ok();
+}
+
 pub(super) enum Holder {
     Running { written_at: SystemTime },
-    Dead,
+    Dead { was_behind: bool },
 }
 
 /// Every writer that has a lock file.
@@ -45,7 +51,9 @@ pub(super) fn holders(ledger: &Path) -> Vec<(WriterId, Holder)> {
         let id = id.filter(|id| entry.path() == path_of(ledger, *id))?;
         let file = File::open(entry.path()).ok()?;
         Some(match file.try_lock_shared() {
-            Ok(()) => (id, Holder::Dead),
+            Ok(()) => {
+                (id, Holder::Dead { was_behind: file.metadata().ok()?.permissions().readonly() })
+            }
             Err(TryLockError::WouldBlock) => {
                 (id, Holder::Running { written_at: file.metadata().ok()?.modified().ok()? })
             }

@@ -126,7 +126,7 @@ fn every_file_ends_with_the_exact_totals_whatever_the_order_of_writes_folds_and_
             writers.iter().for_each(|writer| while gateway.fetch(&mut fresh, *writer) {});
         }
         let mut any_hour = || START + HOUR * random.i64(0..=(hour - START) / HOUR);
-        let mut ranges = vec![START..hour + HOUR];
+        let mut ranges = Vec::from_iter(Some(START..hour + HOUR));
         ranges.extend((0..2).map(|_| any_hour()).map(|from| from..from + 33 * DAY + HOUR));
         ranges.extend(served.iter().step_by(20).map(|(from, _)| *from..*from + 70 * DAY + HOUR));
         for (range, gateway) in

@@ -1,16 +1,18 @@
 //! The ledger's calendar. It is in UTC, and its times are Unix seconds.
 
+use std::time::SystemTime;
+
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use jiff::{Timestamp, ToSpan};
 
 use crate::gateway::clock;
-use crate::limit::{MILLISECOND, Nanos, SECOND};
+use crate::limit::{MILLISECOND, MINUTE, Nanos, SECOND};
 
 pub(super) const HOUR: i64 = 3600;
 pub(super) const DAY: i64 = 24 * HOUR;
 /// Besides the current one.
-const MONTHS_KEPT: i64 = 13;
+pub(super) const MONTHS_KEPT: i64 = 13;
 
 /// Each has a table of totals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +78,11 @@ pub(super) fn now() -> i64 {
 
 pub(super) fn now_ms() -> i64 {
     (clock::now() / MILLISECOND) as i64
+}
+
+/// The gateway's clock follows the system's forwards, and never back.
+pub(super) fn is_ahead() -> bool {
+    clock::now() > clock::unix_time(SystemTime::now()).saturating_add(MINUTE)
 }
 
 /// What is earlier is deleted, a whole month at a time.

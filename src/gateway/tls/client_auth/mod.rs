@@ -1,5 +1,6 @@
 //! Client certificates: whom a listener trusts, and whether an open connection is still trusted.
 
+mod authority;
 mod failures;
 mod names;
 mod proof;

@@ -11,20 +11,17 @@ use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, UnixTime, pem::PemObject};
+use rustls::server::ProducesTickets;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ProducesTickets, WebPkiClientVerifier};
-use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
-    SignatureScheme,
-};
+use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 use x509_parser::{parse_x509_certificate, parse_x509_crl};
 
+use super::authority::{Authority, Known};
 use super::failures::{Failures, describe};
 use super::names::read_cert;
 use super::tickets::Tickets;
 use crate::config::{ClientAuth, Located, Report};
 use crate::gateway::tls::certificates::read_chain;
-use crate::gateway::tls::verifier::is_ca;
 use crate::policy::ClientCert;
 
 /// Beyond this, clients are not told the CAs' names. Each handshake would carry them all.
@@ -43,13 +40,6 @@ pub(in crate::gateway::tls) struct ClientTrust {
     algorithms: WebPkiSupportedAlgorithms,
     tickets: Arc<Tickets>,
     failures: Failures,
-}
-
-/// One file of `client_ca`.
-struct Authority {
-    file: PathBuf,
-    certificates: Vec<CertificateDer<'static>>,
-    verifier: Arc<dyn ClientCertVerifier>,
 }
 
 /// Those in use, so that sessions resume for as long as nothing changes.
@@ -79,7 +69,7 @@ impl Trusts {
         let mut known = self.0.lock();
         known.retain(|trust| trust.strong_count() > 0);
         known.iter().filter_map(Weak::upgrade).find(|it| it.digest == digest).or_else(|| {
-            let trust = Arc::new(ClientTrust::new(settings, digest, roots, &lists, report)?);
+            let trust = Arc::new(ClientTrust::new(settings, digest, &roots, &lists, report)?);
             known.push(Arc::downgrade(&trust));
             Some(trust)
         })
@@ -100,7 +90,7 @@ impl ClientTrust {
     fn new(
         settings: &ClientAuth,
         digest: [u8; 32],
-        roots: Vec<Vec<CertificateDer<'static>>>,
+        roots: &[Vec<CertificateDer<'static>>],
         lists: &[Vec<Revocations>],
         report: &Report,
     ) -> Option<Self> {
@@ -112,42 +102,13 @@ impl ClientTrust {
                 list_ends.push(end);
             }
         }
-        let has_list = |certificate: &CertificateDer| {
-            let parsed = parse_x509_certificate(certificate);
-            parsed.is_ok_and(|(_, it)| issuers.iter().any(|issuer| issuer == it.subject().as_raw()))
-        };
-        if let Some(file) = settings.revocations.first()
-            && !roots.iter().flatten().any(has_list)
-        {
-            let help = "unless the lists are from intermediate CAs, they revoke nothing";
-            report.warn(file.place, "no list is from a CA in `client_ca`", help);
-        }
-
-        let (provider, mut authorities) = (Arc::new(default_provider()), Vec::new());
-        for (file, certificates) in settings.authorities.iter().zip(roots) {
-            let mut store = RootCertStore::empty();
-            let is_whole = store.add_parsable_certificates(certificates.iter().cloned()).1 == 0;
-            let builder =
-                WebPkiClientVerifier::builder_with_provider(store.into(), provider.clone())
-                    .with_crls(lists.iter().flatten().cloned())
-                    .enforce_revocation_expiration();
-            // Where the CA publishes a list, a chain that the lists do not cover is in doubt.
-            let is_strict = certificates.iter().any(has_list);
-            let builder =
-                if is_strict { builder } else { builder.allow_unknown_revocation_status() };
-            let Some(verifier) = builder.build().ok().filter(|_| is_whole) else {
-                let cause = format!("a certificate in {} is damaged", file.value.display());
-                report.mistake(file.place, cause, "copy the CA's certificate into it again");
-                return None;
-            };
-            authorities.push(Authority { file: file.value.clone(), certificates, verifier });
-        }
-        let hints = authorities.iter().flat_map(|it| it.verifier.root_hint_subjects());
+        let authorities = read_authorities(settings, roots, lists, report)?;
+        let hints = authorities.iter().flat_map(Authority::hints);
         let fits = hints.clone().map(|it| it.as_ref().len()).sum::<usize>() <= MAX_HINT_BYTES;
         Some(Self {
             hints: hints.filter(|_| fits).cloned().collect(),
             settings: settings.clone(),
-            algorithms: provider.signature_verification_algorithms,
+            algorithms: default_provider().signature_verification_algorithms,
             tickets: Arc::default(),
             failures: Failures::default(),
             digest,
@@ -171,48 +132,98 @@ impl ClientTrust {
         now: UnixTime,
     ) -> Option<(ClientCert, u64)> {
         let (leaf, intermediates) = chain.split_first()?;
-        let authorities = Some(self.verify(leaf, intermediates, now).ok()?);
+        let vouching = self.verify(leaf, intermediates, now).ok()?;
+        let mut files = Vec::from_iter(vouching.iter().map(|it| it.file.clone()));
+        files.dedup();
         let end = |der: &CertificateDer| {
             let last = parse_x509_certificate(der).ok()?.1.validity().not_after.timestamp();
             u64::try_from(last + 1).ok()
         };
         let ends = chain.iter().filter_map(end).chain(self.list_ends.iter().copied());
+        let ends = ends.chain(vouching.iter().filter_map(|it| it.until));
         let until = ends.filter(|end| *end > now.as_secs()).min().unwrap_or(u64::MAX);
         self.tickets.end_by(until);
-        Some((ClientCert { authorities, ..read_cert(leaf, self.settings.name)? }, until))
+        Some((
+            ClientCert { authorities: Some(files), ..read_cert(leaf, self.settings.name)? },
+            until,
+        ))
     }
 
-    /// The files that verify a chain. A failure is told to the log.
+    /// Those that vouch for a chain. A failure is told to the log.
     fn verify(
         &self,
         leaf: &CertificateDer,
         intermediates: &[CertificateDer],
         now: UnixTime,
-    ) -> Result<Vec<PathBuf>, Error> {
+    ) -> Result<Vec<&Authority>, Error> {
         let intermediates = &intermediates[..intermediates.len().min(self.settings.depth.into())];
-        let (mut files, mut error) = (Vec::new(), CertificateError::UnknownIssuer.into());
-        for Authority { file, certificates, verifier } in &self.authorities {
-            match verifier.verify_client_cert(leaf, intermediates, now) {
-                Ok(_) => files.push(file.clone()),
-                // As `openssl req -x509` makes it. webpki has checked the dates by now.
-                Err(Error::InvalidCertificate(why))
-                    if is_ca(&why) && certificates.contains(leaf) =>
-                {
-                    files.push(file.clone());
-                }
+        let issuer = |der: &CertificateDer| {
+            Some(parse_x509_certificate(der).ok()?.1.issuer().as_raw().into())
+        };
+        let issuers = Vec::from_iter(std::iter::once(leaf).chain(intermediates).map_while(issuer));
+        let (mut vouching, mut error) = (Vec::new(), CertificateError::UnknownIssuer.into());
+        if issuers.is_empty() {
+            error = CertificateError::BadEncoding.into();
+        }
+        for authority in self.authorities.iter().filter(|it| it.is_named(leaf, &issuers)) {
+            match authority.verify(leaf, intermediates, now) {
+                Ok(()) => vouching.push(authority),
                 Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {}
                 Err(other) => error = other,
             }
         }
-        if !files.is_empty() && parse_x509_certificate(leaf).is_err() {
-            (files, error) = (Vec::new(), CertificateError::BadEncoding.into());
-        }
-        if files.is_empty() {
+        if vouching.is_empty() {
             self.failures.tell(&error, || describe(leaf));
             return Err(error);
         }
-        Ok(files)
+        Ok(vouching)
     }
+}
+
+fn read_authorities(
+    settings: &ClientAuth,
+    roots: &[Vec<CertificateDer<'static>>],
+    lists: &[Vec<Revocations>],
+    report: &Report,
+) -> Option<Vec<Authority>> {
+    let parse = |der| Some(parse_x509_certificate(der).ok()?.1);
+    let parsed =
+        Vec::from_iter(roots.iter().map(|file| Vec::from_iter(file.iter().map(|der| parse(der)))));
+    let encoded_lists = &Vec::from_iter(lists.iter().flatten());
+    let known = Known {
+        certificates: &Vec::from_iter(parsed.iter().flatten().flatten()),
+        lists: &Vec::from_iter(
+            encoded_lists.iter().filter_map(|it| Some(parse_x509_crl(it).ok()?.1)),
+        ),
+        encoded_lists,
+    };
+    if let Some(file) = settings.revocations.first()
+        && !known.certificates.iter().any(|ca| known.has_list_of(ca))
+    {
+        let help = "unless the lists are from intermediate CAs, they revoke nothing";
+        report.warn(file.place, "no list is from a CA in `client_ca`", help);
+    }
+    let mut authorities = Vec::new();
+    for ((file, encoded), parsed) in settings.authorities.iter().zip(roots).zip(&parsed) {
+        // Where the CA publishes a list, a chain that the lists do not cover is in doubt.
+        let (path, needs_lists) =
+            (file.value.display(), parsed.iter().flatten().any(|ca| known.has_list_of(ca)));
+        for (encoded, parsed) in encoded.iter().zip(parsed) {
+            let new =
+                |parsed| Authority::new(file.value.clone(), (encoded, parsed), &known, needs_lists);
+            let Some(authority) = parsed.as_ref().and_then(new) else {
+                let cause = format!("a certificate in {path} is damaged");
+                report.mistake(file.place, cause, "copy the CA's certificate into it again");
+                return None;
+            };
+            if authority.until <= Some(UnixTime::now().as_secs()) {
+                let cause = format!("{} in {path} has expired or is revoked", describe(encoded));
+                report.warn(file.place, cause, "it lets no client in, so replace or remove it");
+            }
+            authorities.push(authority);
+        }
+    }
+    Some(authorities)
 }
 
 /// A usable list's issuer, and the Unix time at which it expires.
@@ -290,6 +301,6 @@ impl ClientCertVerifier for ClientTrust {
 
 impl fmt::Debug for ClientTrust {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} files of CAs", self.authorities.len())
+        write!(out, "{} CAs", self.authorities.len())
     }
 }

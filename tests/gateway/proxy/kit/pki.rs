@@ -30,7 +30,7 @@ pub fn named(name: &str) -> CertificateParams {
     params
 }
 
-fn authority(name: &str) -> CertificateParams {
+pub fn authority(name: &str) -> CertificateParams {
     let mut params = named(name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params
@@ -57,8 +57,17 @@ impl Ca {
     }
 
     pub fn named(name: &str) -> Self {
+        Self::self_signed(authority(name))
+    }
+
+    pub fn self_signed(params: CertificateParams) -> Self {
         let key = KeyPair::generate().unwrap();
-        Self(CertifiedIssuer::self_signed(authority(name), key).unwrap(), String::new())
+        Self(CertifiedIssuer::self_signed(params, key).unwrap(), String::new())
+    }
+
+    /// Its own certificate and key.
+    pub fn pair(&self) -> Pair {
+        Pair { cert: self.0.pem(), key: self.0.key().serialize_pem() }
     }
 
     pub fn intermediate(&self, name: &str) -> Self {
