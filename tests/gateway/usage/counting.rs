@@ -232,7 +232,7 @@ async fn a_tokens_owner_is_not_billed_to_a_listed_consumer_of_the_same_name() {
             json!({ "sub": name, "exp": 1u64 << 33 }),
             jsonwebtoken::EncodingKey::from_secret(secret.as_bytes()),
         );
-        let token = jsonwebtoken::encode(&Default::default(), &claims, &key).unwrap();
+        let token = jsonwebtoken::encode(&Default::default(), &claims, &key.unwrap()).unwrap();
         gateway.get("/").header("Authorization", format!("Bearer {token}")).await;
     }
     assert_eq!(gateway.served().await, ["acme", "cy", "jwt:acme"].map(|it| (it.into(), 1)).into());
