@@ -205,7 +205,11 @@ impl<'a> Context<'a> {
             Some(meter) => meter.poll_frame(body, context),
             None => Pin::new(body).poll_frame(context),
         };
-        self.settle_units(false);
+        match &self.meter {
+            // Only an upload can have moved.
+            Some(meter) if frame.is_pending() => meter.report(&mut self.record),
+            _ => self.settle_units(false),
+        }
         if let Poll::Ready(Some(Ok(frame))) = &frame {
             self.record.note_bytes(frame.data_ref().map_or(0, Bytes::len));
             if let (Some(trailers), Ok(target)) = (frame.trailers_ref(), &self.target) {

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::*;
@@ -72,7 +73,9 @@ async fn a_tunnel_ends_with_its_quota(store: Store) {
     client.head().await;
     tokio::join!(client.send(vec![0; 990_000]), upstream.skip(990_000));
     upstream.send(vec![b'x'; 50_000]).await;
-    assert!(client.rest().await.len() < 30_000);
+    wait_for_used(&gateway, 1_000_000).await;
+    upstream.0.write_all(b"more").await.ok();
+    assert!(!client.rest().await.contains("more"));
     assert_eq!(gateway.get("/").await.status, 429);
 }
 

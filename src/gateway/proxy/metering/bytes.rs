@@ -10,14 +10,23 @@ use crate::gateway::clock;
 use crate::http::{BodyError, Throttle};
 use crate::limit::{Nanos, SECOND, Unit};
 
-/// Redis is too far away to ask for every frame. So a long body draws ahead by this part of what
-/// it has sent, which is also the most that it can leave unused.
+/// Redis is too far away to ask for every frame. So a body of unknown length draws ahead by this
+/// part of what it has sent, which is also the most that it can leave unused.
 const SENT_PER_BYTE_AHEAD: u64 = 128;
 /// A quota is charged for this part of itself at a time, and at least for each MiB and each second.
 const BATCHES_IN_A_QUOTA: u64 = 1024;
 const MAX_BATCH: u64 = 1024 * 1024;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flow {
+    /// With its length, if that is known.
+    Body(Option<u64>),
+    /// It has no end for a quota to wait for.
+    Tunnel,
+}
+
 pub(super) struct ByteThrottle {
+    flow: Flow,
     buckets: Counts,
     /// Those that are no dry run, and so decide how large a piece may be.
     enforced: Counts,
@@ -30,13 +39,11 @@ pub(super) struct ByteThrottle {
     sent: u64,
     uncharged: u64,
     charged_at: Nanos,
-    /// A tunnel has no end for a quota to wait for.
-    stops_at_quota: bool,
     checking: Option<LocalBoxFuture<'static, Result<(), BodyError>>>,
 }
 
 impl ByteThrottle {
-    pub(super) fn new(counts: &Counts, stops_at_quota: bool) -> Self {
+    pub(super) fn new(counts: &Counts, flow: Flow) -> Self {
         Self {
             buckets: counts.only(|it| it.limit.paces()),
             enforced: counts.only(|it| it.limit.paces() && !it.limit.charging.dry_run),
@@ -47,7 +54,7 @@ impl ByteThrottle {
             sent: 0,
             uncharged: 0,
             charged_at: clock::now(),
-            stops_at_quota,
+            flow,
             checking: None,
         }
     }
@@ -55,7 +62,10 @@ impl ByteThrottle {
     /// A step's worth while the key is at its rate, and more while it has a burst to spend.
     fn piece(&self, at_hand: u64) -> u64 {
         let (step, capacity) = (self.enforced.step(), self.enforced.capacity());
-        let ahead = self.buckets.step().min(self.sent / SENT_PER_BYTE_AHEAD);
+        let ahead = self.buckets.step().min(match self.flow {
+            Flow::Body(Some(length)) => length.saturating_sub(self.sent),
+            _ => self.sent / SENT_PER_BYTE_AHEAD,
+        });
         at_hand.min(step.max(self.left / 2)).max(ahead).min(capacity)
     }
 
@@ -103,7 +113,7 @@ impl Throttle for ByteThrottle {
         if self.uncharged >= batch || now >= self.charged_at + SECOND {
             self.charged_at = now;
             self.charge();
-            if self.stops_at_quota && !self.quotas.is_empty() {
+            if self.flow == Flow::Tunnel && !self.quotas.is_empty() {
                 self.checking = Some(self.quotas.clone().check().boxed_local());
             }
         }

@@ -23,7 +23,7 @@ use crate::http::response::{Fields, Response};
 use crate::http::{self, Framing, RequestBody, Throttle, Throttled, Throttles};
 use crate::limit::Unit;
 use crate::policy::{Direction, LimitPolicy, Target};
-use bytes::ByteThrottle;
+use bytes::{ByteThrottle, Flow};
 use call::ModelCall;
 use counts::Counts;
 use messages::MessageThrottle;
@@ -67,7 +67,10 @@ impl Meter {
             let framing = Framing::of(&target.request.head.headers);
             let messages = framing.and_then(|framing| meter.messages(target, framing));
             body.throttle(
-                messages.into_iter().chain(meter.bytes(target, Direction::Upload, false)).collect(),
+                messages
+                    .into_iter()
+                    .chain(meter.bytes(target, Direction::Upload, Flow::Body(body.length())))
+                    .collect(),
             );
         }
         meter
@@ -91,10 +94,10 @@ impl Meter {
         &self,
         target: &Target,
         direction: Direction,
-        is_tunnel: bool,
+        flow: Flow,
     ) -> Option<Box<dyn Throttle>> {
         let counts = self.counts_of(target, Unit::Bytes, direction)?;
-        Some(Box::new(ByteThrottle::new(&counts, is_tunnel)))
+        Some(Box::new(ByteThrottle::new(&counts, flow)))
     }
 
     /// `fields` are those of the 101.
@@ -102,7 +105,7 @@ impl Meter {
         let is_websocket =
             |name: &[u8]| name.get(..9).is_some_and(|it| it.eq_ignore_ascii_case(b"websocket"));
         let has_messages = fields.get_all("upgrade").flat_map(http::tokens).any(is_websocket);
-        let bytes = |direction| self.bytes(target, direction, true).into_iter().collect();
+        let bytes = |direction| self.bytes(target, direction, Flow::Tunnel).into_iter().collect();
         TunnelThrottles {
             messages: self
                 .messages(target, Framing::WebSocket)
@@ -128,7 +131,8 @@ impl Meter {
         if matches!(response.body, UpstreamBody::Tunnel(_)) {
             self.tunnel = self.for_tunnel(target, &response.fields);
         } else {
-            let throttles = self.bytes(target, Direction::Download, false).into_iter().collect();
+            let flow = Flow::Body(response.fields.length().or(response.body.size_hint().exact()));
+            let throttles = self.bytes(target, Direction::Download, flow).into_iter().collect();
             self.download = Throttled::new(throttles, account.buffer(0));
         }
         if !response.status.is_success() {
@@ -205,7 +209,7 @@ impl Meter {
         self.report(record);
     }
 
-    fn report(&self, record: &mut RequestRecord) {
+    pub(super) fn report(&self, record: &mut RequestRecord) {
         let used = self.counts.used.take();
         for unit in Unit::METERED.into_iter().filter(|unit| used[*unit] > 0) {
             record.note_used(unit, used[unit]);

@@ -222,7 +222,8 @@ impl Connection {
         downstream.permit.presence.set_activity(Activity::AtWork);
         let settings = worker.state().snapshot.server.clone();
         let (early, traffic) = (transport.take_unread(), &self.timeouts.traffic);
-        tunnel::carry(stream, early, &mut upgraded, traffic, &settings).await;
+        tunnel::carry(stream, early, &mut upgraded, (traffic, &downstream.account), &settings)
+            .await;
     }
 
     /// Closes without losing the last response.
