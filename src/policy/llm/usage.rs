@@ -37,7 +37,9 @@ impl UsageReader {
         };
         let (length, is_finished, is_comment) = events.next_in(data);
         if !is_comment {
-            scanner.read(&data[..length], &mut note);
+            // The line feed of an event's last CRLF may come only after the event is settled.
+            let is_late = is_finished && data[..length].ends_with(b"\r\n");
+            scanner.read(&data[..length - usize::from(is_late)], &mut note);
         }
         if !is_finished {
             return (length, Event::Unfinished);
