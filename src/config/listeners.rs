@@ -9,12 +9,13 @@ use super::forms::{Choice, Either, Flag, List, Nested, Text, TextLike};
 use super::reader::{Read, Table, Value};
 use super::setting::section;
 use crate::limit::Key;
-use crate::policy::Trust;
+use crate::policy::{Dialect, Trust};
 
 section!(LISTENER + LISTENER_AUTH {
     address: TextLike(&["127.0.0.1:8080", "[::]:8443"]), required("`address = \"127.0.0.1:8080\"`") => "An IP address and a port, such as `0.0.0.0:8080`. `[::]:8080` takes IPv4 too, unless another listener has that port.";
     tls: Either(&SELF_SIGNED, &List(&Nested(CERTIFICATE.section))) => "`\"self-signed\"`, or `[{ cert = \"a.pem\", key = \"a.key\" }, ...]`. SNI chooses the certificate, exact names before wildcards. The first is the default.";
     proxy_protocol: Flag = false => "Requires a PROXY header, v1 or v2, from `trusted_proxies`. Other peers are served as themselves, and a header from them is a malformed request.";
+    decide: Choice<Dialect>(&[("forward_auth", Dialect::ForwardAuth), ("nginx", Dialect::Nginx), ("envoy", Dialect::Envoy)]) => "Forwards nothing, and only [decides for another proxy](deciding.md): `forward_auth` for Traefik and Caddy, `nginx` or `envoy`.";
 });
 section!(CERTIFICATE {
     cert: Text, required("`cert = \"api.pem\"`") => "A PEM file with the certificate and its chain.";
@@ -35,6 +36,7 @@ pub(crate) struct Listener {
     pub(crate) tls: Option<Located<ListenerTls>>,
     pub(crate) client_auth: Option<ClientAuth>,
     pub(crate) proxy_protocol: bool,
+    pub(crate) decide: Option<Located<Dialect>>,
 }
 
 #[derive(Clone)]
@@ -81,6 +83,7 @@ fn read_one(table: &Table, trust: &Trust) -> Option<Listener> {
         tls,
         client_auth,
         proxy_protocol,
+        decide: table.located(&LISTENER.decide),
     })
 }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::header::{FORWARDED, HeaderMap, HeaderName};
 
-use super::{AddressSet, ClientCert, Fingerprint};
+use super::{AddressSet, ClientCert, Dialect, Fingerprint};
 
 /// No real chain of proxies is as long.
 const MAX_HOPS: usize = 64;
@@ -41,6 +41,8 @@ pub(crate) struct ConnectionInfo {
     pub(crate) tls: Option<Box<TlsInfo>>,
     pub(crate) client_cert: Option<Box<ClientCert>>,
     pub(crate) stated: Option<Box<Stated>>,
+    /// It came to a listener that only decides.
+    pub(crate) dialect: Option<Dialect>,
 }
 
 /// What a log or a command line says of a client, in place of what the gateway would find.
@@ -68,8 +70,8 @@ pub(crate) struct TlsInfo {
 impl ConnectionInfo {
     pub(crate) fn new(address: IpAddr, scheme: Scheme, local_port: u16) -> Self {
         let address = address.to_canonical();
-        let (tls, client_cert, stated) = (None, None, None);
-        Self { address, text: address.to_string(), scheme, local_port, tls, client_cert, stated }
+        let (text, tls, client_cert, stated) = (address.to_string(), None, None, None);
+        Self { address, text, scheme, local_port, tls, client_cert, stated, dialect: None }
     }
 }
 

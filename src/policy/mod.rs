@@ -11,6 +11,7 @@ mod condition;
 mod consumers;
 mod cors;
 mod decision;
+mod dialect;
 mod fields;
 mod fingerprint;
 mod geo;
@@ -68,6 +69,7 @@ pub(crate) use consumers::{
 };
 pub(crate) use cors::Cors;
 pub(crate) use decision::{Checks, Verdict};
+pub(crate) use dialect::Dialect;
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use geo::{Geo, GeoDatabase, GeoFile};
 pub(crate) use header_guard::{HeaderGuard, is_forwarding_header, is_same_name};

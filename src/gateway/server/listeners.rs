@@ -107,6 +107,7 @@ impl Bound {
             tls,
             proxy_protocol: listener.proxy_protocol,
             port: self.local.port(),
+            dialect: listener.decide.as_ref().map(|it| it.value),
         })
     }
 

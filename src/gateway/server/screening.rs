@@ -7,6 +7,7 @@ use crate::gateway::proxy::Snapshot;
 use crate::gateway::shield::{Action, ConnectionRefusal, Shield};
 use crate::gateway::tls::Acceptor;
 use crate::limit::Key;
+use crate::policy::Dialect;
 
 /// How the connections of one listener begin.
 pub(super) struct ListenerConfig {
@@ -14,6 +15,7 @@ pub(super) struct ListenerConfig {
     pub(super) tls: Option<Acceptor>,
     pub(super) proxy_protocol: bool,
     pub(super) port: u16,
+    pub(super) dialect: Option<Dialect>,
 }
 
 /// What the shield knows the client by, which is nothing for a trusted proxy.

@@ -69,8 +69,9 @@ async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>) {
         Poll::Ready(negotiated) => Poll::Ready(negotiated.ok()),
         Poll::Pending => timeouts.poll_first_head(context).map(|()| None),
     });
-    let Some((client, (peer, proof), permit, is_http2)) = negotiated.await else { return };
+    let Some((client, (mut peer, proof), permit, is_http2)) = negotiated.await else { return };
     drop(negotiating);
+    peer.dialect = listener_config.dialect;
 
     let socket = match &client {
         ClientStream::Plain(socket) => socket,
