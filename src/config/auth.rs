@@ -162,7 +162,7 @@ fn identity(service: &AuthService, key_sources: &[Source], upstreams: &Upstreams
     format!(
         "{:?}",
         (
-            (Vec::from_iter(servers.map(|(server, _)| server)), target),
+            (Vec::from_iter(servers.map(|server| &server.endpoint)), target),
             (key_sources, Vec::from_iter(added), &edits.dropped),
             (consumer_header, plan_header, copy_headers),
             (service.cache.is_some(), cache_size),

@@ -38,12 +38,13 @@ fn heading(route: &Route, config: &Config) -> String {
     let action = match &route.action {
         Action::Forward(upstream) => {
             let servers = &config.upstreams[*upstream].servers;
-            let urls: Vec<_> = servers.iter().map(|(server, _)| server.to_string()).collect();
+            let urls: Vec<_> = servers.iter().map(ToString::to_string).collect();
             format!("goes to {}", urls.join(", "))
         }
         Action::Respond { status, .. } => format!("answers {status}"),
         Action::Redirect { status, .. } => format!("redirects with {status}"),
         Action::Usage => "reports the client's usage".into(),
+        Action::Admit => "is left to the proxy that asks".into(),
     };
     let condition = if route.filter.is_empty() { "" } else { ", if its conditions hold," };
     format!("{}{condition} {action}", route.title())
@@ -84,6 +85,7 @@ fn rules(route: &Route, config: &Config) -> Vec<String> {
         }
     }));
     lines.extend(route.max_body.map(|most| format!("bodies up to {}", bytesize::ByteSize(most))));
+    lines.extend(route.compress.then(|| "responses are compressed".into()));
     lines
 }
 

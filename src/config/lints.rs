@@ -238,7 +238,7 @@ impl Linter {
         let all_hosts: BTreeSet<_> = routes.iter().flat_map(|route| &route.hosts).collect();
         let other_hosts: Vec<_> = all_hosts.into_iter().take(MAX_HOSTS_TRIED).map(sample).collect();
         let mut by_regex = BTreeMap::<_, Vec<usize>>::new();
-        for (index, route) in routes.iter().enumerate() {
+        for (index, route) in routes.iter().enumerate().take(self.routes.len()) {
             let mut hosts: Vec<_> = route.hosts.iter().map(sample).collect();
             if hosts.is_empty() {
                 hosts.extend(other_hosts.iter().cloned().chain([String::new()]));
@@ -278,7 +278,7 @@ impl Linter {
 
     fn warn_if_looser(&self, policy: &Policy, winner: usize, loser: usize, report: &Report) {
         let ((place, opts_out), taker) = (self.routes[winner], &policy.routes[winner]);
-        let is_forwarded = |route: &Route| matches!(route.action, Action::Forward(_));
+        let is_forwarded = |route: &Route| route.action.passes_on();
         let other = &policy.routes[loser];
         if is_forwarded(taker)
             && taker.auth.is_none()

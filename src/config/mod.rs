@@ -13,6 +13,7 @@ mod client_auth;
 mod conditions;
 mod consumers;
 mod cors;
+mod deciding;
 mod describe;
 mod edits;
 mod endpoint;
@@ -178,16 +179,27 @@ fn read(root: &Table) -> Config {
     let read_service = |value| auth::read(value, key_sources, &mut upstreams);
     let services: Vec<_> = root.named(&ROOT.auth).into_iter().filter_map(read_service).collect();
     let (list, defaults) = (root.get(&ROOT.routes), root.nested_or_empty(&ROOT.route_defaults));
-    let routes = routes::read(list, &defaults, &limits, &identities, &services, &mut upstreams);
+    let only_decides = deciding::is_all(&listeners);
+    let routes = routes::read(
+        list,
+        &defaults,
+        &limits,
+        &identities,
+        &services,
+        &mut upstreams,
+        only_decides,
+    );
     identities.check_plans(consumers.as_ref(), root.report());
     let upstreams = Vec::from_iter(upstreams.into_values());
     let header_styles = header_styles::read(&root.nested_or_empty(&ROOT.rate_limit_headers));
 
     lints::check_client_auth(&listeners, &routes, root);
+    deciding::check(&listeners, &trust, &routes, &limits, root.report());
     let linter = lints::Linter::new(&limits, &routes, &services);
     let services = services.into_iter().map(|service| service.value).collect();
     let limits = limits.into_iter().map(|limit| limit.policy).collect();
-    let routes = routes.into_iter().map(|route| route.route).collect();
+    let mut routes: Vec<_> = routes.into_iter().map(|route| route.route).collect();
+    routes.extend(only_decides.then(|| deciding::route_for_the_rest(&routes)).flatten());
     let mut policy = Policy::new(trust, consumers, jwt, services, limits, routes);
     policy.geo = geo::read(root.nested(&ROOT.geo), root);
     policy.uses_header_order = root.mentions().has_attribute(&Attribute::HeaderOrder);

@@ -1,5 +1,6 @@
 //! `[upstreams]`.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::setting::section;
 use crate::limit::Nanos;
 
 section!(UPSTREAM + CLIENT_TLS {
-    servers: List(&Either(&TextLike(URLS), &Nested(WEIGHTED_SERVER.section))), required("`servers = [\"http://127.0.0.1:3000\"]`") => "Each is `\"http://HOST:PORT\"`, `\"https://HOST\"`, `\"h2c://HOST:PORT\"`, `\"unix:PATH\"`, or `{ url = \"...\", weight = 2 }`.";
+    servers: List(&Either(&TextLike(URLS), &Nested(WEIGHTED_SERVER.section))), required("`servers = [\"http://127.0.0.1:3000\"]`") => "Each is `\"http://HOST:PORT\"`, `\"https://HOST\"`, `\"h2c://HOST:PORT\"`, `\"unix:PATH\"`, or `{ url = \"...\", weight = 2, backup = true }`.";
     balance: Choice<Balance>(&[("round_robin", Balance::RoundRobin), ("least_in_flight", Balance::LeastInFlight)]) = "round_robin" => "How a server is picked: `round_robin` or `least_in_flight`. Both follow the weights.";
     connect_timeout: Time = "5s" => "How long connecting may take, TLS handshake included. Then the client gets 504.";
     response_timeout: Time = "60s" => "The longest time from the request's end to the response's head. Then the client gets 504.";
@@ -40,6 +41,7 @@ section!(UPSTREAM + CLIENT_TLS {
 section!(WEIGHTED_SERVER {
     url: TextLike(URLS), required("`url = \"http://127.0.0.1:3000\"`") => "The server.";
     weight: Number<u32>(WEIGHT.0, WEIGHT.1) = 1 => "Its share of the requests.";
+    backup: Flag = false => "It gets requests only while the other servers fail.";
 });
 section!(HEALTH_CHECK {
     path: TextLike(&["/healthz"]), required("`path = \"/healthz\"`") => "The path to ask for.";
@@ -63,8 +65,7 @@ pub(super) type Upstreams = IndexMap<String, Upstream>;
 pub(crate) struct Upstream {
     pub(crate) name: String,
     pub(crate) place: Place,
-    /// Each with its weight.
-    pub(crate) servers: Vec<(Endpoint, u32)>,
+    pub(crate) servers: Vec<UpstreamServer>,
     pub(crate) balance: Balance,
     pub(crate) connect_timeout: Duration,
     pub(crate) response_timeout: Duration,
@@ -88,6 +89,27 @@ pub(crate) struct Upstream {
     pub(crate) server_name: Option<ServerName<'static>>,
     /// Whether https servers are offered HTTP/2.
     pub(crate) http2: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct UpstreamServer {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) weight: u32,
+    pub(crate) is_backup: bool,
+}
+
+impl From<Endpoint> for UpstreamServer {
+    fn from(endpoint: Endpoint) -> Self {
+        let (weight, is_backup) =
+            (WEIGHTED_SERVER.weight.default(), WEIGHTED_SERVER.backup.default());
+        Self { endpoint, weight, is_backup }
+    }
+}
+
+impl fmt::Display for UpstreamServer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}", self.endpoint, if self.is_backup { " as a backup" } else { "" })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,7 +142,7 @@ pub(crate) struct HealthCheck {
 
 impl Upstream {
     pub(super) fn with_defaults(name: String, place: Place, server: Endpoint) -> Self {
-        let servers = vec![(server, WEIGHTED_SERVER.weight.default())];
+        let servers = vec![server.into()];
         Self { name, place, servers, ..Table::of_defaults(UPSTREAM.section, read_table) }
     }
 
@@ -136,7 +158,7 @@ impl Upstream {
     }
 
     pub(crate) fn uses_tls(&self) -> bool {
-        self.servers.iter().any(|(endpoint, _)| endpoint.protocol == Protocol::Https)
+        self.servers.iter().any(|server| server.endpoint.protocol == Protocol::Https)
     }
 }
 
@@ -174,13 +196,18 @@ fn read_url(value: Value) -> Option<Endpoint> {
     }
 }
 
-fn read_server(value: Value) -> Option<(Endpoint, u32)> {
+fn read_server(value: Value) -> Option<UpstreamServer> {
     if !value.is_table() {
-        return Some((read_url(value)?, WEIGHTED_SERVER.weight.default()));
+        return read_url(value).map(UpstreamServer::from);
     }
     let table = value.table(WEIGHTED_SERVER.section)?;
-    let weight = table.value(&WEIGHTED_SERVER.weight);
-    Some((read_url(table.get(&WEIGHTED_SERVER.url)?)?, weight))
+    let (weight, is_backup) =
+        (table.value(&WEIGHTED_SERVER.weight), table.value(&WEIGHTED_SERVER.backup));
+    Some(UpstreamServer {
+        endpoint: read_url(table.get(&WEIGHTED_SERVER.url)?)?,
+        weight,
+        is_backup,
+    })
 }
 
 fn read_table(table: &Table) -> Upstream {
@@ -260,6 +287,12 @@ fn check_companions(table: &Table, upstream: &Upstream) {
                 "leave out `max_in_flight = \"off\"`",
             );
         }
+    }
+    if let Some(servers) = table.get(&UPSTREAM.servers)
+        && !upstream.servers.is_empty()
+        && upstream.servers.iter().all(|server| server.is_backup)
+    {
+        servers.mistake("every server is a backup", "leave out `backup` on the usual ones");
     }
     if let (Some(key), None) = (table.get(&CLIENT_TLS.key), table.get(&CLIENT_TLS.cert)) {
         key.mistake("a client key needs its certificate", "add `cert`");

@@ -2,6 +2,8 @@
 
 mod body_reader;
 mod buffered;
+mod coding;
+mod compressor;
 mod deadline;
 mod headers;
 mod http2_body;
@@ -15,6 +17,8 @@ mod throttle;
 
 pub(crate) use body_reader::MAX_KEPT;
 pub(crate) use buffered::{Buffered, Chunk, Holder, memory_of, memory_of_head};
+pub(crate) use coding::Coding;
+pub(crate) use compressor::{CompressionError, Compressor};
 pub(crate) use deadline::Deadline;
 pub(crate) use headers::{
     LARGEST_HEAD, MAX_HEADERS, content_length, is_hop_by_hop, named_by_connection, remove_fields,

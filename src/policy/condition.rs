@@ -63,9 +63,20 @@ impl Filter {
         use Attribute::{Asn, ClientCert, Country, Ip, Plan};
         let is_of_client =
             |test: &Test| matches!(test.attribute, Ip | Plan | Asn | Country | ClientCert(_));
-        let holds = |test: &Test| test.holds(request, View::as_sent(request));
-        let may_hold = |tests: &Condition| tests.iter().all(|it| !is_of_client(it) || holds(it));
-        let must_hold = |tests: &Condition| tests.iter().all(|it| is_of_client(it) && holds(it));
+        self.may_apply(is_of_client, |test| test.holds(request, View::as_sent(request)))
+    }
+
+    /// Whether it could apply to some request that comes to this port.
+    pub(crate) fn may_apply_on_port(&self, port: u16) -> bool {
+        let is_of_port = |test: &Test| test.attribute == Attribute::Port;
+        let holds = |test: &Test| matches!(&test.matcher, Matcher::OneOf(all) if all.contains(&port.to_string()));
+        self.may_apply(is_of_port, holds)
+    }
+
+    /// Whether it could apply, when only the tests that are `known` can be told.
+    fn may_apply(&self, known: impl Fn(&Test) -> bool, holds: impl Fn(&Test) -> bool) -> bool {
+        let may_hold = |tests: &Condition| tests.iter().all(|it| !known(it) || holds(it));
+        let must_hold = |tests: &Condition| tests.iter().all(|it| known(it) && holds(it));
         (self.when.is_empty() || self.when.iter().any(may_hold))
             && !self.unless.iter().any(must_hold)
     }

@@ -69,7 +69,7 @@ pub(crate) use consumers::{
 };
 pub(crate) use cors::Cors;
 pub(crate) use decision::{Checks, Verdict};
-pub(crate) use dialect::Dialect;
+pub(crate) use dialect::{BadQuestion, Dialect};
 pub(crate) use fingerprint::Fingerprint;
 pub(crate) use geo::{Geo, GeoDatabase, GeoFile};
 pub(crate) use header_guard::{HeaderGuard, is_forwarding_header, is_same_name};

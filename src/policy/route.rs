@@ -34,6 +34,7 @@ pub(crate) struct Route {
 
     pub(crate) action: Action,
     pub(crate) rewrite: Option<Rewrite>,
+    pub(crate) compress: bool,
     pub(crate) cors: Option<Cors>,
     pub(crate) request_headers: HeaderEdits,
     pub(crate) response_headers: HeaderEdits,
@@ -53,6 +54,23 @@ pub(crate) enum Action {
     },
     /// Report the client's standing in the route's limits, and charge nothing.
     Usage,
+    /// Tell the proxy that asked to go on with the request.
+    Admit,
+}
+
+impl Action {
+    /// Whether a proxy that asks for a decision would take its response for a yes.
+    pub(crate) fn is_success(&self) -> bool {
+        match self {
+            Self::Forward(_) | Self::Usage | Self::Admit => true,
+            Self::Respond { status, .. } | Self::Redirect { status, .. } => status.is_success(),
+        }
+    }
+
+    /// Whether the request goes on to an application, by way of this proxy or another.
+    pub(crate) fn passes_on(&self) -> bool {
+        matches!(self, Self::Forward(_) | Self::Admit)
+    }
 }
 
 #[derive(Clone)]

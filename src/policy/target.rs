@@ -6,7 +6,7 @@ use http::request::Parts;
 use super::path::Reading;
 use super::router::Match;
 use super::view::View;
-use super::{ConnectionInfo, Policy, Rejection, Request, Route, Scope, cors};
+use super::{Action, ConnectionInfo, Policy, Rejection, Request, Route, Scope, cors};
 
 /// A request and the routes that it falls under.
 pub(crate) struct Target<'p, 'h> {
@@ -41,7 +41,9 @@ impl Policy {
 
     pub(crate) fn route<'h>(&self, request: Request<'h>) -> Result<Target<'_, 'h>, Rejection> {
         let head = request.fault.map_or(Ok(request.head), Err)?;
-        let announced = self.has_cors.then(|| cors::announced_method(head)).flatten();
+        // Another proxy sends a preflight on to the application, so there it costs as any request.
+        let answers_preflights = self.has_cors && request.peer.dialect.is_none();
+        let announced = answers_preflights.then(|| cors::announced_method(head)).flatten();
         let preflight = announced
             .and_then(|method| self.find(&request, View::plain(&request, &method)))
             .filter(|found| found.route.cors.is_some());
@@ -123,6 +125,14 @@ fn add<'p>(aliases: &mut Vec<Alias<'p>>, route: &'p Route, view: View, takes_ove
 impl<'p, 'h> Target<'p, 'h> {
     pub(crate) fn scope(&self) -> Scope<'_, 'h> {
         Scope { request: &self.request, route: Some((&self.route.name, &self.route.path)) }
+    }
+
+    /// What is done with the request once it is admitted.
+    pub(crate) fn action(&self) -> &'p Action {
+        match &self.route.action {
+            action if self.request.peer.dialect.is_some() && action.is_success() => &Action::Admit,
+            action => action,
+        }
     }
 
     /// The serving route, then its aliases.

@@ -9,6 +9,7 @@ mod attributes;
 mod auth;
 mod client_certs;
 mod commands;
+mod deciding;
 mod drill;
 mod fleet;
 mod import;

@@ -42,9 +42,11 @@ pub(super) fn read(
     identities: &Identities,
     services: &[Located<AuthService>],
     upstreams: &mut Upstreams,
+    only_decides: bool,
 ) -> Vec<RouteEntry> {
     let known = &uses::Known::new(limits);
-    let defaults = Settings::read(defaults, known, identities, services, upstreams);
+    let mut defaults = Settings::read(defaults, known, identities, services, upstreams);
+    defaults.action = defaults.action.or(only_decides.then_some(Some(Action::Admit)));
     let Some(list) = list else { return Vec::new() };
 
     let mut names = HashSet::new();
@@ -140,6 +142,7 @@ fn combine(
         max_body: own.max_body.or(defaults.max_body),
         action,
         rewrite: rewrite.map(|rewrite| rewrite.value),
+        compress: own.compress.or(defaults.compress).unwrap_or_else(|| ROUTE.compress.default()),
         cors: own.cors.or_else(|| defaults.cors.clone()),
         request_headers: edits::combine(&defaults.request_headers, own.request_headers),
         response_headers: edits::combine(&defaults.response_headers, own.response_headers),

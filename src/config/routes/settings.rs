@@ -30,7 +30,7 @@ section!(ROUTE + COST + ROUTE_AUTH {
     when: List(&Nested(CONDITION.section)) => "The route matches only if one of these [conditions](routing.md#conditions) holds.";
     unless: List(&Nested(CONDITION.section)) => "The route does not match if one of these conditions holds.";
     priority: Number<i64>(-1_000_000, 1_000_000) = 0 => "A higher one wins over any more specific route.";
-    upstream: Text => "Forwards to this upstream's name or this URL. A route needs one of `upstream`, `respond`, `redirect` and `usage`.";
+    upstream: Text => "Forwards to this upstream's name or this URL. A route needs one of `upstream`, `respond`, `redirect` and `usage`, unless every listener only [decides](deciding.md).";
     respond: Nested(RESPOND.section) => "Answers by itself: `{ status = 200, body = \"ok\", content_type = \"text/plain\" }`.";
     redirect: Nested(REDIRECT.section) => "Redirects: `{ to = \"https://{host}{uri}\" }`.";
     usage: Flag => "`true` [reports the client's usage](limits.md#usage).";
@@ -42,6 +42,7 @@ section!(ROUTE + COST + ROUTE_AUTH {
     auth: Either(&Text, &Flag) => "The [auth service](customers.md#ask-your-application) that must admit each request. `false` switches off that of `[route_defaults]`.";
     request_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the upstream gets.";
     response_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the client gets.";
+    compress: Flag = false => "[Compresses](proxying.md#compression) text and JSON responses with zstd, brotli or gzip.";
     cors: Nested(cors::CORS.section) => "Answers preflights uncharged, and lets pages read a 429 and its headers.";
     limits: List(&Either(&Text, &Nested(LIMIT_USE.section))) => "Names of limits, or `{ name = \"a\", burst = 5, queue = 0, max_wait = \"1s\", cost = 2 }` for the same count on this route's terms.";
     inherit_limits: Flag = true => "`false` drops the limits of `[route_defaults]`, and tells `check` that escaping other routes' limits is meant.";
@@ -70,6 +71,7 @@ pub(super) struct Settings {
     pub(super) client_auth: RouteAuth,
     /// `Some(None)` is also `false`.
     pub(super) auth: Option<Option<usize>>,
+    pub(super) compress: Option<bool>,
     pub(super) cors: Option<Cors>,
     pub(super) request_headers: HeaderEdits,
     pub(super) response_headers: HeaderEdits,
@@ -112,6 +114,7 @@ impl Settings {
             deny_ips: address_set(&ROUTE.deny_ips),
             client_auth: RouteAuth::read(table),
             auth: table.get(&ROUTE.auth).map(|name| auth::find(name, services)),
+            compress: table.read(&ROUTE.compress),
             cors: table.get(&ROUTE.cors).and_then(cors::read),
             request_headers: edits::read_header_edits(
                 table.get(&ROUTE.request_headers),

@@ -29,7 +29,7 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
 
     /// A slow client should not hold a scarce slot while it sends what could be in hand already.
     fn body_wanted(&self) -> BodyNeed {
-        let upstream = self.inputs.state.snapshot.upstream_of(self.target.route);
+        let upstream = self.inputs.state.snapshot.upstream_of(self.target);
         let is_capped =
             || upstream.and_then(|it| it.limiter.as_ref()).is_some_and(|it| it.is_capped());
         if self.body.is_small() && is_capped() { BodyNeed::Start } else { BodyNeed::None }
@@ -71,10 +71,8 @@ impl<'a> Checks<'a> for LiveChecks<'_, 'a> {
             Box::pin(self.spare_known_client(&mut claims)).await;
         }
         let (snapshot, departure) = (&state.snapshot, || downstream.departure());
-        let (options, upstream) = (
-            snapshot.wait_options(target.route, downstream.is_http2),
-            snapshot.upstream_of(target.route),
-        );
+        let (options, upstream) =
+            (snapshot.wait_options(target, downstream.is_http2), snapshot.upstream_of(target));
         match upstream.and_then(|upstream| Some((upstream, upstream.limiter.as_ref()?))) {
             _ if !is_last => Box::pin(self.permit.hold(claims, options, departure)).await?,
             Some((upstream, limiter)) if limiter.is_capped() => {

@@ -7,22 +7,22 @@ use std::task::{self, Poll};
 
 use bytes::Bytes;
 use http::request::Parts;
-use http_body::{Body, Frame};
+use http_body::{Body, Frame, SizeHint};
 use self_cell::self_cell;
 
 use super::charges::Charges;
 use super::metering::Meter;
 use super::reason::Reason;
-use super::{Downstream, WorkerState, billing, forwarding, rate_headers};
+use super::{Downstream, WorkerState, billing, compression, forwarding, rate_headers};
 use crate::gateway::admission::Permit;
 use crate::gateway::clock;
 use crate::gateway::shield::{Account, Action};
 use crate::gateway::store::bans::Bans;
-use crate::gateway::telemetry::RequestRecord;
+use crate::gateway::telemetry::{Outcome, RequestRecord};
 use crate::gateway::tls::Validity;
 use crate::gateway::upstream::{Failure, Occupancy, UpstreamBody};
 use crate::http::response::{Fields, Response};
-use crate::http::{Buffered, Holder};
+use crate::http::{Buffered, Compressor, Holder};
 use crate::limit::{BanScope, Claim, Nanos};
 use crate::policy::{Escape, Request, Target};
 
@@ -56,6 +56,7 @@ pub(super) struct Context<'a> {
     _head: Buffered,
     charges: Charges,
     pub(super) meter: Option<Box<Meter>>,
+    pub(super) compressor: Option<Box<Compressor<Failure>>>,
     pub(super) was_paced: bool,
     /// An upstream has the whole request.
     pub(super) is_sent: Cell<bool>,
@@ -89,6 +90,7 @@ impl<'a> Context<'a> {
             permit: Permit::new(state.redis()),
             charges: Charges::default(),
             meter: None,
+            compressor: None,
             was_paced: false,
             is_sent: Cell::new(false),
             is_logged: false,
@@ -170,16 +172,21 @@ impl<'a> Context<'a> {
         // A tunnel is no longer a request to its upstream, and may stay open for hours.
         let is_streaming = matches!(response.body, UpstreamBody::Streaming(_));
         self.permit.upstream.take_if(|slot| !(is_streaming && slot.lasts_to_the_end()));
-        let tokens = self
-            .meter
-            .as_mut()
-            .and_then(|meter| meter.on_head(response, target, &self.inputs.account, &self.record));
+        let compresses = target.route.compress && self.record.outcome() == Outcome::Allowed;
+        let coding = compresses.then(|| compression::choose(response, self.inputs)).flatten();
+        let tokens = self.meter.as_mut().and_then(|meter| {
+            meter.on_head(response, coding.is_some(), target, &self.inputs.account, &self.record)
+        });
+        let is_whole = matches!(response.body, UpstreamBody::Whole(_))
+            && self.meter.as_ref().is_none_or(|meter| meter.leaves_body_alone());
         if self.permit.awaits_response() {
-            let is_whole = matches!(response.body, UpstreamBody::Whole(_))
-                && self.meter.as_ref().is_none_or(|meter| meter.leaves_body_alone());
             let (permit, record) = (&mut self.permit, &mut self.record);
             Box::pin(self.charges.on_head((tokens, is_whole), response, target, permit, record))
                 .await;
+        }
+        // Only now, since the length as the upstream states it may be the cost.
+        if let Some(coding) = coding {
+            self.compressor = compression::apply(coding, response, is_whole, self.inputs);
         }
         let snapshot = &self.inputs.state.snapshot;
         rate_headers::add(&mut response.fields, self.permit.claims(), snapshot, self.now());
@@ -201,9 +208,12 @@ impl<'a> Context<'a> {
         body: &mut UpstreamBody,
         context: &mut task::Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
-        let frame = match &mut self.meter {
-            Some(meter) => meter.poll_frame(body, context),
-            None => Pin::new(body).poll_frame(context),
+        let frame = match (&mut self.meter, self.compressor.as_deref_mut()) {
+            (Some(meter), compressor) => meter.poll_frame(body, compressor, context),
+            (None, Some(compressor)) => {
+                compressor.poll_frame(context, |context| Pin::new(&mut *body).poll_frame(context))
+            }
+            (None, None) => Pin::new(body).poll_frame(context),
         };
         match &self.meter {
             // Only an upload can have moved.
@@ -218,6 +228,20 @@ impl<'a> Context<'a> {
             }
         }
         frame
+    }
+
+    /// Whether the client gets the body as the upstream has it, and at once.
+    pub(super) fn leaves_body_alone(&self) -> bool {
+        self.compressor.is_none() && self.meter.as_ref().is_none_or(|it| it.leaves_body_alone())
+    }
+
+    /// What the client has still to get, where the upstream has `sent` to come.
+    pub(super) fn size_hint(&self, sent: SizeHint) -> SizeHint {
+        match &self.meter {
+            _ if self.compressor.is_some() => SizeHint::default(),
+            Some(meter) => meter.size_hint(sent),
+            None => sent,
+        }
     }
 
     /// Brings the limits and the record up to what has flowed. With `is_last`, no more will.

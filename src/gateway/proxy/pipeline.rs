@@ -11,9 +11,10 @@ use super::checks::LiveChecks;
 use super::context::{Context, Exchange, Inputs};
 use super::forward::forward;
 use super::metering::{self, Meter};
-use super::reason::Reason;
 use super::refusal::Refusal;
-use super::{EarlyHints, RequestGuard, ResponseBody, WorkerState, answers, billing, pacing};
+use super::{
+    EarlyHints, RequestGuard, ResponseBody, WorkerState, answers, billing, deciding, pacing,
+};
 use crate::gateway::telemetry::Outcome;
 use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
@@ -29,7 +30,7 @@ type Answer = Response<UpstreamBody>;
 
 /// Every failure is a response too. Its body owns the context, whose end settles the request.
 pub(crate) fn serve(
-    head: Parts,
+    mut head: Parts,
     body: Option<Incoming>,
     guard: RequestGuard,
     hints: Option<&EarlyHints>,
@@ -38,6 +39,7 @@ pub(crate) fn serve(
     let timeout = state.snapshot.server.body_timeout;
     let mut body = RequestBody::new(&head, body, timeout, || guard.for_body());
     let (downstream, account) = (guard.downstream().clone(), guard.account().clone());
+    deciding::read_question(&mut head, &downstream.peer, &state.snapshot.policy.trust);
     let bytes = if downstream.is_http2 { UNANSWERED_HTTP2_BYTES } else { UNANSWERED_HTTP1_BYTES };
     let inputs = Inputs { head, downstream, account, state };
     let mut exchange = Exchange::new(inputs, |inputs| Context::new(inputs, guard.head_bytes()));
@@ -50,6 +52,7 @@ pub(crate) fn serve(
                     Err(refusal) => refuse(refusal, cx, &mut body, &guard).await,
                 };
                 cx.complete(&mut answer).await;
+                deciding::translate(&mut answer, cx.inputs.downstream.peer.dialect);
                 answer
             })
         });
@@ -84,7 +87,7 @@ async fn handle(
     );
     cx.meter = target.is_metered().then(|| Meter::begin(target, &cx.permit, body, &inputs.state));
     billing::on_admission(target, &mut cx.record)?;
-    let response = match &target.route.action {
+    let response = match target.action() {
         Action::Forward(upstream) => {
             cx.record.note_forwarding(*upstream, cx.now());
             let held = (cx.permit.upstream.as_ref(), &mut cx.occupancy, &cx.is_sent);
@@ -96,6 +99,7 @@ async fn handle(
         }
         Action::Redirect { status, to } => answers::redirect(*status, to, target),
         Action::Usage => Box::pin(answers::usage(target, &inputs.state)).await?,
+        Action::Admit => deciding::admit(target)?,
     };
     cx.record.note_outcome(Outcome::Allowed, None);
     cx.record.note_forwarded(Some(response.status));
@@ -118,13 +122,5 @@ async fn refuse(
         Box::pin(pacing::hold(&mut refusal.reason, guard)).await;
         cx.was_paced = true;
     }
-    refusal.into_response(head, &state.snapshot.policy, cx.target.as_ref().ok())
-}
-
-/// A head to serve in place of bytes that make no request. It is refused with this status.
-pub(crate) fn unreadable_head(status: StatusCode, detail: &'static str) -> Parts {
-    let (mut head, ()) = http::Request::new(()).into_parts();
-    (head.method, head.uri) = ("-".parse().unwrap_or_default(), http::Uri::from_static("*"));
-    head.extensions.insert(Reason::Unreadable(status, detail));
-    head
+    refusal.into_response(head, &downstream.peer, &state.snapshot.policy, cx.target.as_ref().ok())
 }

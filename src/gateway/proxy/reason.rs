@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 
 use http::StatusCode;
+use http::request::Parts;
 
 use crate::gateway::admission::Declined;
 use crate::gateway::telemetry::Outcome;
@@ -184,6 +185,14 @@ impl Reason {
             Self::ClientLeft => (Outcome::Abandoned, None),
         }
     }
+}
+
+/// A head to serve in place of bytes that make no request. It is refused with this status.
+pub(crate) fn unreadable_head(status: StatusCode, detail: &'static str) -> Parts {
+    let (mut head, ()) = http::Request::new(()).into_parts();
+    (head.method, head.uri) = ("-".parse().unwrap_or_default(), http::Uri::from_static("*"));
+    head.extensions.insert(Reason::Unreadable(status, detail));
+    head
 }
 
 impl From<Rejection> for Reason {

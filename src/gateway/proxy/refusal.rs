@@ -12,7 +12,7 @@ use crate::http::BodyError;
 use crate::http::response::Response;
 use crate::limit::{Denial, Kind, Unit};
 use crate::policy::llm::Api;
-use crate::policy::{Attribute, Policy, Target};
+use crate::policy::{Attribute, ConnectionInfo, Policy, Target};
 
 /// In seconds. OpenAI's SDK waits no longer, and Anthropic's would sleep until next month.
 const LONGEST_SDK_WAIT: u64 = 120;
@@ -49,13 +49,16 @@ impl Refusal {
     pub(super) fn into_response(
         self,
         head: &Parts,
+        peer: &ConnectionInfo,
         policy: &Policy,
         target: Option<&Target>,
     ) -> Response<UpstreamBody> {
+        // gRPC's refusal is a 200, which a proxy that asks for a decision would take for a yes.
+        let grpc = grpc_type(head).filter(|_| peer.dialect.is_none());
         let mut response = match (self.response, target) {
             (Some(response), _) => *response,
-            (None, Some(target)) => self.reason.on_route(target),
-            (None, None) => self.reason.response(head, policy, None),
+            (None, Some(target)) => self.reason.on_route(target, grpc),
+            (None, None) => self.reason.response(head, policy, None, grpc),
         };
         if let Some(seconds) =
             self.reason.retry_after().filter(|_| target.is_some_and(|it| it.api().is_some()))
@@ -71,24 +74,29 @@ impl Refusal {
 
 impl Reason {
     /// The response, in the limit's own words if it has any.
-    fn on_route(self, target: &Target) -> Response<UpstreamBody> {
+    fn on_route(self, target: &Target, grpc: Option<&HeaderValue>) -> Response<UpstreamBody> {
         let (head, policy) = (target.request.head, target.policy);
         if let Self::OverLimit(Denial { id, retry_after }) = self
-            && let Some(body) =
-                policy.limits[id].body.as_ref().filter(|_| grpc_type(head).is_none())
+            && let Some(body) = policy.limits[id].body.as_ref().filter(|_| grpc.is_none())
         {
             let mut response = answers::content(self.status(policy), body, target, retry_after);
             response.fields.append_static("cache-control", "no-store");
             response.fields.push_number(header::RETRY_AFTER, retry_after);
             return response;
         }
-        self.response(head, policy, target.api())
+        self.response(head, policy, target.api(), grpc)
     }
 
-    fn response(self, head: &Parts, policy: &Policy, api: Option<Api>) -> Response<UpstreamBody> {
+    fn response(
+        self,
+        head: &Parts,
+        policy: &Policy,
+        api: Option<Api>,
+        grpc: Option<&HeaderValue>,
+    ) -> Response<UpstreamBody> {
         let status = self.status(policy);
         let reason = status.canonical_reason().unwrap_or("Refused");
-        let mut response = match (grpc_type(head), self.retry_after()) {
+        let mut response = match (grpc, self.retry_after()) {
             (Some(media_type), _) => self.grpc(media_type, reason),
             (None, Some(seconds)) if waiting_page::is_wanted(head) => {
                 answers::html(status, self.page(head, policy, seconds))

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use http_body::{Body, Frame, SizeHint};
 
 use super::context::Exchange;
-use super::metering::{Meter, TunnelThrottles};
+use super::metering::TunnelThrottles;
 use super::refusal;
 use super::{RequestGuard, Stall};
 use crate::gateway::shield::OpenStream;
@@ -26,7 +26,8 @@ pub(crate) struct ResponseBody {
     _stream: Option<OpenStream>,
     /// It still depends on the upstream, or on the client's flow control.
     may_be_cut: bool,
-    is_metered: bool,
+    /// It is metered or compressed on its way.
+    is_changed: bool,
     /// An HTTP/1 connection ends after it.
     pub(crate) closes: bool,
 }
@@ -57,14 +58,14 @@ impl ResponseBody {
         // Saying so lets the client stop sending, and keeps it from using the connection again.
         let is_unwanted = !response.status.is_success() || request.is_unread();
         let closes = request.has_long_rest() && is_unwanted;
-        let is_metered = meter_of(&exchange, |meter| !meter.leaves_body_alone()).unwrap_or(false);
+        let is_changed = exchange.with_dependent(|_, cx| !cx.leaves_body_alone());
         let may_be_cut = match &response.body {
-            _ if is_metered => true,
+            _ if is_changed => true,
             UpstreamBody::Streaming(_) => true,
             UpstreamBody::Whole(data) => guard.downstream().is_http2 && data.len() > SMALL_BODY,
             UpstreamBody::Tunnel(_) => false,
         };
-        let is_whole = matches!(response.body, UpstreamBody::Whole(_)) && !is_metered;
+        let is_whole = matches!(response.body, UpstreamBody::Whole(_)) && !is_changed;
         let _stream = (!is_whole).then(|| guard.account().open_stream());
         response.map(|body| Self {
             body,
@@ -72,7 +73,7 @@ impl ResponseBody {
             guard,
             _stream,
             may_be_cut,
-            is_metered,
+            is_changed,
             closes,
         })
     }
@@ -130,21 +131,15 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream() && (!self.is_metered || self.size_hint().exact() == Some(0))
+        self.body.is_end_stream() && (!self.is_changed || self.size_hint().exact() == Some(0))
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self.exchange.as_ref().filter(|_| self.is_metered) {
-            Some(exchange) => {
-                meter_of(exchange, |it| it.size_hint(self.body.size_hint())).unwrap_or_default()
-            }
+        match self.exchange.as_ref().filter(|_| self.is_changed) {
+            Some(exchange) => exchange.with_dependent(|_, cx| cx.size_hint(self.body.size_hint())),
             None => self.body.size_hint(),
         }
     }
-}
-
-fn meter_of<T>(exchange: &Exchange, read: impl FnOnce(&Meter) -> T) -> Option<T> {
-    exchange.with_dependent(|_, cx| cx.meter.as_deref().map(read))
 }
 
 /// None if the client broke off, which is how most streams end.

@@ -17,7 +17,7 @@ use crate::gateway::telemetry::Meters;
 use crate::gateway::tls::ListenerRules;
 use crate::gateway::upstream::{Client, Upstream, WAITING_CONNECTIONS};
 use crate::limit::Claim;
-use crate::policy::{Action, Policy, Route};
+use crate::policy::{Action, Policy, Target};
 
 /// What all workers share. A reload makes a new one; requests under way keep the old.
 pub(crate) struct Snapshot {
@@ -54,15 +54,15 @@ impl Snapshot {
         self.bans.covers(address) || (is_tls && self.policy.address_claims(address).any(is_banned))
     }
 
-    pub(super) fn upstream_of(&self, route: &Route) -> Option<&Upstream> {
-        match route.action {
+    pub(super) fn upstream_of(&self, target: &Target) -> Option<&Upstream> {
+        match *target.action() {
             Action::Forward(upstream) => Some(&self.upstreams[upstream]),
             _ => None,
         }
     }
 
-    pub(super) fn wait_options(&self, route: &Route, is_http2: bool) -> WaitOptions<'_> {
-        let upstream = self.upstream_of(route);
+    pub(super) fn wait_options(&self, target: &Target, is_http2: bool) -> WaitOptions<'_> {
+        let upstream = self.upstream_of(target);
         let connections = if is_http2 { usize::MAX } else { WAITING_CONNECTIONS.room() };
         WaitOptions {
             room: &self.waiting_room,

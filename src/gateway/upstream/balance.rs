@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::pool::Pool;
 use super::resolve::Group;
+use super::server::Socket;
 use super::{Outbound, Upstream};
 use crate::config::Balance;
 
@@ -21,6 +22,7 @@ pub(super) struct Member {
     pub(super) pool: Rc<Pool>,
     pub(super) group: Arc<Group>,
     weight: i64,
+    pub(super) is_backup: bool,
     credit: Cell<i64>,
 }
 
@@ -29,9 +31,18 @@ impl Member {
         !self.pool.server.fails_checks.load(Relaxed)
     }
 
-    fn is_promising(&self) -> bool {
+    /// The lowest are picked first.
+    fn rank(&self) -> u8 {
         let server = &self.pool.server;
-        server.has_address() && !server.is_ejected() && !self.group.is_spare(server)
+        let is_promising =
+            server.has_address() && !server.is_ejected() && !self.group.is_spare(server);
+        match (is_promising, self.is_backup) {
+            (true, false) => 0,
+            // A name that is being looked up has not failed.
+            (false, false) if server.socket == Socket::Pending => 1,
+            (true, true) => 2,
+            (false, _) => 3,
+        }
     }
 }
 
@@ -39,7 +50,7 @@ impl Rotation {
     /// Takes over the connections and turns that `old` has for the same servers.
     pub(super) fn new(upstream: &Upstream, old: Option<&Self>) -> Self {
         let (version, mut members) = (upstream.version(), Vec::new());
-        for (group, (_, weight)) in upstream.groups.iter().zip(&upstream.settings.servers) {
+        for (group, settings) in upstream.groups.iter().zip(&upstream.settings.servers) {
             for server in group.servers.borrow().iter() {
                 let mut earlier = old.iter().flat_map(|old| &old.members);
                 let (pool, credit) = match earlier.find(|it| Arc::ptr_eq(&it.pool.server, server)) {
@@ -49,7 +60,8 @@ impl Rotation {
                 members.push(Member {
                     pool,
                     group: group.clone(),
-                    weight: (*weight).into(),
+                    weight: settings.weight.into(),
+                    is_backup: settings.is_backup,
                     credit,
                 });
             }
@@ -66,15 +78,18 @@ impl Rotation {
         bound.or_else(|| self.pick(|_| true))
     }
 
-    /// A server that passes its checks and is allowed. Ejection is only a guess, so ejected servers
-    /// are still used when there is no other.
+    /// A server that passes its checks and is allowed, and a backup only for want of a promising
+    /// one. Ejection is only a guess, so ejected servers are still used when there is no other.
     pub(super) fn pick(&self, is_allowed: impl Fn(usize) -> bool) -> Option<usize> {
         let is_open = |at: usize| is_allowed(at) && self.members[at].passes_checks();
         if self.members.len() == 1 {
             return is_open(0).then_some(0);
         }
-        self.pick_among(|at| is_open(at) && self.members[at].is_promising())
-            .or_else(|| self.pick_among(is_open))
+        let rank = |at: usize| self.members[at].rank();
+        self.pick_among(|at| is_open(at) && rank(at) == 0).or_else(|| {
+            let best = (0..self.members.len()).filter(|at| is_open(*at)).map(rank).min()?;
+            self.pick_among(|at| is_open(at) && rank(at) == best)
+        })
     }
 
     /// Smooth weighted round robin: all gain their weight, and the richest pays for the round.

@@ -145,7 +145,16 @@ impl Client {
         {
             return Ok(other);
         }
-        match (tries.retries < settings.retries).then(|| rotation.pick(is_new)).flatten() {
+        let is_backup = |at: usize| rotation.members[at].is_backup;
+        let next = if tries.retries < settings.retries {
+            rotation.pick(is_new)
+        } else if settings.retries > 0 && !tries.failed.iter().copied().any(is_backup) {
+            // Or many failing servers would use up every request's retries ahead of the backup.
+            rotation.pick(is_backup)
+        } else {
+            None
+        };
+        match next {
             Some(other) if failure.sent_nothing() || self.budget.allow_retry() => {
                 let back_off = fastrand::u64(..FIRST_BACK_OFF_MICROS << tries.retries);
                 tries.retries += 1;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::http::BodyError;
+use crate::http::{BodyError, CompressionError};
 
 /// Why there is no response, or no whole one.
 #[derive(Debug, thiserror::Error)]
@@ -23,6 +23,12 @@ pub(crate) enum Failure {
     Slow,
     #[error(transparent)]
     RequestBody(#[from] BodyError),
+}
+
+impl From<CompressionError> for Failure {
+    fn from(error: CompressionError) -> Self {
+        Self::broken(error)
+    }
 }
 
 impl Failure {

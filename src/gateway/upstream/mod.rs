@@ -62,7 +62,7 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(crate) fn new(settings: config::Upstream, report: &Report) -> Self {
-        let groups = settings.servers.iter().map(|(endpoint, _)| Group::new(endpoint.clone()));
+        let groups = settings.servers.iter().map(|server| Group::new(server.endpoint.clone()));
         Self {
             groups: groups.map(Arc::new).collect(),
             tls: settings.uses_tls().then(|| Connector::new(&settings, report)).flatten(),

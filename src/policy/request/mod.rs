@@ -72,9 +72,15 @@ impl<'a> Request<'a> {
         let is_connect = head.method == Method::CONNECT;
         let mut fault = is_connect.then_some(Rejection::Malformed("CONNECT is not supported"));
         let authority = or_note(host::authority(head), &mut fault);
+        let host = or_note(host::name_in(authority).ok_or(host::INVALID), &mut fault);
+        let path = or_note(Path::read(head.uri.path()), &mut fault);
+        // Another proxy may forward the dots as they are, to a server that reads them otherwise.
+        if peer.dialect.is_some() && path.raw != head.uri.path() {
+            fault.get_or_insert(Rejection::Malformed("the path has a dot segment"));
+        }
         Self {
-            host: or_note(host::name_in(authority).ok_or(host::INVALID), &mut fault),
-            path: or_note(Path::read(head.uri.path()), &mut fault),
+            host,
+            path,
             overrides: match methods {
                 [] => Vec::new(),
                 known => method_override::in_head(head, known),

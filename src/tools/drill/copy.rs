@@ -81,7 +81,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     let stand_in =
         Endpoint { protocol: Protocol::Http, address, authority: format!("{ip}:{port}") };
     for upstream in upstreams {
-        upstream.servers = vec![(stand_in.clone(), 1)];
+        upstream.servers = vec![stand_in.clone().into()];
         upstream.max_in_flight =
             orders.max_in_flight.map_or(upstream.max_in_flight, MaxInFlight::Slots);
     }

@@ -83,7 +83,7 @@ impl Plan {
             Action::Respond { status, .. } | Action::Redirect { status, .. } => {
                 (None, Some(status.as_u16()))
             }
-            Action::Usage => (None, Some(200)),
+            Action::Usage | Action::Admit => (None, Some(200)),
         };
         let cap = upstream.and_then(|upstream| upstream.max_in_flight.slots());
         let real_capacity = options.capacity.or(cap).unwrap_or(USUAL_CAPACITY);
@@ -244,6 +244,9 @@ impl Plan {
 
 fn find_way(drill: &Drill, scenario: Scenario) -> Result<Way, (Verdict, String)> {
     let skipped = |reason: &str| Err((Verdict::Skipped, reason.to_owned()));
+    if drill.config.listeners.iter().all(|listener| listener.decide.is_some()) {
+        return skipped("Every listener only decides, so floods meet the proxy in front.");
+    }
     let has_tls = drill.config.listeners.iter().any(|listener| listener.tls.is_some());
     if scenario == Scenario::AbandonedHandshakes && !has_tls {
         return skipped("No listener has TLS.");

@@ -186,7 +186,8 @@ pub(super) fn way_to(drill: &Drill, position: usize, scenario: Scenario) -> Opti
 fn listeners(drill: &Drill, scenario: Scenario) -> Vec<Listener> {
     let is_behind_proxy = !drill.config.policy.trust.proxies.is_empty();
     let mut all = Vec::new();
-    for (index, settings) in drill.config.listeners.iter().enumerate() {
+    let numbered = drill.config.listeners.iter().enumerate();
+    for (index, settings) in numbered.filter(|(_, it)| it.decide.is_none()) {
         let (port, has_tls) = (settings.address.value.port(), settings.tls.is_some());
         all.push(Listener { index, port, has_tls, is_https: has_tls });
         if is_behind_proxy && !has_tls {

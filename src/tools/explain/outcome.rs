@@ -34,6 +34,7 @@ fn passage(config: &Config, target: &Target, body: &[u8]) -> Result<Vec<String>,
             let to = without_values(&to.render(target.scope(), Escape::Url));
             vec![format!("{status} to {to}{proviso}")]
         }
+        Action::Admit => vec![format!("200 OK, and the proxy that asks goes on{proviso}")],
         Action::Usage => {
             let claims = target.usage_claims()?;
             let names: Vec<_> = claims.iter().map(|claim| &*claim.limit.name).collect();
@@ -64,7 +65,7 @@ pub(super) fn refusal(policy: &Policy, rejection: Rejection) -> String {
 
 fn forwarding(upstream: &Upstream, target: &Target, path: &str, proviso: &str) -> Vec<String> {
     let (request, edits) = (&target.request, &target.route.request_headers);
-    let servers: Vec<_> = upstream.servers.iter().map(|(server, _)| server.to_string()).collect();
+    let servers: Vec<_> = upstream.servers.iter().map(ToString::to_string).collect();
     let place = match servers.join(", ") {
         urls if urls.is_empty() || upstream.name.contains(':') => upstream.name.clone(),
         urls => format!("{} ({urls})", upstream.name),
@@ -74,7 +75,7 @@ fn forwarding(upstream: &Upstream, target: &Target, path: &str, proviso: &str) -
         format!("  {} {}", request.head.method, without_values(path)),
     ];
     if !edits.added.iter().any(|(name, _)| name == HOST) {
-        let own = upstream.servers.first().map(|(server, _)| server);
+        let own = upstream.servers.first().map(|server| &server.endpoint);
         let own =
             own.filter(|it| upstream.preserve_host.map_or(it.expects_own_host(), |keep| !keep));
         lines.push(format!("  host: {}", own.map_or(request.authority, |it| &it.authority)));

@@ -3,11 +3,13 @@
 pub mod kit;
 
 mod addresses;
+mod backups;
 mod balancing;
 mod bodies;
 mod broken;
 mod browser;
 mod chunks;
+mod compression;
 mod connection_auth;
 mod cuts;
 mod grpc;

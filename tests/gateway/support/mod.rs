@@ -4,6 +4,8 @@ mod api;
 mod client;
 mod process;
 
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 pub use api::*;
@@ -12,6 +14,14 @@ pub use process::*;
 
 /// Far longer than anything should take. It only keeps a broken test from hanging.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// For a program that cannot listen on port 0. On a loopback address of its own, a free port stays free.
+pub fn free_address() -> SocketAddr {
+    static NEXT: AtomicU8 = AtomicU8::new(254);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    let address = Ipv4Addr::new(127, high, low, NEXT.fetch_sub(1, Ordering::Relaxed));
+    TcpListener::bind((address, 0)).unwrap().local_addr().unwrap()
+}
 
 pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future).await.expect("it took too long")

@@ -20,7 +20,7 @@ use crate::gateway::shield::Account;
 use crate::gateway::telemetry::{Outcome, RequestRecord};
 use crate::gateway::upstream::{Failure, UpstreamBody};
 use crate::http::response::{Fields, Response};
-use crate::http::{self, Framing, RequestBody, Throttle, Throttled, Throttles};
+use crate::http::{self, Compressor, Framing, RequestBody, Throttle, Throttled, Throttles};
 use crate::limit::Unit;
 use crate::policy::{Direction, LimitPolicy, Target};
 use bytes::{ByteThrottle, Flow};
@@ -121,6 +121,7 @@ impl Meter {
     pub(super) fn on_head(
         &mut self,
         response: &mut Response<UpstreamBody>,
+        will_compress: bool,
         target: &Target,
         account: &Rc<Account>,
         record: &RequestRecord,
@@ -131,7 +132,8 @@ impl Meter {
         if matches!(response.body, UpstreamBody::Tunnel(_)) {
             self.tunnel = self.for_tunnel(target, &response.fields);
         } else {
-            let flow = Flow::Body(response.fields.length().or(response.body.size_hint().exact()));
+            let length = response.fields.length().or(response.body.size_hint().exact());
+            let flow = Flow::Body(length.filter(|_| !will_compress));
             let throttles = self.bytes(target, Direction::Download, flow).into_iter().collect();
             self.download = Throttled::new(throttles, account.buffer(0));
         }
@@ -156,6 +158,7 @@ impl Meter {
     pub(super) fn poll_frame(
         &mut self,
         body: &mut UpstreamBody,
+        mut compressor: Option<&mut Compressor<Failure>>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         loop {
@@ -164,9 +167,14 @@ impl Meter {
                     .poll_piece(context)
                     .map(|it| Some(it.map(Frame::data).map_err(Failure::from)));
             }
-            let frame = ready!(match &mut self.reader {
+            // Tokens are read before compression, and bytes are counted after it.
+            let mut source = |context: &mut Context<'_>| match &mut self.reader {
                 Some(reader) => reader.poll_frame(body, context),
                 None => Pin::new(&mut *body).poll_frame(context),
+            };
+            let frame = ready!(match &mut compressor {
+                Some(compressor) => compressor.poll_frame(context, source),
+                None => source(context),
             });
             match (frame, &mut self.download) {
                 (Some(Ok(frame)), Some(download)) if frame.is_data() => {

@@ -37,7 +37,8 @@ pub async fn pause(millis: u64) {
 }
 
 pub fn program(name: &str) -> PathBuf {
-    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+    let tools = concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/bin");
+    let path = format!("{}:/usr/sbin:{tools}", std::env::var("PATH").unwrap());
     let mut places = std::env::split_paths(&path).map(|folder| folder.join(name));
     places.find(|place| place.is_file()).unwrap_or_else(|| panic!("{name} is not installed"))
 }
