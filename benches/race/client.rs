@@ -24,6 +24,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(300);
 pub(crate) enum Answer<'a> {
     Reply,
     Refusal,
+    /// One of these statuses, with any body.
+    Among(&'a [u16]),
     /// A refusal, or else a reply, which is counted here.
     Counted(&'a Cell<u64>),
 }
@@ -32,6 +34,7 @@ impl Answer<'_> {
     fn check(self, status: u16, body: &[u8]) -> Result<()> {
         let is_right = match self {
             Self::Reply => status == 200 && body == REPLY.as_bytes(),
+            Self::Among(statuses) => statuses.contains(&status),
             Self::Counted(passed) if status == 200 => {
                 passed.update(|count| count + 1);
                 body == REPLY.as_bytes()
@@ -146,8 +149,10 @@ impl Lane {
     }
 }
 
+/// A space after the path leads to more lines for the head.
 pub(crate) fn write_request(out: &mut impl Write, path: &str) -> Result<()> {
-    Ok(write!(out, "GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")?)
+    let (path, fields) = path.split_once(' ').unwrap_or((path, ""));
+    Ok(write!(out, "GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{fields}\r\n")?)
 }
 
 /// Sends all the requests, and then reads their answers.

@@ -39,7 +39,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 struct Options {
     /// Only the rows whose names contain one of these: {plain,tls,h2}-{forwarded,refused,large},
     /// tls-handshake-{full,resumed}, {plain,tls}-latency. With --self: control, routes, keys,
-    /// admin, auto, log, auth, usage, builds, workers, idle
+    /// admin, auto, log, auth, decide, tracing, usage, builds, workers, idle
     filters: Vec<String>,
     /// Measurements of each proxy in each row [default: 30; 100 with --self; 5 with --redis]
     #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]

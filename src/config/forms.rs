@@ -14,6 +14,8 @@ pub(super) struct TextLike(pub(super) &'static [&'static str]);
 pub(super) struct Matching(pub(super) &'static str, pub(super) &'static [&'static str]);
 /// From the first to the second.
 pub(super) struct Number<N>(pub(super) N, pub(super) N);
+/// From 0 to 1.
+pub(super) struct Fraction;
 pub(super) struct Status(pub(super) u16, pub(super) u16);
 pub(super) struct Choice<T: 'static>(pub(super) &'static [(&'static str, T)]);
 pub(super) struct Algorithm;
@@ -54,6 +56,7 @@ schemas! {
     TextLike => |it, _| json!({ "type": "string", "examples": it.0 });
     KeyPart => |_, _| json!({ "type": "string", "examples": Vec::from_iter(Attribute::names(Attribute::can_be_key)) });
     Matching => |it, _| json!({ "type": "string", "pattern": pattern(it.0), "examples": it.1 });
+    Fraction => |_, used| json!({ "anyOf": [{ "type": "number", "minimum": 0, "maximum": 1 }, Matching("[0-9]", &["0.01"]).schema(used)] });
     Status => |it, used| Number(it.0, it.1).schema(used);
     Algorithm => |_, _| choice(&Kind::ALL.map(Kind::name));
     Size => |it, used| json!({ "anyOf": [TextLike(&["10MiB"]).schema(used), Number(it.0, i64::MAX as u64).schema(used)] });

@@ -44,6 +44,7 @@ mod surge;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod tracing;
 mod units;
 mod upstreams;
 mod usage;
@@ -58,6 +59,7 @@ use reader::{Document, Table};
 use setting::section;
 
 pub(crate) use self::redis::{Redis, RedisLayout};
+pub(crate) use self::tracing::Tracing;
 pub(crate) use address_urls::{AddressUrl, FetchRecord};
 pub(crate) use admin::Admin;
 pub(crate) use auth::can_be_copied;
@@ -92,6 +94,7 @@ section!(ROOT {
     admin: Nested(admin::ADMIN.section), for_serving() => "The listener for health checks, metrics, the API and the dashboard.";
     usage: Nested(usage::USAGE.section), for_serving() => "Keeps a ledger of what each consumer has used.";
     log: Nested(log::LOG.section), for_serving() => "The access log and the main log.";
+    tracing: Nested(tracing::TRACING.section), for_serving() => "Sends spans to an OpenTelemetry collector.";
 });
 
 pub(crate) struct Config {
@@ -105,6 +108,7 @@ pub(crate) struct Config {
     pub(crate) admin: Option<Admin>,
     pub(crate) usage_file: Option<Located<PathBuf>>,
     pub(crate) log: Log,
+    pub(crate) tracing: Option<Tracing>,
     pub(crate) policy: Policy,
 }
 
@@ -220,6 +224,7 @@ fn read(root: &Table) -> Config {
         admin,
         usage_file,
         log,
+        tracing: root.nested(&ROOT.tracing).and_then(|table| tracing::read(&table)),
         policy,
     }
 }

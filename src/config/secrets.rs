@@ -3,10 +3,11 @@
 use toml::de::{DeTable, DeValue};
 
 /// In these tables every string is taken for a secret, so that a misspelt name hides one too.
-const SECRET_TABLES: &[&str] = &["jwt", "consumers", "list", "request_headers", "redis", "admin"];
+const SECRET_TABLES: &[&str] =
+    &["jwt", "consumers", "list", "request_headers", "redis", "admin", "tracing"];
 /// These go by name alone, not by declaration: the text may be misspelt, misplaced or not parse.
 const PUBLIC_SETTINGS: &str = "address algorithms audience ca cert cluster file from issuer leeway \
-    master name nodes on_failure plan prefix public_key rate refresh remove sentinels timeout url";
+    master name nodes on_failure plan prefix public_key rate refresh remove sample sentinels service_name timeout url";
 const SECRET_WORDS: [&str; 4] = ["secret", "token", "password", "authorization"];
 
 /// `text` with stars for its secrets. Every offset stays where it was.

@@ -57,3 +57,7 @@ pub(crate) fn parse_duration(text: &str) -> Option<Nanos> {
     let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
     length.as_nanos().try_into().ok().filter(|length| *length <= LONGEST)
 }
+
+pub(super) fn parse_fraction(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number| (0.0..=1.0).contains(number))
+}

@@ -24,6 +24,21 @@ pub(crate) trait Sender {
     fn buffer(&self, bytes: usize) -> Buffered;
 }
 
+/// Stands for the sender of a body that is all at hand.
+pub(super) struct NoSender;
+
+impl Sender for NoSender {
+    fn note_stall(&self, _: Option<Instant>) {}
+
+    fn stall_deadline(&self, _: Instant, latest: Instant) -> Instant {
+        latest
+    }
+
+    fn buffer(&self, _: usize) -> Buffered {
+        Buffered::default()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum BodyError {
     #[error("the request's body is too large")]

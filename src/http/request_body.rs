@@ -9,9 +9,11 @@ use bytes::Bytes;
 use http::HeaderName;
 use http::request::Parts;
 use http_body::Frame;
+use http_body_util::{BodyExt, Full};
 use tokio::time::Instant;
 
 use super::body_reader::{BodyReader, TrailerFilter};
+use super::incoming::NoSender;
 use super::{BodyError, Incoming, Sender, Throttled, Throttles, is_hop_by_hop, remove_fields};
 
 /// How long the unwanted rest of an HTTP/2 body is read.
@@ -34,6 +36,13 @@ impl RequestBody {
     ) -> Self {
         let body = incoming.map(|it| BodyReader::new(head, it, timeout, Box::new(sender())));
         Self { body: body.map(Box::new), left_long_rest: false }
+    }
+
+    /// For a request of the gateway's own.
+    pub(crate) fn of(bytes: Bytes) -> Self {
+        let incoming = Box::pin(Full::new(bytes).map_err(|never| match never {}));
+        let (head, ()) = http::Request::new(()).into_parts();
+        Self::new(&head, Some(incoming), Duration::ZERO, || NoSender)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -20,5 +20,6 @@ mod routing;
 mod sdks;
 mod shield;
 mod size;
+mod traces;
 mod units;
 mod usage;

@@ -9,8 +9,8 @@ use crate::statistics::median;
 use crate::track::Track;
 use crate::{Result, cpu, process};
 
-/// The ledger is written once a second, which the median of short rounds would leave out.
-const LONGER_WITH_LEDGER: u32 = 30;
+/// The ledger and the spans are written once a second, which the median of short rounds would leave out.
+const LONGER_WITH_WRITES: u32 = 30;
 
 pub(super) fn race(
     track: &Track,
@@ -47,16 +47,17 @@ pub(super) fn race(
          rounds' own, with its 95% margin from six rounds on; the control shows what two like \
          processes differ by. The admin listener is asked for its metrics and heaviest keys once \
          a round. Both are counted with or without it, so that row is the cost of reading them. \
-         The usage ledger's rows have a fifth of the rounds, each {LONGER_WITH_LEDGER} times as long."
+         The rows of the usage ledger and of tracing have a fifth of the rounds, each \
+         {LONGER_WITH_WRITES} times as long. In those of decisions nothing is forwarded."
     );
     Ok(())
 }
 
 /// CPU microseconds a request, by setup and round.
 fn times(track: &Track, group: &[(String, Setup)], mut effort: Effort) -> Result<Vec<Vec<f64>>> {
-    if group.iter().any(|(_, setup)| setup.has_ledger) {
+    if group.iter().any(|(_, setup)| setup.has_ledger || setup.sample.is_some()) {
         (effort.requests, effort.rounds) =
-            (effort.requests * LONGER_WITH_LEDGER, effort.rounds.div_ceil(5));
+            (effort.requests * LONGER_WITH_WRITES, effort.rounds.div_ceil(5));
     }
     let gateways = group.iter().map(|(_, setup)| {
         Gateway::start(track, setup, process::pinned(track.proxy_core, &setup.program))

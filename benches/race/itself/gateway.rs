@@ -32,15 +32,23 @@ impl<'a> Gateway<'a> {
         let server = Server::start(command.args(SLUICEGATE_ARGUMENTS), &file, &config, port)?;
         let clients = Clients::connect(&track.dialler(port, setup.protocol)?, setup.connections)?;
         let mut gateway = Self { setup, ports, clients, server };
-        // As many for one key as would fill every pipeline, so that buffers grow alike.
-        gateway.send_direct(setup.keys.max(PIPELINE * setup.connections))?;
+        match setup.question {
+            // The first one passes even a limit that refuses the rest.
+            Some(_) => {
+                gateway.clients.send(1, |it| setup.forwarded_path(it), Answer::Among(&[200]))?
+            }
+            // As many for one key as would fill every pipeline, so that buffers grow alike.
+            None => gateway.send_direct(setup.keys.max(PIPELINE * setup.connections))?,
+        }
         gateway.send_forwarded(setup.routes.max(WARM_UP_REQUESTS))?;
         Ok(gateway)
     }
 
     pub(super) fn send_forwarded(&mut self, requests: u32) -> Result<()> {
         self.clients.pipeline = 1;
-        self.clients.send(requests, |number| self.setup.forwarded_path(number), Answer::Reply)?;
+        let status = self.setup.question.map(|question| [question.status]);
+        let answer = status.as_ref().map_or(Answer::Reply, |status| Answer::Among(status));
+        self.clients.send(requests, |number| self.setup.forwarded_path(number), answer)?;
         if self.setup.is_polled {
             admin_page(self.ports.admin, "/metrics")?;
             admin_page(self.ports.admin, "/api/v1/limits")?;
@@ -62,6 +70,16 @@ impl<'a> Gateway<'a> {
             expect("keys", metric(&metrics, "sluicegate_limit_keys{") as usize, setup.keys)?;
             let counted = metric(&metrics, "sluicegate_requests_total{");
             expect("requests in the metrics", counted as usize, sent)?;
+            if setup.sample.is_some() {
+                expect(
+                    "dropped spans",
+                    metric(&metrics, "sluicegate_spans_dropped_total") as usize,
+                    0,
+                )?;
+                if metric(&metrics, "sluicegate_spans_exported_total") as usize == 0 {
+                    return Err("no span has reached the collector".into());
+                }
+            }
             if setup.has_auth {
                 let lookups = metric(&metrics, "sluicegate_auth_lookups_total{");
                 expect("lookups", lookups as usize, sent)?;

@@ -11,7 +11,7 @@ use crate::contender::Contender;
 use crate::rounds::Effort;
 use crate::track::Track;
 use crate::{Options, Result, process};
-use setup::Setup;
+use setup::{Question, Setup};
 
 const EFFORT: Effort = Effort { rounds: 100, requests: 3000 };
 
@@ -79,6 +79,16 @@ fn parts(options: &Options, usual: &Setup) -> Result<Vec<(&'static str, Part)>> 
         let on = Setup { has_ledger: true, ..off.clone() };
         ("usage", vec![(name.to_owned(), off), ("The same with the usage ledger".into(), on)])
     };
+    let question =
+        |name, dialect, status| with(name, &|it| it.question = Some(Question { dialect, status }));
+    let decisions = vec![
+        question("A refusal", None, 429),
+        question("A decision: yes", Some("nginx"), 200),
+        question("A decision: no", Some("forward_auth"), 429),
+        question("A decision: no, for nginx", Some("nginx"), 403),
+    ];
+    // The admin listener is there to confirm that the spans arrive.
+    let tracing = |name, sample| with(name, &|it| (it.sample, it.has_admin) = (sample, true));
     let mut groups = vec![
         ("control", vec![same("Control"), same("The same again")]),
         ("routes", vec![routes(10), routes(10_000)]),
@@ -87,6 +97,8 @@ fn parts(options: &Options, usual: &Setup) -> Result<Vec<(&'static str, Part)>> 
         ("auto", vec![off, same("`max_in_flight = \"auto\"`")]),
         ("log", logs),
         ("auth", vec![auth("No auth service", false), auth("A cached lookup", true)]),
+        ("decide", decisions),
+        ("tracing", vec![tracing("No tracing", None), tracing("Tracing at 1%", Some(0.01))]),
         ledger("One consumer", "consumer", 1),
         ledger("1000 consumers", "consumer", 1000),
         ledger("100000 consumers", "consumer", 100_000),

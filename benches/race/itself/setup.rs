@@ -29,6 +29,17 @@ pub(super) struct Setup {
     /// Each of the first so many keys is a consumer's.
     pub(super) consumers: u32,
     pub(super) has_ledger: bool,
+    /// The share of requests that get a span. The upstream stands in for the collector.
+    pub(super) sample: Option<f64>,
+    pub(super) question: Option<Question>,
+}
+
+/// Each request comes from a trusted proxy, with the headers of a question, and none is forwarded.
+#[derive(Clone, Copy)]
+pub(super) struct Question {
+    /// Without one, the listener is an ordinary one.
+    pub(super) dialect: Option<&'static str>,
+    pub(super) status: u16,
 }
 
 #[derive(Clone, Copy)]
@@ -61,13 +72,22 @@ impl Setup {
             log_format: None,
             consumers: 0,
             has_ledger: false,
+            sample: None,
+            question: None,
         }
     }
 
     /// Of the same length whatever the route and the key.
     pub(super) fn forwarded_path(&self, number: u32) -> String {
         let pick = |count| u64::from(number) * STRIDE % u64::from(count);
-        format!("/api/service{:05}/items?k={:07}", pick(self.routes), pick(self.keys))
+        let path = format!("/api/service{:05}/items?k={:07}", pick(self.routes), pick(self.keys));
+        if self.question.is_none() {
+            return path;
+        }
+        format!(
+            "{path} X-Forwarded-Method: GET\r\nX-Forwarded-Uri: {path}\r\n\
+             X-Forwarded-Host: api.example\r\nX-Forwarded-For: 192.0.2.1\r\n"
+        )
     }
 
     /// Under the same limit, but answered by the gateway itself.
@@ -87,24 +107,33 @@ impl Setup {
         // With room to spare, as a table that is full evicts.
         let max_keys = (2 * self.keys).max(1_000_000);
         let auth = if self.has_auth { r#"auth = "app""# } else { "" };
+        let trusted = self.question.map_or("", |_| r#"trusted_proxies = ["127.0.0.1"]"#);
+        let dialect = self.question.and_then(|question| question.dialect);
+        let decide = dialect.map(|it| format!(r#"decide = "{it}""#)).unwrap_or_default();
+        let (rate, burst) = match self.question {
+            Some(Question { status: 400.., .. }) => ("1/h", 1),
+            _ => ("1/min", 30_000_000),
+        };
         let mut config = format!(
             r#"
 [server]
 workers = {workers}
 header_timeout = "10min"
 idle_timeout = "10min"
+{trusted}
 
 [[listeners]]
 address = "127.0.0.1:{gateway}"
 {tls}
+{decide}
 
 [upstreams.api]
 servers = ["http://127.0.0.1:{upstream}"]
 {cap}
 
 [limits.per_key]
-rate = "1/min"
-burst = 30000000
+rate = "{rate}"
+burst = {burst}
 key = "{key}"
 max_keys = {max_keys}
 
@@ -139,6 +168,11 @@ respond = {{ body = '{REPLY}' }}
         }
         if self.has_ledger {
             config += &format!("[usage]\nfile = \"usage-{gateway}.db\"\n");
+        }
+        if let Some(sample) = self.sample {
+            config += &format!(
+                "[tracing]\nendpoint = \"http://127.0.0.1:{upstream}\"\nsample = {sample}\n"
+            );
         }
         if let Some(format) = self.log_format {
             config +=

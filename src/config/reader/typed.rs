@@ -9,11 +9,11 @@ use toml::de::DeValue;
 
 use super::{Document, Table, Value};
 use crate::config::forms::{
-    Algorithm, Choice, Flag, Nested, Number, Size, Status, Text, Time, TimeOrZero,
+    Algorithm, Choice, Flag, Fraction, Nested, Number, Size, Status, Text, Time, TimeOrZero,
 };
 use crate::config::report::Located;
 use crate::config::setting::Setting;
-use crate::config::units::parse_duration;
+use crate::config::units::{parse_duration, parse_fraction};
 use crate::limit::{Kind, Nanos};
 
 /// A form that says all there is to say about reading its value.
@@ -111,6 +111,20 @@ impl<N: TryFrom<i64> + PartialOrd + Display + Copy> Read for Number<N> {
             let help = format!("write a whole number from {} to {}", self.0, self.1);
             value.reject(format!("`{}` cannot have this value", value.name), help)
         })
+    }
+}
+
+impl Read for Fraction {
+    type Output = f64;
+    fn read(&self, value: Value) -> Option<f64> {
+        let text = match value.item.get_ref() {
+            DeValue::Float(number) => number.as_str().into(),
+            DeValue::Integer(number) => number.as_str().into(),
+            _ => value.text()?,
+        };
+        let help = "write a number from 0 to 1, such as `0.01` for one in a hundred";
+        parse_fraction(&text)
+            .or_else(|| value.reject(format!("`{}` cannot have this value", value.name), help))
     }
 }
 

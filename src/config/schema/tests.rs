@@ -22,7 +22,7 @@ fn forms(schema: &'static Value) -> Vec<&'static Value> {
 fn offers(form: &'static Value) -> Vec<Value> {
     match form["type"].as_str() {
         Some("boolean") => vec![true.into()],
-        Some("integer") => vec![form["minimum"].clone(), form["maximum"].clone()],
+        Some("integer" | "number") => vec![form["minimum"].clone(), form["maximum"].clone()],
         Some("string") => vec![form["examples"].get(0).cloned().unwrap_or("default".into())],
         Some(_) => {
             let required =

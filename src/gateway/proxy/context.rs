@@ -18,13 +18,13 @@ use crate::gateway::admission::Permit;
 use crate::gateway::clock;
 use crate::gateway::shield::{Account, Action};
 use crate::gateway::store::bans::Bans;
-use crate::gateway::telemetry::{Outcome, RequestRecord};
+use crate::gateway::telemetry::{Outcome, RequestRecord, Trace};
 use crate::gateway::tls::Validity;
 use crate::gateway::upstream::{Failure, Occupancy, UpstreamBody};
 use crate::http::response::{Fields, Response};
 use crate::http::{Buffered, Compressor, Holder};
 use crate::limit::{BanScope, Claim, Nanos};
-use crate::policy::{Escape, Request, Target};
+use crate::policy::{Escape, Request, Scope, Target};
 
 /// The memory of a request, besides its head's text and its buffers.
 const REQUEST_BYTES: usize = 2 * 1024;
@@ -35,6 +35,7 @@ pub(super) struct Inputs {
     pub(super) downstream: Rc<Downstream>,
     pub(super) account: Rc<Account>,
     pub(super) state: Rc<WorkerState>,
+    pub(super) trace: Option<Trace>,
 }
 
 self_cell!(
@@ -67,11 +68,23 @@ impl Inputs {
     fn request(&self) -> Request<'_> {
         self.state.snapshot.policy.read(&self.head, &self.downstream.peer)
     }
+
+    #[cold]
+    fn end_span(&self, trace: &Trace, target: Option<&Target>, record: &mut RequestRecord) {
+        let Some(tracer) = &self.state.snapshot.tracer else { return };
+        let ending = record.note_trace(trace, &self.state.snapshot.policy);
+        match target {
+            Some(routed) => tracer.end(trace, routed.scope(), target, ending),
+            None => {
+                tracer.end(trace, Scope { request: &self.request(), route: None }, None, ending)
+            }
+        }
+    }
 }
 
 impl<'a> Context<'a> {
     pub(super) fn new(inputs: &'a Inputs, head_bytes: usize) -> Self {
-        let Inputs { head, downstream, account, state } = inputs;
+        let Inputs { head, downstream, account, state, .. } = inputs;
         let policy = &state.snapshot.policy;
         if downstream.requests.get() == 1 {
             forwarding::warn_of_unlisted_proxy(head, &downstream.peer, &policy.trust);
@@ -259,6 +272,9 @@ impl<'a> Context<'a> {
             let (policy, now) = (&inputs.state.snapshot.policy, self.now());
             if let Some(target) = target {
                 billing::on_end(self.is_sent.get(), target, &mut self.record, now);
+            }
+            if let Some(trace) = inputs.trace.as_ref().filter(|trace| trace.is_sampled()) {
+                inputs.end_span(trace, target, &mut self.record);
             }
             self.record.finish(policy, target, || inputs.request(), now);
         }

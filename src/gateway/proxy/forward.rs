@@ -23,7 +23,7 @@ pub(super) async fn forward<'a>(
     target: &Target<'_, '_>,
     path: Cow<'_, str>,
     upload: &mut RequestBody,
-    (Inputs { downstream, account, state, .. }, upstream): (&'a Inputs, usize),
+    (Inputs { downstream, account, state, trace, .. }, upstream): (&'a Inputs, usize),
     (slot, occupancy, is_sent): (Option<&Rc<UpstreamPermit>>, &mut Occupancy<'a>, &Cell<bool>),
     hints: Option<&EarlyHints>,
 ) -> Result<Response<UpstreamBody>, Reason> {
@@ -35,7 +35,7 @@ pub(super) async fn forward<'a>(
             hints.push(hint);
         }
     });
-    let mut request = forwarding::outbound(target, path, upload.is_empty());
+    let mut request = forwarding::outbound(target, path, upload.is_empty(), trace.as_ref());
     (request.slot, request.is_sent) = (slot, Some(is_sent));
     (request.client, request.buffered) = (account.client(), account.buffer(UPSTREAM_BYTES));
     request.owner = Some(Owner { bindings: &downstream.bindings, client: target.request.client });

@@ -9,6 +9,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use tracing::warn;
 
+use crate::gateway::telemetry::Trace;
 use crate::gateway::upstream::Outbound;
 use crate::http::{is_hop_by_hop, named_by_connection, tokens};
 use crate::policy::{Approval, ConnectionInfo, Escape, Request, Target, Trust, is_same_name};
@@ -32,13 +33,14 @@ pub(super) fn outbound<'a>(
     target: &'a Target,
     path: Cow<'a, str>,
     is_bodiless: bool,
+    trace: Option<&'a Trace>,
 ) -> Outbound<'a> {
     let (request, edits) = (&target.request, &target.route.request_headers);
     let headers = &request.head.headers;
     let mut outbound = Outbound {
         method: &request.head.method,
         client_host: request.authority,
-        fields: Vec::with_capacity(headers.len() + 3 + edits.added.len()),
+        fields: Vec::with_capacity(headers.len() + 4 + edits.added.len()),
         ..Outbound::new(path)
     };
     let mut has_connection = false;
@@ -80,6 +82,9 @@ pub(super) fn outbound<'a>(
     }
     if let Some(approval) = request.approval() {
         add_approved(&mut outbound.fields, target, approval);
+    }
+    if let Some(trace) = trace {
+        trace.pass_on(&mut outbound.fields);
     }
 
     if !edits.dropped.is_empty() {

@@ -41,7 +41,8 @@ pub(crate) fn serve(
     let (downstream, account) = (guard.downstream().clone(), guard.account().clone());
     deciding::read_question(&mut head, &downstream.peer, &state.snapshot.policy.trust);
     let bytes = if downstream.is_http2 { UNANSWERED_HTTP2_BYTES } else { UNANSWERED_HTTP1_BYTES };
-    let inputs = Inputs { head, downstream, account, state };
+    let trace = state.snapshot.tracer.as_ref().and_then(|tracer| tracer.begin(&head.headers));
+    let inputs = Inputs { head, downstream, account, state, trace };
     let mut exchange = Exchange::new(inputs, |inputs| Context::new(inputs, guard.head_bytes()));
     let unanswered = guard.account().buffer(bytes);
     async move {

@@ -13,7 +13,7 @@ use crate::gateway::clock;
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::{Fleet, Link};
 use crate::gateway::store::revocations::Revocations;
-use crate::gateway::telemetry::Meters;
+use crate::gateway::telemetry::{Meters, Tracer};
 use crate::gateway::tls::ListenerRules;
 use crate::gateway::upstream::{Client, Upstream, WAITING_CONNECTIONS};
 use crate::limit::Claim;
@@ -34,6 +34,7 @@ pub(crate) struct Snapshot {
     pub(crate) auth: Vec<auth::Service>,
     pub(crate) revocations: Arc<Revocations>,
     pub(crate) meters: Meters,
+    pub(crate) tracer: Option<Tracer>,
 }
 
 impl Snapshot {

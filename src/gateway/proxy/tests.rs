@@ -39,6 +39,7 @@ impl Rig {
         let route = format!("routes = [{{ respond.body = '{body}', limits = ['a', 'b'] }}]");
         let config = load(&format!("listeners.address = '127.0.0.1:0'\n{route}\n{settings}"));
         let snapshot = Snapshot {
+            tracer: None,
             meters: Meters::new(&config.policy, std::iter::empty::<&String>(), None, None, None),
             listener_rules: Default::default(),
             server: config.server,

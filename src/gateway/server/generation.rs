@@ -10,7 +10,7 @@ use crate::gateway::proxy::{Snapshot, auth};
 use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::Fleet;
 use crate::gateway::store::usage::Ledger;
-use crate::gateway::telemetry::Meters;
+use crate::gateway::telemetry::{Meters, Tracer};
 use crate::gateway::tls::{Acceptor, Acceptors, Certificates, ListenerRules};
 use crate::gateway::upstream::Upstream;
 
@@ -24,6 +24,7 @@ pub(super) struct LoadedConfig {
     certificates: Vec<Arc<Certificates>>,
     key_server: Option<Upstream>,
     fleet: Option<Fleet>,
+    tracer: Option<Tracer>,
 }
 
 /// What one load of the file amounts to.
@@ -82,7 +83,17 @@ impl LoadedConfig {
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
         let certificates = served.into_iter().flatten().chain(presented).collect();
         let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
-        Some(Self { config, upstreams, ledger: None, acceptors, certificates, key_server, fleet })
+        let tracer = config.tracing.clone().map(|settings| Tracer::new(settings, report));
+        Some(Self {
+            config,
+            upstreams,
+            ledger: None,
+            acceptors,
+            certificates,
+            key_server,
+            fleet,
+            tracer,
+        })
     }
 
     /// Asks a Redis that is not in use already whether the settings are right.
@@ -101,6 +112,7 @@ impl LoadedConfig {
             self.config;
         if let Some(old) = old {
             policy.inherit(&old.policy);
+            self.tracer.iter_mut().zip(&old.tracer).for_each(|(new, old)| new.inherit(old));
             let earlier: HashMap<_, _> =
                 old.upstreams.iter().map(|old| (&old.settings.name, old)).collect();
             for upstream in &mut self.upstreams {
@@ -140,6 +152,7 @@ impl LoadedConfig {
                 fleet,
                 bans,
                 meters,
+                tracer: self.tracer,
                 auth,
                 revocations: old.map(|old| old.revocations.clone()).unwrap_or_default(),
                 decision_cache: old.map(|old| old.decision_cache.clone()).unwrap_or_default(),

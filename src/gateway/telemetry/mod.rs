@@ -9,9 +9,11 @@ mod networks;
 mod outcome;
 mod overload_log;
 mod record;
+mod traces;
 
 pub(crate) use heaviest::{Heavy, Label};
 pub(crate) use log::Sink;
 pub(crate) use meters::{LimitTotals, Meters, RequestTotals, UpstreamTotals};
 pub(crate) use outcome::Outcome;
 pub(crate) use record::RequestRecord;
+pub(crate) use traces::{Trace, Tracer};

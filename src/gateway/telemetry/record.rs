@@ -9,6 +9,7 @@ use super::access::{self, Entry};
 use super::heaviest::Label;
 use super::meters::Requests;
 use super::networks::Network;
+use super::traces::{Ending, Trace};
 use super::{Meters, Outcome};
 use crate::gateway::clock;
 use crate::gateway::counters::PerThread;
@@ -39,8 +40,15 @@ impl<'a> RequestRecord<'a> {
     pub(crate) fn new(meters: &'a Meters, client: IpAddr) -> Self {
         let arrived = if meters.access_log.is_some() { clock::now() } else { 0 };
         let (outcome, status) = (Outcome::Abandoned, CLIENT_LEFT);
-        let entry =
-            Entry { arrived, outcome, status, waited: None, bytes: 0, used: Units::default() };
+        let entry = Entry {
+            arrived,
+            outcome,
+            status,
+            waited: None,
+            bytes: 0,
+            used: Units::default(),
+            trace_id: None,
+        };
         Self {
             meters,
             entry,
@@ -142,6 +150,15 @@ impl<'a> RequestRecord<'a> {
     /// That of its response, once it has one.
     pub(crate) fn status(&self) -> Option<StatusCode> {
         StatusCode::from_u16(self.entry.status).ok().filter(|_| self.is_in_totals)
+    }
+
+    /// Links its line in the log to its span, and returns what the span is to say.
+    pub(crate) fn note_trace<'p>(&mut self, trace: &Trace, policy: &'p Policy) -> Ending<'p> {
+        self.entry.trace_id = Some(trace.id().into());
+        let Entry { outcome, waited, .. } = self.entry;
+        let status = self.status().filter(|_| outcome != Outcome::Abandoned);
+        let limit = self.limit.map(|id| &*policy.limits[id].limit.name);
+        Ending { outcome, status, limit, waited }
     }
 
     /// From now on what it uses goes to the ledger.

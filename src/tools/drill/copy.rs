@@ -58,10 +58,12 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
         admin,
         usage_file,
         log,
+        tracing,
         policy,
     } = config;
     (*jwks, *redis, server.state_file) = (None, None, StatePath::None);
     address_urls.clear();
+    *tracing = None;
     (*admin, *usage_file, *log) = (None, None, Log::default());
     server.workers = Some(1);
     server.max_connections = orders.max_connections.or(server.max_connections);

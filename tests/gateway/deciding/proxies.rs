@@ -48,9 +48,12 @@ impl Site {
         let mut command = Command::new(program(name));
         command.args(arguments).current_dir(self.folder.path("")).env_clear();
         command.env("HOME", self.folder.path("")).stdin(Stdio::null()).kill_on_drop(true);
+        let log = std::fs::File::create(self.folder.path("log")).unwrap();
+        command.stdout(log.try_clone().unwrap()).stderr(log);
         let child = self._proxy.insert(command.spawn().unwrap());
         eventually("the proxy listens", async || {
-            assert!(child.try_wait().unwrap().is_none(), "{name} refused its settings");
+            let log = || std::fs::read_to_string(self.folder.path("log")).unwrap();
+            assert!(child.try_wait().unwrap().is_none(), "{name} has ended:\n{}", log());
             TcpStream::connect(self.address).await.is_ok()
         })
         .await;
@@ -108,6 +111,7 @@ impl Site {
     async fn is_redirected(&self) {
         let moved = self.call("GET", "/old?a").await;
         assert_eq!((moved.status, moved.header("location")), (308, "https://new.test/old?a"));
+        assert_eq!(self.call("GET", "/old?q=\"<a>\"").status().await, 308);
     }
 }
 
@@ -130,7 +134,6 @@ async fn nginx_gives_a_true_429() {
     let site = nginx(|lines| lines).await;
     site.is_redirected().await;
     assert_eq!(site.call("PUT", "/").body(vec![0; 2 << 20]).status().await, 200);
-    assert_eq!(site.call("GET", "/?q=\"<a>\"").status().await, 200);
     let own = site.call("GET", "/own").await;
     assert_eq!((own.status, own.header("content-type")), (403, "text/html"));
     site.keeps_the_promises(503).await;

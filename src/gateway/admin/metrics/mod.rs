@@ -4,6 +4,7 @@ mod address_lists;
 mod auth;
 mod process;
 mod text;
+mod traces;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ pub(super) fn answer(gateway: &GatewayState, view: &View) -> Answer {
     auth::write(&mut page, &view.snapshot.auth);
     view.snapshot.fleet.iter().for_each(|fleet| redis(&mut page, fleet));
     view.snapshot.meters.ledger.iter().for_each(|ledger| usage::write(&mut page, ledger));
+    view.snapshot.tracer.iter().for_each(|tracer| traces::write(&mut page, tracer));
     defences(&mut page, gateway, &view.snapshot);
     running(&mut page, gateway, view);
     address_lists::write(&mut page, &view.address_urls);

@@ -143,6 +143,7 @@ impl Control {
             &self.generation;
         let mut tasks = JoinSet::new();
         snapshot.upstreams.iter().for_each(|upstream| upstream.watch(&mut tasks));
+        snapshot.tracer.iter().for_each(|tracer| tracer.exporter.start(&mut tasks));
         let asking = snapshot.listener_rules.acceptors();
         tasks.spawn_local(maintenance::renew_certificates(certificates.clone(), asking));
         for source in &self.generation.address_urls {
@@ -278,6 +279,9 @@ impl Control {
             saved = file.save(&snapshot.policy, &snapshot.upstreams, clock::now()).map_err(failed);
         }
         access::flush();
+        if let Some(tracer) = &snapshot.tracer {
+            tracer.exporter.stop().await;
+        }
         if let Some(ledger) = &snapshot.meters.ledger {
             saved = match (saved, ledger.stop().await) {
                 (Err(state), Err(usage)) => Err(format!("{state}; {usage}")),

@@ -14,6 +14,8 @@ pub(crate) struct Entry {
     /// Of the response's body.
     pub(crate) bytes: u64,
     pub(crate) used: Units,
+    /// That of its span, in hex.
+    pub(crate) trace_id: Option<Box<[u8]>>,
 }
 
 pub(super) fn protocol(version: Version) -> &'static str {

@@ -78,7 +78,8 @@ pub(super) fn write(
     if let Some(country) = Attribute::Country.value(scope) {
         field(out, b",\"country\":", &country);
     }
-    if let Some(id) = head.headers.get(&TRACEPARENT).and_then(|line| trace_id(line.as_bytes())) {
+    let of_caller = || trace_id(head.headers.get(&TRACEPARENT)?.as_bytes());
+    if let Some(id) = entry.trace_id.as_deref().or_else(of_caller) {
         field(out, b",\"trace_id\":", id);
     }
     out.extend_from_slice(b"}\n");
