@@ -17,8 +17,8 @@ impl Connection {
             head_only: request.method == Method::HEAD,
             upgrade: request.upgrade.is_some(),
         };
-        // A slot is kept after its client has left only if the request is known to have been sent.
-        let writes_later = self.is_reused && request.slot.is_none();
+        // A scarce slot outlasts its client only if the request is known to have been sent.
+        let writes_later = self.is_reused && request.slot.is_none_or(|slot| !slot.is_scarce);
         let sends_chunks = length.is_none();
         self.state =
             ExchangeState { asked, sends_chunks, writes_later, ..ExchangeState::default() };
