@@ -208,6 +208,11 @@ end
 -- a: the running total. b: how much of it is forgotten. c, d: charges c + 1 to d are kept.
 local log = {}
 
+-- Redis serves nobody while it deletes or lists a hash. So beyond this many charges, those of one
+-- such part of the period share a field, and expire together at its end.
+local EXACT_CHARGES = 4096
+local MAX_ARGUMENTS = 1000
+
 ---@param r Record
 ---@param index number
 ---@return number expires_at, number total
@@ -215,19 +220,32 @@ local function charge(r, index)
   return pair(redis.call('HGET', r.key, digits(index)))
 end
 
+-- Looks at the oldest charge first, which is most often all that it takes.
 ---@param r Record
 ---@param up_to_total number
 local function forget(r, up_to_total)
   r.b = max(r.b, up_to_total)
-  while r.c < r.d do
-    local expires_at, total = charge(r, r.c + 1)
+  local last_gone, first_kept, step = r.c, r.d + 1, 1
+  while last_gone + 1 < first_kept do
+    local index = min(last_gone + step, floor((last_gone + first_kept) / 2))
+    local expires_at, total = charge(r, index)
     if expires_at > now and total > r.b then
-      return
+      first_kept = index
+    else
+      r.b, last_gone, step = max(r.b, total), index, step * 2
     end
-    r.b, r.c, r.is_changed = max(r.b, total), r.c + 1, true
-    redis.call('HDEL', r.key, digits(r.c))
   end
-  r.b = r.a
+  while r.c < last_gone do
+    local fields = {}
+    for i = 1, min(last_gone - r.c, MAX_ARGUMENTS) do
+      fields[i] = digits(r.c + i)
+    end
+    redis.call('HDEL', r.key, unpack(fields))
+    r.c, r.is_changed = r.c + #fields, true
+  end
+  if r.c == r.d then
+    r.b = r.a
+  end
 end
 
 function log.advance(r)
@@ -261,10 +279,15 @@ end
 
 -- Charges are kept in order, so none expires before an earlier one.
 function log.spend_late(r, op, units, at)
-  if at + op.period > now then
+  local expires_at = at + op.period
+  if expires_at > now then
+    if r.d - r.c >= EXACT_CHARGES then
+      local part = ceil(op.period / EXACT_CHARGES)
+      expires_at = ceil(expires_at / part) * part
+    end
     local last = log.rests_at(r)
-    r.a, r.d = r.a + units, r.d + (last >= at + op.period and 0 or 1)
-    redis.call('HSET', r.key, digits(r.d), struct.pack('<dd', max(last, at + op.period), r.a))
+    r.a, r.d = r.a + units, r.d + (last >= expires_at and 0 or 1)
+    redis.call('HSET', r.key, digits(r.d), struct.pack('<dd', max(last, expires_at), r.a))
   end
 end
 

@@ -233,6 +233,27 @@ fn a_late_charge_counts_once_and_as_far_as_it_still_would() {
     }
 }
 
+#[test]
+#[ignore = "needs redis-server"]
+fn a_large_log_keeps_few_fields_and_never_admits_early() {
+    let policy = one_limit("algorithm = 'sliding_log', rate = '20000/4096s'");
+    let (mut server, claims) = (Server::start(), claims(&policy, "/", "192.0.2.1", ""));
+    let at = |request: u64| START + request * 100 * MILLISECOND;
+    for request in 1..=20_000 {
+        assert!(!server.run(&[Op::new(Verb::Spend, &claims[0])], at(request))[0].refuses());
+    }
+    let keys: Vec<Vec<u8>> = redis::cmd("KEYS").arg("*").query(&mut server.connection).unwrap();
+    let mut seen_at = |request| {
+        let left = server.run(&[Op::new(Verb::Peek, &claims[0])], at(request) + 4096 * SECOND);
+        let fields: u64 = redis::cmd("HLEN").arg(&keys[0]).query(&mut server.connection).unwrap();
+        (left[0].remaining, fields)
+    };
+    // Beside the state: 4,096 charges, and then a field for each second.
+    assert_eq!(seen_at(0), (0, 1 + 4096 + 1591));
+    assert_eq!([1, 4095, 9999, 10_000].map(|it| seen_at(it).0), [1, 4095, 9990, 10_000]);
+    assert_eq!(seen_at(20_000), (20_000, 1));
+}
+
 /// Each line of the fixture is a key's name, a field and its value, the last in hex.
 #[test]
 #[ignore = "needs redis-server"]
