@@ -5,8 +5,6 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use super::Trust;
-
 static METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 static URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
 static AUTHORITY: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -35,8 +33,12 @@ pub(crate) enum BadQuestion {
 
 impl Dialect {
     /// Turns the head of a question into that of the request that it is about.
-    pub(crate) fn read(self, head: &mut Parts, trust: &Trust) -> Result<(), BadQuestion> {
-        if !head.headers.contains_key(&trust.header) {
+    pub(crate) fn read(
+        self,
+        head: &mut Parts,
+        client_header: &HeaderName,
+    ) -> Result<(), BadQuestion> {
+        if !head.headers.contains_key(client_header) {
             return Err(BadQuestion::Incomplete("the proxy does not name the client's address"));
         }
         if self == Self::Envoy {

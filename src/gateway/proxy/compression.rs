@@ -1,12 +1,12 @@
 //! Which responses are compressed, and what their heads then say.
 
 use http::header::ETAG;
+use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 
-use super::context::Inputs;
 use crate::gateway::upstream::{Failure, UpstreamBody};
 use crate::http::response::{Fields, Response};
-use crate::http::{Coding, Compressor, tokens};
+use crate::http::{Buffered, Coding, Compressor, tokens};
 
 /// A shorter body fits one packet anyway.
 const SHORTEST: u64 = 1024;
@@ -17,10 +17,10 @@ const OUTDATED: [&str; 5] =
     ["accept-ranges", "content-digest", "content-md5", "digest", "repr-digest"];
 
 /// The coding to apply, if any. A response that could have one says that it varies.
-pub(super) fn choose(response: &mut Response<UpstreamBody>, inputs: &Inputs) -> Option<Coding> {
+pub(super) fn choose(response: &mut Response<UpstreamBody>, request: &Parts) -> Option<Coding> {
     let Response { status, fields, body } = response;
     let length = fields.length().or_else(|| http_body::Body::size_hint(body).exact());
-    let is_head = inputs.head.method == Method::HEAD;
+    let is_head = request.method == Method::HEAD;
     let is_suited = is_text(fields)
         && !matches!(status.as_u16(), 101 | 204 | 206)
         && fields.get("content-encoding").is_none_or(|it| it.eq_ignore_ascii_case("identity"))
@@ -30,7 +30,7 @@ pub(super) fn choose(response: &mut Response<UpstreamBody>, inputs: &Inputs) -> 
     if (is_suited || is_unchanged) && !lists(fields, "vary", "accept-encoding") {
         fields.append_static("vary", "Accept-Encoding");
     }
-    (is_suited && !is_head && !is_unchanged).then(|| Coding::wanted_by(&inputs.head.headers))?
+    (is_suited && !is_head && !is_unchanged).then(|| Coding::wanted_by(&request.headers))?
 }
 
 /// Compresses a body that `is_whole` at once. For another, it returns what will.
@@ -38,17 +38,15 @@ pub(super) fn apply(
     coding: Coding,
     response: &mut Response<UpstreamBody>,
     is_whole: bool,
-    Inputs { account, state, .. }: &Inputs,
+    buffered: Buffered,
+    max_buffered: usize,
 ) -> Option<Box<Compressor<Failure>>> {
     let compressor = match &mut response.body {
         UpstreamBody::Whole(data) if is_whole => {
             *data = coding.apply(data).ok().filter(|shorter| shorter.len() < data.len())?;
             None
         }
-        _ => {
-            let most = state.snapshot.server.max_buffered / PARTS_OF_THE_BUDGET;
-            Some(Compressor::new(coding, account.buffer(0), most)?)
-        }
+        _ => Some(Compressor::new(coding, buffered, max_buffered / PARTS_OF_THE_BUDGET)?),
     };
     let fields = &mut response.fields;
     let strong_tag = fields.get_all("etag").next().filter(|tag| !tag.starts_with(b"W/"));

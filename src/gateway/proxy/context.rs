@@ -186,7 +186,7 @@ impl<'a> Context<'a> {
         let is_streaming = matches!(response.body, UpstreamBody::Streaming(_));
         self.permit.upstream.take_if(|slot| !(is_streaming && slot.lasts_to_the_end()));
         let compresses = target.route.compress && self.record.outcome() == Outcome::Allowed;
-        let coding = compresses.then(|| compression::choose(response, self.inputs)).flatten();
+        let coding = compresses.then(|| compression::choose(response, &self.inputs.head)).flatten();
         let tokens = self.meter.as_mut().and_then(|meter| {
             meter.on_head(response, coding.is_some(), target, &self.inputs.account, &self.record)
         });
@@ -197,11 +197,12 @@ impl<'a> Context<'a> {
             Box::pin(self.charges.on_head((tokens, is_whole), response, target, permit, record))
                 .await;
         }
+        let snapshot = &self.inputs.state.snapshot;
         // Only now, since the length as the upstream states it may be the cost.
         if let Some(coding) = coding {
-            self.compressor = compression::apply(coding, response, is_whole, self.inputs);
+            let (buffered, budget) = (self.inputs.account.buffer(0), snapshot.server.max_buffered);
+            self.compressor = compression::apply(coding, response, is_whole, buffered, budget);
         }
-        let snapshot = &self.inputs.state.snapshot;
         rate_headers::add(&mut response.fields, self.permit.claims(), snapshot, self.now());
         if let Some(api) = target.api() {
             rate_headers::add_for_api(

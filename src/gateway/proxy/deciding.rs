@@ -23,7 +23,7 @@ pub(super) fn read_question(head: &mut Parts, peer: &ConnectionInfo, trust: &Tru
     let (status, detail) = match trust.proxies.contains(peer.address) {
         false => (StatusCode::FORBIDDEN, warn_of(peer, "only trusted_proxies are answered")),
         true if head.extensions.get::<Reason>().is_some() => return,
-        true => match dialect.read(head, trust) {
+        true => match dialect.read(head, &trust.header) {
             Ok(()) => return,
             Err(BadQuestion::Malformed(detail)) => (StatusCode::BAD_REQUEST, detail),
             Err(BadQuestion::Incomplete(detail)) => {
