@@ -11,8 +11,8 @@ use tracing::info;
 use crate::config::{Config, Origin, Report, StatePath};
 use crate::gateway::clock;
 use crate::gateway::server::generation::LoadedConfig;
-use crate::gateway::store::StateFile;
 use crate::gateway::store::bans::Bans;
+use crate::gateway::store::{StateFile, default_folder};
 use crate::limit::{DAY, Kind, Limit, Rule};
 use crate::policy::{Policy, key_digest};
 
@@ -67,14 +67,6 @@ fn has_long_limit(policy: &Policy) -> bool {
         rules.all().any(|rule| is_long(&limit.limit, &rule))
             || limit.known_clients.as_ref().is_some_and(|known| is_long(&known.marks, &known.rule))
     })
-}
-
-fn default_folder() -> Option<PathBuf> {
-    // systemd gives a list, and the XDG specification says to ignore a relative path.
-    let from = |name| std::env::split_paths(&std::env::var_os(name)?).find(|it| it.is_absolute());
-    let usual = || std::env::home_dir().map(|home| home.join(".local/state"));
-    from("STATE_DIRECTORY")
-        .or_else(|| Some(from("XDG_STATE_HOME").or_else(usual)?.join("sluicegate")))
 }
 
 /// The file is named for the configuration's path and its first listener, which tells apart the

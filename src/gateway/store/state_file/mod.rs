@@ -29,6 +29,15 @@ use write::write;
 #[cfg(any(test, fuzzing))]
 pub(crate) use fuzz::fuzz;
 
+/// Where state goes that the user has named no place for.
+pub(crate) fn default_folder() -> Option<PathBuf> {
+    // systemd gives a list, and the XDG specification says to ignore a relative path.
+    let from = |name| std::env::split_paths(&std::env::var_os(name)?).find(|it| it.is_absolute());
+    let usual = || std::env::home_dir().map(|home| home.join(".local/state"));
+    from("STATE_DIRECTORY")
+        .or_else(|| Some(from("XDG_STATE_HOME").or_else(usual)?.join("sluicegate")))
+}
+
 pub(crate) struct StateFile {
     path: PathBuf,
     bans: Arc<Bans>,

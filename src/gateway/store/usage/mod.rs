@@ -23,7 +23,6 @@ mod output;
 mod query;
 mod report;
 mod reserve;
-mod seal;
 mod share;
 mod table;
 mod tally;

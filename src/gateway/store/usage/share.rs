@@ -15,9 +15,9 @@ use tokio::time::{Instant, timeout};
 use super::batch::Encoded;
 use super::book::Book;
 use super::health::Alarm;
-use super::seal::Seal;
 use super::time;
 use super::writers::{Record, WriterId};
+use crate::gateway::store::Seal;
 use crate::gateway::store::redis::{Fleet, Mailbox, MailboxError};
 
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,13 +1,13 @@
-//! Keeps consumers' names from a reader of Redis, under `key_secret`.
+//! Keeps consumers' names and private keys from a reader of Redis.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 
-/// Without a key, batches go as they are.
-pub(super) struct Seal(pub(super) Option<[u8; 32]>);
+/// Without a key, bytes go as they are.
+pub(crate) struct Seal(pub(crate) Option<[u8; 32]>);
 
 impl Seal {
     /// The nonce follows the text and its tag.
-    pub(super) fn close(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+    pub(crate) fn close(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         if let Some(key) = &self.0 {
             let key = RandomizedNonceKey::new(&AES_256_GCM, key).ok()?;
             let nonce = key.seal_in_place_append_tag(Aad::empty(), &mut bytes).ok()?;
@@ -16,7 +16,7 @@ impl Seal {
         Some(bytes)
     }
 
-    pub(super) fn open(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+    pub(crate) fn open(&self, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         if let Some(key) = &self.0 {
             let key = RandomizedNonceKey::new(&AES_256_GCM, key).ok()?;
             let (text, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
