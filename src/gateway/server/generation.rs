@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::config::{self, AddressUrl, Config, Destination, Jwks, Origin, Report};
+use crate::gateway::acme;
 use crate::gateway::admin::View;
 use crate::gateway::admission::WaitingRoom;
 use crate::gateway::proxy::{Snapshot, auth};
@@ -11,7 +12,7 @@ use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::Fleet;
 use crate::gateway::store::usage::Ledger;
 use crate::gateway::telemetry::{Meters, Tracer};
-use crate::gateway::tls::{Acceptor, Acceptors, Certificates, ListenerRules};
+use crate::gateway::tls::{Acceptor, Acceptors, Certificates, ListenerRules, Managed};
 use crate::gateway::upstream::Upstream;
 
 /// A configuration with its certificates loaded.
@@ -25,6 +26,8 @@ pub(super) struct LoadedConfig {
     key_server: Option<Upstream>,
     fleet: Option<Fleet>,
     tracer: Option<Tracer>,
+    managed: Arc<Managed>,
+    acme: Option<acme::Prepared>,
 }
 
 /// What one load of the file amounts to.
@@ -32,6 +35,7 @@ pub(super) struct Generation {
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) listeners: Vec<(config::Listener, Option<Acceptor>)>,
     pub(super) certificates: Vec<Arc<Certificates>>,
+    pub(super) acme: Option<acme::Prepared>,
     pub(super) jwks: Option<(Jwks, Arc<Upstream>)>,
     pub(super) address_urls: Vec<AddressUrl>,
     pub(super) admin: Option<config::Admin>,
@@ -53,7 +57,7 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
     let acceptors = Acceptors::new().inspect_err(|error| {
         report.mistake(None, format!("TLS cannot be set up: {error}"), "check /dev/urandom");
     });
-    let config = LoadedConfig::load(origin, &acceptors.ok()?, report)?.config;
+    let config = LoadedConfig::read(origin, &acceptors.ok()?, report)?.0.config;
     // Only a warning, since a service manager may make the folder as it starts the gateway.
     let log = match &config.log.access {
         Some(Destination::File(path)) => Some(path),
@@ -73,6 +77,18 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
 
 impl LoadedConfig {
     pub(super) fn load(origin: &Origin, shared: &Acceptors, report: &Report) -> Option<Self> {
+        let (mut loaded, acme) = Self::read(origin, shared, report)?;
+        loaded.acme =
+            acme.filter(|_| !report.has_mistakes()).and_then(|it| it.open_storage(report));
+        Some(loaded)
+    }
+
+    /// The part of a load that writes nothing.
+    fn read(
+        origin: &Origin,
+        shared: &Acceptors,
+        report: &Report,
+    ) -> Option<(Self, Option<acme::Setup>)> {
         let config = origin.load(report)?;
         let upstream = |settings: &config::Upstream| Upstream::new(settings.clone(), report);
         let upstreams: Vec<_> = config.upstreams.iter().map(upstream).collect();
@@ -81,10 +97,11 @@ impl LoadedConfig {
         let (acceptors, served): (Vec<_>, Vec<_>) = made.map(Option::unzip).unzip();
         let presented =
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
-        let certificates = served.into_iter().flatten().chain(presented).collect();
+        let certificates = served.into_iter().flatten().flatten().chain(presented).collect();
         let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
         let tracer = config.tracing.clone().map(|settings| Tracer::new(settings, report));
-        Some(Self {
+        let setup = config.acme.as_ref().and_then(|settings| acme::Setup::new(settings, report));
+        let loaded = Self {
             config,
             upstreams,
             ledger: None,
@@ -93,7 +110,10 @@ impl LoadedConfig {
             key_server,
             fleet,
             tracer,
-        })
+            managed: shared.managed(),
+            acme: None,
+        };
+        Some((loaded, setup))
     }
 
     /// Asks a Redis that is not in use already whether the settings are right.
@@ -144,6 +164,7 @@ impl LoadedConfig {
         Generation {
             snapshot: Arc::new(Snapshot {
                 listener_rules: ListenerRules::new(&listeners, &self.acceptors),
+                managed: self.managed,
                 server,
                 policy,
                 upstreams,
@@ -159,6 +180,7 @@ impl LoadedConfig {
             }),
             listeners: listeners.into_iter().zip(self.acceptors).collect(),
             certificates: self.certificates,
+            acme: self.acme,
             admin,
             hides_clients,
             usage_key,

@@ -10,17 +10,17 @@ use parking_lot::Mutex;
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::NamedGroup::{X25519, secp256r1, secp384r1};
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
-use rustls::server::{NoServerSessionStorage, ProducesTickets};
+use rustls::server::{NoServerSessionStorage, ProducesTickets, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::{StartHandshake, TlsStream};
 use tracing::{info, warn};
 
 use super::client_auth::{ClientTrust, Proof, Trusts, Validity, is_missing};
 use super::fingerprint::{self, Recorder};
-use super::{ALPN_HTTP1, ALPN_HTTP2, Certificates};
+use super::{ALPN_HTTP1, ALPN_HTTP2, Certificates, Managed};
 use crate::config::{self, ClientAuth, ListenerTls, Report};
 use crate::policy::{ClientCert, Fingerprint};
 
@@ -30,7 +30,7 @@ pub(crate) struct Acceptor(Arc<Listener>);
 
 struct Listener {
     shared: Arc<Shared>,
-    certificates: Arc<Certificates>,
+    certificates: Arc<dyn ResolvesServerCert>,
     client_auth: Option<ClientAuth>,
     current: ArcSwap<Configs>,
     /// Why the files of `client_auth` were last passed over, so that it is logged once.
@@ -59,6 +59,11 @@ impl Acceptor {
         client: IpAddr,
     ) -> io::Result<(TlsStream<S>, Greeting)> {
         let (start, fingerprint) = read_hello(socket).await?;
+        if let Some(answer) = self.0.shared.managed.challenges.answer_tls(&start.client_hello()) {
+            // The handshake is the whole answer. It has proved nothing of the client.
+            start.into_stream(answer).await?.shutdown().await?;
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
         let configs = self.0.current.load_full();
         let mut groups = start.client_hello().named_groups().unwrap_or_default().iter();
         let config = match groups.find(|group| matches!(group, X25519 | secp256r1 | secp384r1)) {
@@ -116,6 +121,7 @@ struct Shared {
     /// For the listeners that ask for no certificate.
     ticketer: Arc<dyn ProducesTickets>,
     self_signed: Arc<Certificates>,
+    managed: Arc<Managed>,
     trusts: Trusts,
 }
 
@@ -137,19 +143,29 @@ impl Acceptors {
             with_p384: builder(true)?,
             ticketer: Ticketer::new()?,
             self_signed: Arc::new(Certificates::fixed(key)),
+            managed: Arc::default(),
             trusts: Trusts::default(),
         })))
     }
 
+    pub(crate) fn managed(&self) -> Arc<Managed> {
+        self.0.managed.clone()
+    }
+
     /// None for a listener without TLS, or with a mistake in `client_ca` or `client_crl`.
+    /// The certificates are those from files.
     pub(crate) fn make(
         &self,
         listener: &config::Listener,
         report: &Report,
-    ) -> Option<(Acceptor, Arc<Certificates>)> {
-        let certificates = match &listener.tls.as_ref()?.value {
+    ) -> Option<(Acceptor, Option<Arc<Certificates>>)> {
+        let mut from_files = None;
+        let certificates: Arc<dyn ResolvesServerCert> = match &listener.tls.as_ref()?.value {
             ListenerTls::SelfSigned => self.0.self_signed.clone(),
-            ListenerTls::Files(files) => Arc::new(Certificates::load(files, report)),
+            ListenerTls::Acme => self.0.managed.clone(),
+            ListenerTls::Files(files) => {
+                from_files.insert(Arc::new(Certificates::load(files, report))).clone()
+            }
         };
         let trust = match &listener.client_auth {
             Some(settings) => Some(self.0.trusts.load(settings, report)?),
@@ -158,18 +174,18 @@ impl Acceptors {
         let listener = Listener {
             shared: self.0.clone(),
             current: ArcSwap::from_pointee(self.0.configs(&certificates, trust)),
-            certificates: certificates.clone(),
+            certificates,
             client_auth: listener.client_auth.clone(),
             complaint: Mutex::default(),
         };
-        Some((Acceptor(listener.into()), certificates))
+        Some((Acceptor(listener.into()), from_files))
     }
 }
 
 impl Shared {
     fn configs(
         &self,
-        certificates: &Arc<Certificates>,
+        certificates: &Arc<dyn ResolvesServerCert>,
         trust: Option<Arc<ClientTrust>>,
     ) -> Configs {
         let [usual, with_p384] = [&self.usual, &self.with_p384].map(|builder| {
