@@ -28,6 +28,10 @@ fn describe(out: &mut dyn Write, arguments: &Arguments, config: &Config) -> io::
         let scheme = if listener.tls.is_some() { "https" } else { "http" };
         writeln!(out, "Listens on {scheme}://{}", listener.address.value)?;
     }
+    if let Some(acme) = &config.acme {
+        let (ca, names) = (acme.authority(), acme.names.join(", "));
+        writeln!(out, "Orders certificates from {ca} (not tried now) for {names}")?;
+    }
     for source in &config.address_urls {
         let outcome = if source.is_essential { "does not start" } else { "starts with it empty" };
         writeln!(out, "Fetches {source} (not tried now), and {outcome} if that fails")?;

@@ -13,7 +13,7 @@ use crate::policy::{Dialect, Trust};
 
 section!(LISTENER + LISTENER_AUTH {
     address: TextLike(&["127.0.0.1:8080", "[::]:8443"]), required("`address = \"127.0.0.1:8080\"`") => "An IP address and a port, such as `0.0.0.0:8080`. `[::]:8080` takes IPv4 too, unless another listener has that port.";
-    tls: Either(&SELF_SIGNED, &List(&Nested(CERTIFICATE.section))) => "`\"self-signed\"`, or `[{ cert = \"a.pem\", key = \"a.key\" }, ...]`. SNI chooses the certificate, exact names before wildcards. The first is the default.";
+    tls: Either(&AUTOMATIC, &List(&Nested(CERTIFICATE.section))) => "`\"acme\"` for [certificates from a CA](certificates.md), `\"self-signed\"`, or `[{ cert = \"a.pem\", key = \"a.key\" }, ...]`. SNI chooses the certificate, exact names before wildcards. The first is the default.";
     proxy_protocol: Flag = false => "Requires a PROXY header, v1 or v2, from `trusted_proxies`. Other peers are served as themselves, and a header from them is a malformed request.";
     decide: Choice<Dialect>(&[("forward_auth", Dialect::ForwardAuth), ("nginx", Dialect::Nginx), ("envoy", Dialect::Envoy)]) => "Forwards nothing, and only [decides for another proxy](deciding.md): `forward_auth` for Traefik and Caddy, `nginx` or `envoy`.";
 });
@@ -26,7 +26,8 @@ section!(CLIENT_TLS {
     cert: Text => "A PEM file with a client certificate.";
     key: Text, by_default("the key in `cert`") => "A PEM file with its private key.";
 });
-const SELF_SIGNED: Choice<()> = Choice(&[("self-signed", ())]);
+/// Whether a CA issues it.
+const AUTOMATIC: Choice<bool> = Choice(&[("self-signed", false), ("acme", true)]);
 
 #[derive(Clone)]
 pub(crate) struct Listener {
@@ -42,6 +43,7 @@ pub(crate) struct Listener {
 #[derive(Clone)]
 pub(crate) enum ListenerTls {
     SelfSigned,
+    Acme,
     /// The first is the default.
     Files(Vec<CertificateFiles>),
 }
@@ -98,7 +100,11 @@ pub(crate) fn parse_address(text: &str) -> Option<SocketAddr> {
 
 fn read_tls(tls: Value) -> Option<ListenerTls> {
     if tls.is_text() {
-        return SELF_SIGNED.read(tls).map(|()| ListenerTls::SelfSigned);
+        return Some(if AUTOMATIC.read(tls)? {
+            ListenerTls::Acme
+        } else {
+            ListenerTls::SelfSigned
+        });
     }
     Some(ListenerTls::Files(
         tls.some_items(|item| read_certificate(&item.table(CERTIFICATE.section)?)),

@@ -3,6 +3,7 @@
 //! Reading never stops at a mistake. It notes it in the [`Report`], carries on with a stand-in
 //! value, and so finds them all in one go. A configuration whose report has mistakes is not used.
 
+mod acme;
 pub(crate) mod address_text;
 mod address_urls;
 mod addresses;
@@ -60,6 +61,7 @@ use setting::section;
 
 pub(crate) use self::redis::{Redis, RedisLayout};
 pub(crate) use self::tracing::Tracing;
+pub(crate) use acme::Acme;
 pub(crate) use address_urls::{AddressUrl, FetchRecord};
 pub(crate) use admin::Admin;
 pub(crate) use auth::can_be_copied;
@@ -80,6 +82,7 @@ pub(crate) use upstreams::{Balance, HealthCheck, MaxInFlight, Upstream};
 section!(ROOT {
     server: Nested(server::SERVER.section) => "The process, its timeouts and which proxies it trusts.";
     listeners: List(&Nested(listeners::LISTENER.section)), for_serving(), required("`[[listeners]]` with `address = \"127.0.0.1:8080\"`") => "Where clients connect.";
+    acme: Nested(acme::ACME.section), for_serving() => "The CA of the listeners with `tls = \"acme\"`.";
     upstreams: Named(&Nested(upstreams::UPSTREAM.section)), for_serving() => "Groups of servers to forward to, by name.";
     limits: Named(&Nested(limits::LIMIT.section)) => "Limits, by name. Routes that name the same one share its counts.";
     routes: List(&Nested(routes::NAMED_ROUTE.section)), required("`[[routes]]` with `path = \"/\"` and `upstream = \"http://127.0.0.1:3000\"`") => "What to do with which requests. The most specific route wins.";
@@ -100,6 +103,7 @@ section!(ROOT {
 pub(crate) struct Config {
     pub(crate) server: Server,
     pub(crate) listeners: Vec<Listener>,
+    pub(crate) acme: Option<Acme>,
     pub(crate) upstreams: Vec<Upstream>,
     pub(crate) header_styles: HeaderStyles,
     pub(crate) jwks: Option<Jwks>,
@@ -197,6 +201,8 @@ fn read(root: &Table) -> Config {
     let upstreams = Vec::from_iter(upstreams.into_values());
     let header_styles = header_styles::read(&root.nested_or_empty(&ROOT.rate_limit_headers));
 
+    let acme = (&root.nested_or_empty(&ROOT.acme), root.has(&ROOT.acme));
+    let acme = acme::read(acme, &listeners, &routes, redis.as_ref());
     lints::check_client_auth(&listeners, &routes, root);
     deciding::check(&listeners, &trust, &routes, &limits, root.report());
     let linter = lints::Linter::new(&limits, &routes, &services);
@@ -216,6 +222,7 @@ fn read(root: &Table) -> Config {
     Config {
         server,
         listeners,
+        acme,
         upstreams,
         header_styles,
         jwks,

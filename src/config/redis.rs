@@ -75,6 +75,10 @@ impl Redis {
         !self.key_secret.is_empty()
     }
 
+    pub(super) fn key_secret(&self) -> &str {
+        &self.key_secret
+    }
+
     /// What the usage ledger's batches are encrypted with. This text is part of their format.
     pub(crate) fn usage_key(&self) -> Option<[u8; 32]> {
         self.hides_clients().then(|| key_digest(format!("@usage\n{}", self.key_secret).as_bytes()))

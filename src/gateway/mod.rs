@@ -1,5 +1,6 @@
 //! What serves.
 
+pub(crate) mod acme;
 pub(crate) mod admin;
 pub(crate) mod admission;
 pub(crate) mod clock;

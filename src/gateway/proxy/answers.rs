@@ -1,6 +1,7 @@
 //! The responses that a route gives by itself.
 
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::request::Parts;
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
@@ -11,7 +12,7 @@ use crate::gateway::clock;
 use crate::gateway::upstream::UpstreamBody;
 use crate::http::response::Response;
 use crate::limit::{Claim, Kind, Unit, whole_seconds};
-use crate::policy::{Content, Escape, Target, Template};
+use crate::policy::{ConnectionInfo, Content, Escape, Target, Template};
 
 pub(super) fn empty(status: StatusCode) -> Response<UpstreamBody> {
     Response::new(status, UpstreamBody::default())
@@ -23,6 +24,21 @@ pub(super) fn json(status: StatusCode, body: String) -> Response<UpstreamBody> {
 
 pub(super) fn html(status: StatusCode, body: String) -> Response<UpstreamBody> {
     uncached(status, const { HeaderValue::from_static("text/html; charset=utf-8") }, body)
+}
+
+/// For the CA, if this is its request. To a proxy that asks for a decision, a 200 would mean more.
+pub(super) fn challenge(
+    head: &Parts,
+    peer: &ConnectionInfo,
+    state: &WorkerState,
+) -> Option<Response<UpstreamBody>> {
+    let body =
+        state.snapshot.managed.challenges.answer_http(head).filter(|_| peer.dialect.is_none())?;
+    Some(uncached(
+        StatusCode::OK,
+        const { HeaderValue::from_static("application/octet-stream") },
+        body,
+    ))
 }
 
 fn uncached(status: StatusCode, media_type: HeaderValue, body: String) -> Response<UpstreamBody> {

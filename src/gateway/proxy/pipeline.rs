@@ -68,6 +68,12 @@ async fn handle(
     body: &mut RequestBody,
     hints: Option<&EarlyHints>,
 ) -> Result<Answer, Refusal> {
+    if let Some(answer) =
+        answers::challenge(&cx.inputs.head, &cx.inputs.downstream.peer, &cx.inputs.state)
+    {
+        cx.record.note_outcome(Outcome::Allowed, None);
+        return Ok(answer);
+    }
     cx.check_bans()?;
     cx.check_connection()?;
     cx.check_memory()?;

@@ -14,7 +14,7 @@ use crate::gateway::store::bans::Bans;
 use crate::gateway::store::redis::{Fleet, Link};
 use crate::gateway::store::revocations::Revocations;
 use crate::gateway::telemetry::{Meters, Tracer};
-use crate::gateway::tls::ListenerRules;
+use crate::gateway::tls::{ListenerRules, Managed};
 use crate::gateway::upstream::{Client, Upstream, WAITING_CONNECTIONS};
 use crate::limit::Claim;
 use crate::policy::{Action, Policy, Target};
@@ -22,6 +22,8 @@ use crate::policy::{Action, Policy, Target};
 /// What all workers share. A reload makes a new one; requests under way keep the old.
 pub(crate) struct Snapshot {
     pub(crate) listener_rules: ListenerRules,
+    /// The certificates and challenges of ACME.
+    pub(crate) managed: Arc<Managed>,
     pub(crate) server: config::Server,
     pub(crate) policy: Policy,
     pub(crate) upstreams: Vec<Arc<Upstream>>,

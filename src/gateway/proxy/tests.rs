@@ -42,6 +42,7 @@ impl Rig {
             tracer: None,
             meters: Meters::new(&config.policy, std::iter::empty::<&String>(), None, None, None),
             listener_rules: Default::default(),
+            managed: Arc::default(),
             server: config.server,
             policy: config.policy,
             header_styles: config.header_styles,

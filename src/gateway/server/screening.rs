@@ -5,7 +5,7 @@ use std::net::{IpAddr, Shutdown, TcpStream};
 
 use crate::gateway::proxy::Snapshot;
 use crate::gateway::shield::{Action, ConnectionRefusal, Shield};
-use crate::gateway::tls::Acceptor;
+use crate::gateway::tls::{Acceptor, Challenges};
 use crate::limit::Key;
 use crate::policy::Dialect;
 
@@ -29,11 +29,23 @@ pub(super) fn screen(
     if snapshot.policy.trust.proxies.contains(address) {
         return Ok(None);
     }
-    if snapshot.bars(address, is_tls) {
-        return Err(Action::Banned.into());
-    }
     let source = shield.source(address, &snapshot.server);
-    shield.screen(source, is_tls, &snapshot.server).map(|()| Some(source))
+    let screened = if snapshot.bars(address, is_tls) {
+        Err(Action::Banned.into())
+    } else {
+        shield.screen(source, is_tls, &snapshot.server)
+    };
+    match screened {
+        Err(refusal) if !may_be_challenge(shield, snapshot, source) => Err(refusal),
+        _ => Ok(Some(source)),
+    }
+}
+
+/// Any other request on such a connection still meets the bans and limits.
+fn may_be_challenge(shield: &Shield, snapshot: &Snapshot, source: Key) -> bool {
+    let usual = snapshot.server.shield.connections_per_ip.unwrap_or(0);
+    snapshot.managed.challenges.spare(source)
+        && shield.connections_of(source) < usual + Challenges::SPARED_CONNECTIONS
 }
 
 /// Says why where that is cheap. A TLS handshake is not.

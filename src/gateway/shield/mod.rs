@@ -203,6 +203,10 @@ impl Shield {
                 && self.evict_for(Some(source), most, &mut connections).is_ok()
     }
 
+    pub(crate) fn connections_of(&self, source: Key) -> usize {
+        self.connections.lock().open(source)
+    }
+
     pub(crate) fn connections(&self) -> usize {
         let connections = self.connections.lock();
         connections.staying() + connections.leaving()

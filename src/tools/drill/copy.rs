@@ -50,6 +50,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     let Config {
         server,
         listeners,
+        acme,
         upstreams,
         header_styles: _,
         jwks,
@@ -62,6 +63,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
         policy,
     } = config;
     (*jwks, *redis, server.state_file) = (None, None, StatePath::None);
+    *acme = None;
     address_urls.clear();
     *tracing = None;
     (*admin, *usage_file, *log) = (None, None, Log::default());

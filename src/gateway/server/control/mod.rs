@@ -22,6 +22,7 @@ use super::watch::Watch;
 use super::workers::Workers;
 use super::{Options, StartError, address_lists, geo, jwks, maintenance, self_check};
 use crate::config::{self, Config, Report};
+use crate::gateway::acme;
 use crate::gateway::admin::{Admin, Phase, ReloadRequest};
 use crate::gateway::clock;
 use crate::gateway::store::StateFile;
@@ -42,6 +43,7 @@ struct Control {
     generation: Generation,
     sockets: Vec<Bound>,
     watch: Watch,
+    acme: acme::Manager,
     admin: Admin,
     reload_requests: mpsc::Receiver<ReloadRequest>,
     /// These two last as long as the generation.
@@ -108,6 +110,7 @@ impl Control {
             state_file: state_file.flatten(),
             admin: Admin::start(generation.view(), admin_socket, shield, readiness, reloader)?,
             watch: Watch::new(report.files_read()),
+            acme: acme::Manager::default(),
             accepting: JoinSet::new(),
             background_tasks: JoinSet::new(),
             usage_file,
@@ -162,6 +165,9 @@ impl Control {
                 tasks.spawn_local(fleet.clone().keep_measured());
             }
         }
+        self.acme
+            .follow(self.generation.acme.as_ref(), &snapshot.managed, snapshot.fleet.as_ref())
+            .await;
         if let Some(ledger) = &snapshot.meters.ledger {
             ledger.share(snapshot.fleet.clone(), self.generation.usage_key).await;
         }
@@ -256,6 +262,7 @@ impl Control {
         let timeout = snapshot.server.drain_timeout;
         info!("draining {} connections, for at most {timeout:?}", self.workers.connections());
         self.workers.drain();
+        self.acme.stop().await;
 
         let mut maintenance = maintenance::Schedule::new();
         let drained = async {

@@ -1,5 +1,6 @@
 //! The counts and bans that a fleet keeps in Redis.
 
+mod acme;
 mod bans;
 mod channel;
 mod check;
@@ -28,6 +29,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::warn;
 
+pub(crate) use acme::{AcmeHash, TurnClaim};
 pub(crate) use debts::Unanswered;
 pub(crate) use fleet::Fleet;
 pub(crate) use job::Answers;
