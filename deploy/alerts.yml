@@ -111,6 +111,25 @@ groups:
           summary: "The certificate in {{ $labels.file }} on {{ $labels.instance }} ends within 14 days"
           description: "Replace the file. The gateway takes it up within seconds, without a reload."
 
+      - alert: SluicegateAcmeFailing
+        expr: sluicegate_acme_failures > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Orders of a certificate for {{ $labels.host }} keep failing on {{ $labels.instance }}"
+          description: "The gateway's log and `certificates` in /api/v1/status give the CA's reason."
+
+      # Half the time between renewal and expiry has gone, which suits any lifetime. Both are 0 without a certificate.
+      - alert: SluicegateAcmeCertificateMissingOrExpiring
+        expr: time() > (sluicegate_acme_renewal_timestamp_seconds + sluicegate_acme_expiry_timestamp_seconds) / 2
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The certificate for {{ $labels.host }} on {{ $labels.instance }} is missing or near its end"
+          description: "Check that the name points at the gateway, and that the CA can reach port 443 or 80."
+
       # A list is fetched daily, so by then the tries have failed for six hours.
       - alert: SluicegateAddressListStaleOrEmpty
         expr: |

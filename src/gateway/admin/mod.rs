@@ -5,6 +5,7 @@
 mod answer;
 mod auth;
 mod bans;
+mod certificates;
 mod counts;
 mod dashboard;
 mod guard;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::answer::{self, Outcome};
 use super::state::{GatewayState, View};
-use super::{bans, usage};
+use super::{bans, certificates, usage};
 use crate::config::MaxInFlight;
 use crate::gateway::clock;
 use crate::gateway::counters::Histogram;
@@ -34,6 +34,7 @@ pub(super) fn answer(gateway: &GatewayState, view: &View) -> Outcome {
         "upstreams": (0..snapshot.upstreams.len()).map(|at| upstream(snapshot, at)).collect::<Value>(),
         "redis": snapshot.fleet.as_deref().map(redis),
         "usage": snapshot.meters.ledger.as_deref().map(usage::status),
+        "certificates": certificates::status(&snapshot.managed),
         "shield": Map::from_iter(shield),
         "bans": { "operator": snapshot.bans.networks.count_live(now), "limits": of_limits.sum::<u64>() },
         "reloads": { "taken": reloads.taken, "failed": reloads.failed, "last_failed": reloads.has_last_failed },

@@ -1,5 +1,6 @@
 //! `/metrics`. Every label comes from the configuration, and none from a client.
 
+mod acme;
 mod address_lists;
 mod auth;
 mod process;
@@ -40,6 +41,7 @@ pub(super) fn answer(gateway: &GatewayState, view: &View) -> Answer {
     defences(&mut page, gateway, &view.snapshot);
     running(&mut page, gateway, view);
     address_lists::write(&mut page, &view.address_urls);
+    acme::write(&mut page, &view.snapshot.managed);
     process::write(&mut page);
     answer::content(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page.0)
 }
