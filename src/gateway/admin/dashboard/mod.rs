@@ -24,6 +24,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "api.js",
     "bans.js",
     "base.css",
+    "certificates.js",
     "chart.js",
     "dom.js",
     "feedback.js",

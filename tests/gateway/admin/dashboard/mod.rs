@@ -2,6 +2,7 @@
 
 mod acting;
 mod browser;
+mod certificates;
 mod serving;
 mod usage;
 mod watching;

@@ -1,6 +1,7 @@
 // Upstreams, Redis and the shield, and the alerts that they raise at the top of the page.
 
 /** @import { Redis, Snapshot, Status, Times, Upstream } from "./types.js" */
+import { certificateAlerts } from "./certificates.js";
 import { byId, h, show } from "./dom.js";
 import { count, counted, rate } from "./format.js";
 import { recentRate } from "./history.js";
@@ -69,6 +70,7 @@ function alerts(status) {
     (status.usage?.missing_gateways ?? 0) > 0 && h("p", "alert warn", "The usage ledger lacks another gateway's latest counts. A report says whose."),
     ill.length > 0 && h("p", "alert bad", `Upstream servers are in trouble: ${named}.`),
     full.length > 0 && h("p", "alert bad", `Requests are being shed with 503, because an upstream is full: ${shedding}.`),
+    ...certificateAlerts(status.certificates).map(([text, tone]) => h("p", `alert ${tone}`, text)),
     status.reloads.last_failed && h("p", "alert warn", "The last reload failed, so the earlier configuration still applies. The log says why."),
   ];
 }

@@ -34,6 +34,7 @@
  * @property {Record<Series | "total", number> & { outcomes: Record<string, number> }} requests
  * @property {number} waiting
  * @property {number} connections
+ * @property {import("./certificates.js").Certificate[]} certificates
  * @property {Upstream[]} upstreams
  * @property {Redis | null} redis
  * @property {{ write_delay_seconds: number, send_delay_seconds: number | null, missing_gateways: number } | null} usage
