@@ -5,6 +5,9 @@
 # The controller takes snippets only with `allow-snippet-annotations: "true"` and
 # `annotations-risk-level: Critical` in its ConfigMap.
 #
+# Do not use them on an Ingress that has an `auth-url` already, or `satisfy: any`, which would take the
+# gateway's yes for a password.
+#
 # While the gateway is away, every request gets 500.
 
 metadata:

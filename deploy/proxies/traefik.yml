@@ -10,3 +10,5 @@ http:
         address: http://127.0.0.1:8081
         # Or a client behind a balancer could describe another request than its own.
         trustForwardHeader: false
+        # Or a redirect to a path would lead to the gateway's own address.
+        preserveLocationHeader: true

@@ -78,6 +78,7 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
     let authority = authority.split(['/', '?', '#']).next().unwrap_or_default();
     let mut peer =
         ConnectionInfo::new(arguments.ip, scheme, config.port_for(scheme, authority.as_bytes()));
+    peer.dialect = config.dialect_on(peer.local_port);
     peer.stated = Some(Box::new(stated));
     let listeners = config.listeners.iter().filter(|_| scheme == Scheme::Https);
     let on_port = listeners.filter(|it| it.address.value.port() == peer.local_port);

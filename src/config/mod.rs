@@ -54,7 +54,7 @@ pub(crate) mod words;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::policy::{Attribute, Policy, Scheme};
+use crate::policy::{Attribute, Dialect, Policy, Scheme};
 use forms::{List, Named, Nested};
 use reader::{Document, Table};
 use setting::section;
@@ -117,6 +117,13 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    /// How a request to this port is asked about, if that listener or every one only decides.
+    pub(crate) fn dialect_on(&self, port: u16) -> Option<Dialect> {
+        let is_all = deciding::is_all(&self.listeners);
+        let listener = self.listeners.iter().find(|it| is_all || it.address.value.port() == port);
+        Some(listener?.decide.as_ref()?.value)
+    }
+
     /// The port that a request came to: the one in its host, or that of a listener for its scheme.
     pub(crate) fn port_for(&self, scheme: Scheme, host: &[u8]) -> u16 {
         let is_https = scheme == Scheme::Https;

@@ -68,14 +68,26 @@ impl Variable {
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Option<T> {
         parse(&self.text).or_else(|| {
-            table.mistake(format!("the variable {} cannot have this value", self.name), help);
+            // Only a warning, as a platform may set it for all its programs.
+            let cause = format!("the value of the variable {} cannot be used", self.name);
+            table.report().warn(table.place, cause, help);
             None
         })
     }
 }
 
-/// None if a variable switches it off.
+/// None if a variable switches it off, or if there is no collector to send to.
 pub(super) fn read(table: &Table) -> Option<Tracing> {
+    let exporters = Variable::get("TRACES_EXPORTER");
+    if Variable::get("SDK_DISABLED").is_some_and(|it| it.is("true"))
+        || exporters.as_ref().is_some_and(|it| it.is("none"))
+    {
+        return None;
+    }
+    if let Some(exporters) = exporters {
+        exporters
+            .parsed(table, "spans go only to `otlp`", |text| text.contains("otlp").then_some(()));
+    }
     let ((endpoint, target), (sample, max_caller_spans)) = (read_url(table)?, read_sampling(table));
     let mut collector = Upstream::with_defaults("tracing".into(), table.place, endpoint);
     let file = |name| {
@@ -103,17 +115,7 @@ pub(super) fn read(table: &Table) -> Option<Tracing> {
     });
     let timeout = timeout.map_or(USUAL_TIMEOUT, Duration::from_millis);
     let (headers, resource) = (read_headers(table), read_resource(table));
-    let is_off = Variable::get("SDK_DISABLED").is_some_and(|it| it.is("true"))
-        || Variable::get("TRACES_EXPORTER").is_some_and(|it| it.is("none"));
-    (!is_off).then_some(Tracing {
-        collector,
-        target,
-        headers,
-        timeout,
-        sample,
-        max_caller_spans,
-        resource,
-    })
+    Some(Tracing { collector, target, headers, timeout, sample, max_caller_spans, resource })
 }
 
 fn read_url(table: &Table) -> Option<(Endpoint, String)> {

@@ -52,7 +52,7 @@ impl Coding {
         match self {
             Self::Gzip => 512 * 1024,
             Self::Brotli => 2048 * 1024,
-            Self::Zstd => 1024 * 1024,
+            Self::Zstd => 1536 * 1024,
         }
     }
 

@@ -1,16 +1,20 @@
 //! Compresses a body as it flows. Whenever its source pauses, all that has come is passed on.
 
 use std::io;
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::Frame;
+use tokio::task::yield_now;
 
 use super::coding::Encoder;
 use super::{Buffered, Coding};
 
 const FRAME: usize = 16 * 1024;
+/// After so much input, the worker's other connections have their turn.
+const TURN: usize = 64 * 1024;
 
 /// The memory of all compressors.
 static MEMORY: AtomicUsize = AtomicUsize::new(0);
@@ -24,6 +28,8 @@ pub(crate) struct CompressionError(io::Error);
 pub(crate) struct Compressor<E> {
     encoder: Option<Encoder>,
     is_flushed: bool,
+    /// In this turn.
+    input: usize,
     /// What ended the source's data. It follows the last of the output.
     last: Next<E>,
     memory: usize,
@@ -39,7 +45,8 @@ impl<E: From<CompressionError>> Compressor<E> {
         MEMORY.fetch_update(Relaxed, Relaxed, add).ok()?;
         buffered.set(memory);
         let encoder = (!buffered.is_over_share()).then(|| coding.encoder(None).ok()).flatten();
-        let new = Self { encoder, is_flushed: true, last: None, memory, _buffered: buffered };
+        let new =
+            Self { encoder, is_flushed: true, input: 0, last: None, memory, _buffered: buffered };
         new.encoder.is_some().then(|| new.into())
     }
 
@@ -49,13 +56,16 @@ impl<E: From<CompressionError>> Compressor<E> {
         mut source: impl FnMut(&mut Context<'_>) -> Poll<Next<E>>,
     ) -> Poll<Next<E>> {
         while let Some(encoder) = &mut self.encoder {
+            if self.input >= TURN {
+                self.input = 0;
+                // Unlike a plain wake, this lets the runtime look at its sockets first.
+                ready!(pin!(yield_now()).poll(context));
+            }
             let output = match source(context) {
                 Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
-                    encoder
-                        .writer()
-                        .write_all(&frame.into_data().unwrap_or_default())
-                        .map_err(CompressionError)?;
-                    self.is_flushed = false;
+                    let data = frame.into_data().unwrap_or_default();
+                    encoder.writer().write_all(&data).map_err(CompressionError)?;
+                    (self.is_flushed, self.input) = (false, self.input + data.len());
                     if encoder.output().len() < FRAME {
                         continue;
                     }
@@ -95,5 +105,26 @@ impl<E: From<CompressionError>> Compressor<E> {
 impl<E> Drop for Compressor<E> {
     fn drop(&mut self) {
         MEMORY.fetch_sub(self.memory, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn a_source_that_is_always_ready_gets_one_turn_at_a_time() {
+        let compressor =
+            Compressor::<CompressionError>::new(Coding::Gzip, Buffered::default(), usize::MAX);
+        let (mut compressor, mut frames) = (compressor.unwrap(), 0);
+        for turn in 1..=3 {
+            let polled = compressor.poll_frame(&mut Context::from_waker(Waker::noop()), |_| {
+                frames += 1;
+                Poll::Ready(Some(Ok(Frame::data(vec![b' '; TURN / 4].into()))))
+            });
+            assert!(polled.is_pending() && frames == 4 * turn);
+        }
     }
 }

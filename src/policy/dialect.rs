@@ -2,7 +2,7 @@
 
 use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 static METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
@@ -47,7 +47,8 @@ impl Dialect {
         let one = |name, fault| only(&head.headers, name).ok_or(BadQuestion::Incomplete(fault));
         let method = one(&METHOD, "the proxy must send one X-Forwarded-Method")?;
         let target = one(&URI, "the proxy must send one X-Forwarded-Uri")?;
-        let authority = one(&AUTHORITY, "the proxy must send one X-Forwarded-Host")?.clone();
+        let has_host = head.headers.get(&AUTHORITY).is_some_and(|host| !host.is_empty());
+        let authority = has_host.then(|| one(&AUTHORITY, "X-Forwarded-Host is repeated").cloned());
         head.uri =
             uri(target.as_bytes()).ok_or(BadQuestion::Malformed("the target is malformed"))?;
         head.method = match Method::from_bytes(method.as_bytes()) {
@@ -55,7 +56,11 @@ impl Dialect {
             Ok(Method::CONNECT) => Method::GET,
             method => method.map_err(|_| BadQuestion::Malformed("the method is malformed"))?,
         };
-        head.headers.try_insert(HOST, authority).ok();
+        match authority.transpose()? {
+            Some(authority) => _ = head.headers.try_insert(HOST, authority),
+            // Only a client of HTTP/1.0 names no host.
+            None => (head.version, _) = (Version::HTTP_10, head.headers.remove(HOST)),
+        }
         Ok(())
     }
 }
@@ -68,7 +73,7 @@ fn only<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Option<&'h HeaderValue
 
 /// `Uri` would drop what follows a `#`, which the application may read.
 fn uri(target: &[u8]) -> Option<Uri> {
-    if !target.starts_with(b"/") || memchr::memchr(b'#', target).is_some() {
+    if memchr::memchr(b'#', target).is_some() {
         return None;
     }
     Uri::try_from(target).or_else(|_| percent_encode(target, UNUSUAL).to_string().parse()).ok()

@@ -27,11 +27,9 @@ fn config(api: &Api, collector: &str, settings: &str) -> String {
          route_defaults.upstream = '{}'
          limits.once = {{ rate = '1/h', key = 'header:X-Key' }}
          limits.paced = {{ rate = '2/s', burst = 1, queue = 5 }}
-         limits.hooks = {{ rate = '9/s', key = 'param:token' }}
          routes = [
              {{ name = 'users', path = '/users/{{id}}', limits = ['once'] }},
              {{ path = '/paced', limits = ['paced'] }},
-             {{ path = '/hooks/{{token}}', limits = ['hooks'] }},
              {{ path = '/outside', request_headers.remove = ['traceparent'] }},
              {{ path = '/open' }},
          ]",
@@ -113,14 +111,13 @@ async fn spans_tell_of_refusals_waits_and_errors_and_hold_no_secret() {
     let call = gateway.get("/users/7;session=SECRET?key=SECRET").header("X-Key", "SECRET");
     let call = call.header("Authorization", "Bearer SECRET").header("Cookie", "id=SECRET");
     assert_eq!(call.statuses(2).await, [200, 429]);
-    gateway.get("/hooks/SECRET").await;
     gateway.get("/open").header("X-Status", 500).await;
     Call::new(gateway.address, "PURGE", "/none").await;
     assert_eq!(gateway.get("/paced").passes_at_once(5).await, 5);
     gateway.stop().await;
 
     let spans = spans(&collector);
-    assert!(spans.len() == 10 && !format!("{spans:?}").contains("SECRET"), "{spans:?}");
+    assert!(spans.len() == 9 && !format!("{spans:?}").contains("SECRET"), "{spans:?}");
     let with = |key: &str, value: &str| {
         let has = |span: &&Span| texts(&span.attributes).get(key).is_some_and(|it| it == value);
         spans.iter().find(has).unwrap_or_else(|| panic!("no {key} = {value}"))
@@ -141,6 +138,29 @@ async fn spans_tell_of_refusals_waits_and_errors_and_hold_no_secret() {
     let waited =
         |span: &Span| texts(&span.attributes)["sluicegate.wait_seconds"].parse::<f64>().unwrap();
     assert!(spans.iter().any(|span| (0.1..30.0).contains(&waited(span))));
+}
+
+#[tokio::test]
+async fn a_key_in_the_path_reaches_no_span_whatever_its_route() {
+    let (api, collector) = (Api::start().await, Api::start().await);
+    let text = config(&api, &collector.url, "sample = 1").replace("header:X-Key", "param:id");
+    let mut gateway = Gateway::start(&text).await;
+    for path in ["/users/SECRET", "/open/SECRET", "/user/SECRET"] {
+        gateway.get(path).await;
+    }
+    gateway.stop().await;
+    let spans = spans(&collector);
+    assert!(spans.len() == 3 && !format!("{spans:?}").contains("SECRET"), "{spans:?}");
+}
+
+#[tokio::test]
+async fn an_auth_service_gets_the_same_context_as_the_upstream() {
+    let (api, collector, service) = (Api::start().await, Api::start().await, Api::start().await);
+    let text = config(&api, &collector.url, "sample = 0, max_caller_spans = 0");
+    let auth = format!("auth.app.url = '{}'\nroute_defaults.auth = 'app'", service.url);
+    let gateway = Gateway::start(&format!("{auth}\n{text}")).await;
+    gateway.get("/open").header("traceparent", traceparent("01")).await;
+    assert_eq!([passed_on(&service), passed_on(&api)], ["00"; 2].map(traceparent));
 }
 
 #[tokio::test]

@@ -99,7 +99,8 @@ impl LoadedConfig {
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
         let certificates = served.into_iter().flatten().flatten().chain(presented).collect();
         let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
-        let tracer = config.tracing.clone().map(|settings| Tracer::new(settings, report));
+        let tracer =
+            config.tracing.clone().map(|settings| Tracer::new(settings, &config.policy, report));
         let setup = config.acme.as_ref().and_then(|settings| acme::Setup::new(settings, report));
         let loaded = Self {
             config,

@@ -25,7 +25,7 @@ fn passage(config: &Config, target: &Target, body: &[u8]) -> Result<Vec<String>,
         (false, true) => ", if its limits have room",
         (false, false) => "",
     };
-    Ok(match &target.route.action {
+    Ok(match target.action() {
         Action::Forward(upstream) => {
             forwarding(&config.upstreams[*upstream], target, &path, proviso)
         }

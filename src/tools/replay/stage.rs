@@ -69,6 +69,7 @@ impl<'p> Stage<'p> {
         self.peer.address = entry.client;
         self.peer.scheme = entry.scheme.unwrap_or(self.assumed.scheme);
         self.peer.local_port = self.config.port_for(self.peer.scheme, host);
+        self.peer.dialect = self.config.dialect_on(self.peer.local_port);
         let logged = |field| Some(entry.get(field)).filter(|it| !it.is_empty()).map(Vec::from);
         **self.peer.stated.get_or_insert_default() = Stated {
             fingerprint: logged(Field::Fingerprint),

@@ -42,7 +42,9 @@ async fn no_spelling_of_a_request_earns_a_yes() {
     let cors = LOGIN.replace("limits = [", "cors = { origins = ['*'] }, limits = [");
     let gateway = Gateway::start(&config("forward_auth", &cors)).await;
     assert_eq!(ask(&gateway, "POST", "/login").statuses(2).await, [200; 2]);
-    for target in ["/LOGIN", "//login", "/%6cogin", "/login.json", "/login;a"] {
+    for target in
+        ["/LOGIN", "//login", "/%6cogin", "/login.json", "/login;a", "http://shop.test/login"]
+    {
         assert_eq!(ask(&gateway, "POST", target).status().await, 429, "{target}");
     }
     for target in ["/login/../other", "/other#/login", "login", "/%"] {

@@ -20,7 +20,7 @@ const LIMITS: &str = "
         { path = '/page', limits = ['login'] },
         { path = '/slow', limits = ['slow'] },
         { path = '/closed', allow_ips = [] },
-        { path = '/old', redirect = { to = 'https://new.test{uri}' } },
+        { path = '/old', redirect = { to = '/new{uri}' } },
     ]";
 
 /// A proxy in front of an API, which asks the gateway.
@@ -103,6 +103,9 @@ impl Site {
         assert_eq!((self.log_in(3).await.status, self.api.count()), (200, before + 3));
         assert_eq!(self.call("GET", "/slow").passes_at_once(6).await, 6);
         assert_eq!(self.call("GET", "/closed").status().await, 403);
+        let mut hostless = Wire::connect(self.address).await;
+        hostless.send("GET /closed HTTP/1.0\r\n\r\n").await;
+        assert_eq!(hostless.head().await.status, 403);
 
         self.gateway.stop().await;
         assert_eq!(self.call("GET", "/").status().await, away);
@@ -110,7 +113,7 @@ impl Site {
 
     async fn is_redirected(&self) {
         let moved = self.call("GET", "/old?a").await;
-        assert_eq!((moved.status, moved.header("location")), (308, "https://new.test/old?a"));
+        assert_eq!((moved.status, moved.header("location")), (308, "/new/old?a"));
         assert_eq!(self.call("GET", "/old?q=\"<a>\"").status().await, 308);
     }
 }
@@ -120,7 +123,8 @@ async fn nginx(change: impl Fn(String) -> String) -> Site {
     site.folder.write("sluicegate.conf", change(site.shipped("nginx.conf")));
     site.folder.write("index.html", "a page");
     let server = format!(
-        "include sluicegate.conf; location / {{ proxy_pass {}; }}
+        "include sluicegate.conf; absolute_redirect off; rewrite ^/\\. /dotted;
+         location / {{ recursive_error_pages on; error_page 418 = @app; return 418; }} location @app {{ proxy_pass {}; }}
          location /page {{ root .; try_files $uri /index.html; }} location = /index.html {{ root .; }}
          location /own {{ deny all; }}",
         site.api.url

@@ -64,4 +64,7 @@ fn a_file_that_only_decides_needs_no_upstream_and_no_route_for_the_rest() {
     );
     let explained = folder.run(&["explain", "http://shop.test/other"]).stdout;
     assert!(explained.contains("the proxy that asks goes on"), "{explained}");
+    assert!(
+        folder.run(&["explain", "http://shop.test/api/../b"]).stdout.contains("400 Bad Request")
+    );
 }

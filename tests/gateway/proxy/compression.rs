@@ -158,7 +158,7 @@ async fn a_body_that_the_upstream_cuts_does_not_look_whole() {
 #[tokio::test]
 async fn past_a_quarter_of_the_memory_budget_streams_go_uncompressed() {
     let script = Script::start().await;
-    let gateway = front(&script.url, &format!("{COMPRESS}\nserver.max_buffered = '8MiB'")).await;
+    let gateway = front(&script.url, &format!("{COMPRESS}\nserver.max_buffered = '12MiB'")).await;
     let is_compressed = |stream: &(_, _, Answer)| stream.2.headers.contains_key("content-encoding");
     let mut streams = Vec::new();
     for _ in 0..3 {

@@ -104,7 +104,8 @@ impl<'l, 'p, 'h> Lookup<'l, 'p, 'h> {
         };
 
         let is_cached = key.is_some() && self.settings.cache.is_some();
-        let question = Question::new(self.target, self.settings, is_cached);
+        let question =
+            Question::new(self.target, self.settings, is_cached, self.inputs.trace.as_ref());
         let buffered = self.inputs.account.buffer(question.bytes() + CALL_BYTES);
         let (answer, own) = watch::channel(None);
         let mut shared = key.as_deref().and_then(|key| {

@@ -1,7 +1,10 @@
 //! The request that an auth service gets.
 
+use std::hash::{Hash, Hasher};
+
 use http::header::{self, AUTHORIZATION, COOKIE, HeaderName};
 
+use crate::gateway::telemetry::Trace;
 use crate::gateway::upstream::Outbound;
 use crate::http::is_hop_by_hop;
 use crate::policy::{Attribute, AuthService, Escape, Source, Target, cookie_value, is_same_name};
@@ -15,17 +18,29 @@ const FORWARDED: [(HeaderName, Attribute); 4] = [
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 
 /// It owns its texts, since the call may outlive the client's request.
-#[derive(Hash)]
 pub(super) struct Question {
     /// Never the client's choice, which could pick another site on the service's server.
     host: Option<String>,
     fields: Vec<(HeaderName, Vec<u8>)>,
+    trace: Option<Trace>,
+}
+
+/// Without the trace, which differs between requests that can share a call.
+impl Hash for Question {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.host, &self.fields).hash(state);
+    }
 }
 
 impl Question {
     /// An answer that `is_cached` is kept under the key alone. So the service gets no other
     /// credentials, or their owner's answer would go to whoever sends that key.
-    pub(super) fn new(target: &Target, settings: &AuthService, is_cached: bool) -> Self {
+    pub(super) fn new(
+        target: &Target,
+        settings: &AuthService,
+        is_cached: bool,
+        trace: Option<&Trace>,
+    ) -> Self {
         let (request, edits) = (&target.request, &settings.request_headers);
         let (headers, sources) = (&request.head.headers, request.key_sources());
         let is_key = |name: &HeaderName| sources.iter().any(|it| it.header() == Some(name));
@@ -74,7 +89,8 @@ impl Question {
                 value => fields.push((name.clone(), value.into())),
             }
         }
-        Self { host, fields }
+        let keeps_trace = edits.dropped.iter().all(|name| name != "traceparent");
+        Self { host, fields, trace: trace.filter(|_| keeps_trace).cloned() }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -85,9 +101,11 @@ impl Question {
     }
 
     pub(super) fn outbound<'q>(&'q self, settings: &'q AuthService) -> Outbound<'q> {
+        let mut fields = self.fields.iter().map(|(name, value)| (name, value.into())).collect();
+        self.trace.iter().for_each(|trace| trace.pass_on(&mut fields));
         Outbound {
             fixed_host: self.host.clone(),
-            fields: self.fields.iter().map(|(name, value)| (name, value.into())).collect(),
+            fields,
             ..Outbound::new(settings.target.as_str().into())
         }
     }

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName};
 use crate::config::{self, Report};
 use crate::gateway::clock;
 use crate::limit::Nanos;
-use crate::policy::{Scope, Target};
+use crate::policy::{Attribute, Policy, Scope, Target};
 use export::Exporter;
 use sampler::Sampler;
 use traceparent::{TRACEPARENT, TRACESTATE, TraceParent};
@@ -22,10 +22,13 @@ pub(crate) use span::Ending;
 
 pub(crate) struct Tracer {
     sampler: Sampler,
+    /// Some limit counts by a part of the path. That may be a key, whichever route it is sent to.
+    hides_paths: bool,
     pub(crate) exporter: Arc<Exporter>,
 }
 
 /// The gateway's place in one request's trace.
+#[derive(Clone)]
 pub(crate) struct Trace {
     /// The `traceparent` for the upstream.
     header: [u8; TraceParent::LENGTH],
@@ -33,6 +36,7 @@ pub(crate) struct Trace {
     sampled: Option<Box<Sampled>>,
 }
 
+#[derive(Clone)]
 struct Sampled {
     own: TraceParent,
     parent: Option<TraceParent>,
@@ -40,9 +44,11 @@ struct Sampled {
 }
 
 impl Tracer {
-    pub(crate) fn new(settings: config::Tracing, report: &Report) -> Self {
+    pub(crate) fn new(settings: config::Tracing, policy: &Policy, report: &Report) -> Self {
         let sampler = Sampler::new(settings.sample, settings.max_caller_spans);
-        Self { sampler, exporter: Arc::new(Exporter::new(settings, report)) }
+        let mut parts = policy.limits.iter().flat_map(|limit| &limit.key.parts);
+        let hides_paths = parts.any(|part| matches!(part, Attribute::Param(_)));
+        Self { sampler, hides_paths, exporter: Arc::new(Exporter::new(settings, report)) }
     }
 
     /// Takes over the spans that wait, and the counts.
@@ -70,7 +76,9 @@ impl Tracer {
 
     pub(crate) fn end(&self, trace: &Trace, scope: Scope, target: Option<&Target>, ending: Ending) {
         if let Some(Sampled { own, parent, began }) = trace.sampled.as_deref() {
-            self.exporter.queue.push(|| span::of((*own, *parent), *began, scope, target, ending));
+            self.exporter.queue.push(|| {
+                span::of((*own, *parent), *began, scope, target, ending, self.hides_paths)
+            });
         }
     }
 }

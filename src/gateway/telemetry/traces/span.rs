@@ -35,6 +35,7 @@ pub(super) fn of(
     scope: Scope,
     target: Option<&Target>,
     ending: Ending,
+    hides_path: bool,
 ) -> Span {
     let (head, ended) = (scope.request.head, clock::now());
     let method = KNOWN_METHODS.into_iter().find(|known| head.method == *known);
@@ -55,6 +56,8 @@ pub(super) fn of(
     let port = scope.request.authority.rsplit_once(':').and_then(|(_, it)| it.parse::<u16>().ok());
     let unfinished = (ending.outcome == Outcome::Abandoned).then(|| ended.saturating_sub(began));
     let waited = ending.waited.or(unfinished).unwrap_or(0);
+    // What follows a `;` may name a session.
+    let path = head.uri.path().split(';').next();
     let attributes = [
         ("http.request.method", text(method.unwrap_or("_OTHER"))),
         (
@@ -62,7 +65,7 @@ pub(super) fn of(
             of_request(Attribute::Method).filter(|_| method.is_none()),
         ),
         ("url.scheme", of_request(Attribute::Scheme)),
-        ("url.path", text(path(scope, target))),
+        ("url.path", if hides_path { template.and_then(text) } else { path.and_then(text) }),
         ("http.route", template.and_then(text)),
         ("http.response.status_code", ending.status.map(|it| Value::IntValue(it.as_u16().into()))),
         ("error.type", error.as_ref().and_then(text)),
@@ -97,20 +100,6 @@ pub(super) fn of(
         status: error
             .map(|_| Status { code: status::StatusCode::Error.into(), ..Status::default() }),
         ..Span::default()
-    }
-}
-
-/// Without `;parameters`, which may name a session. A path that holds a limit's key is left out
-/// for its route's pattern.
-fn path<'a>(scope: Scope<'a, '_>, target: Option<&'a Target>) -> &'a str {
-    let holds_key = |target: &&Target| {
-        let limits = target.routes().flat_map(|route| &route.limits);
-        let mut parts = limits.flat_map(|usage| &target.policy.limits[usage.id].key.parts);
-        parts.any(|part| matches!(part, Attribute::Param(_)))
-    };
-    match target.filter(holds_key) {
-        Some(target) => target.route.path.text(),
-        None => scope.request.head.uri.path().split(';').next().unwrap_or_default(),
     }
 }
 
