@@ -21,6 +21,7 @@ mod routing;
 mod sdks;
 mod shield;
 mod size;
+mod sockets;
 mod traces;
 mod units;
 mod usage;

@@ -63,13 +63,12 @@ pub(crate) fn check(origin: &Origin, report: &Report) -> Option<Config> {
         Some(Destination::File(path)) => Some(path),
         _ => None,
     };
-    for path in log.into_iter().chain(config.server.state_file.named()).chain(&config.usage_file) {
-        if path.value.parent().is_some_and(|folder| !folder.join(".").is_dir()) {
-            report.warn(
-                path.place,
-                "its folder does not exist",
-                "make it before the gateway starts",
-            );
+    let files = log.into_iter().chain(config.server.state_file.named()).chain(&config.usage_file);
+    let sockets = config.listeners.iter().map(|listener| &listener.address);
+    let sockets = sockets.filter_map(|address| Some((address.value.path()?, address.place)));
+    for (path, place) in files.map(|file| (&*file.value, file.place)).chain(sockets) {
+        if path.parent().is_some_and(|folder| !folder.join(".").is_dir()) {
+            report.warn(place, "its folder does not exist", "make it before the gateway starts");
         }
     }
     Some(config)

@@ -82,7 +82,7 @@ pub struct Gateway {
     child: Child,
     log: Arc<Mutex<String>>,
     pub folder: Folder,
-    /// The first listener.
+    /// The first TCP listener.
     pub address: SocketAddr,
 }
 
@@ -112,7 +112,8 @@ impl Gateway {
         let mut gateway = Self { child, log, folder: folder.clone(), address };
         let has_settled = |log: String| log.contains("INFO ready") || log.contains(END_OF_LOG);
         eventually("the gateway starts", async || has_settled(gateway.log())).await;
-        gateway.address = *gateway.addresses().first().expect("it does not listen");
+        assert!(gateway.log().contains("INFO listening on "), "it does not listen");
+        gateway.address = gateway.addresses().first().copied().unwrap_or(address);
         gateway
     }
 
@@ -125,11 +126,12 @@ impl Gateway {
         eventually(text, async || self.log().contains(text)).await;
     }
 
-    /// Every address that it has listened on, in order.
+    /// Every TCP address that it has listened on, in order.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         let log = self.log();
         let urls = log.lines().filter_map(|line| line.split_once("INFO listening on "));
-        urls.map(|(_, url)| url.split_once("://").unwrap().1.parse().unwrap()).collect()
+        let addresses = urls.map(|(_, url)| url.split_once("://").unwrap().1);
+        addresses.filter(|it| !it.starts_with("unix:")).map(|it| it.parse().unwrap()).collect()
     }
 
     pub fn pid(&self) -> u32 {
