@@ -7,9 +7,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 
-use crate::config::{Origin, Report};
+use crate::config::{ListenAddress, Origin, Report};
+use crate::http::Stream;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_ANSWER: u64 = 4096;
@@ -25,16 +26,18 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, String> {
     // A mistake elsewhere in the file does not stop a gateway that is running already.
     let report = Report::default();
     let config = Origin::File(arguments.config).load(&report);
-    let admin = config.iter().flat_map(|config| &config.admin).map(|a| (a.address.value, true));
+    let admin = config.iter().flat_map(|config| &config.admin);
+    let admin = admin.map(|admin| (ListenAddress::Tcp(admin.address.value), true));
     let listeners = config.iter().flat_map(|config| &config.listeners);
-    let mut addresses = admin.chain(listeners.map(|listener| (listener.address.value, false)));
-    let Some((address, is_admin)) = addresses.find(|(address, _)| address.port() != 0) else {
+    let mut addresses =
+        admin.chain(listeners.map(|listener| (listener.address.value.clone(), false)));
+    let Some((address, is_admin)) = addresses.find(|(address, _)| address.is_fixed()) else {
         super::output::show(&report);
         let cause = "the file gives no address with a fixed port to ask at";
         return if report.has_mistakes() { Ok(ExitCode::FAILURE) } else { Err(cause.into()) };
     };
-    let address = reachable(address);
-    ask_in_time(address, is_admin).map_err(|error| format!("not ready at {address}: {error}"))?;
+    let address = address.tcp().map(reachable).map_or(address, ListenAddress::Tcp);
+    ask_in_time(&address, is_admin).map_err(|error| format!("not ready at {address}: {error}"))?;
     writeln!(io::stdout(), "ready at {address}").ok();
     Ok(ExitCode::SUCCESS)
 }
@@ -47,15 +50,19 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-fn ask_in_time(address: SocketAddr, is_admin: bool) -> io::Result<()> {
+fn ask_in_time(address: &ListenAddress, is_admin: bool) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome =
         runtime.block_on(async { tokio::time::timeout(PATIENCE, ask(address, is_admin)).await });
     outcome.map_err(|_| io::Error::other(format!("no answer within {PATIENCE:?}")))?
 }
 
-async fn ask(address: SocketAddr, is_admin: bool) -> io::Result<()> {
-    let mut stream = match TcpStream::connect(address).await {
+async fn connect(address: &ListenAddress) -> io::Result<Box<dyn Stream>> {
+    let address = match address {
+        ListenAddress::Tcp(address) => address,
+        ListenAddress::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+    };
+    Ok(Box::new(match TcpStream::connect(address).await {
         // `[::]` takes IPv4 too, and a container may have no IPv6 loopback.
         Err(error)
             if error.kind() == io::ErrorKind::AddrNotAvailable && address.ip().is_loopback() =>
@@ -63,7 +70,11 @@ async fn ask(address: SocketAddr, is_admin: bool) -> io::Result<()> {
             TcpStream::connect((Ipv4Addr::LOCALHOST, address.port())).await?
         }
         stream => stream?,
-    };
+    }))
+}
+
+async fn ask(address: &ListenAddress, is_admin: bool) -> io::Result<()> {
+    let mut stream = connect(address).await?;
     let mut answer = Vec::new();
     if !is_admin {
         // A request would be charged and forwarded. The system accepts connections even for a

@@ -30,7 +30,9 @@ pub(super) fn read(table: &Table, listeners: &[Listener]) -> Option<Admin> {
         let cause = "other machines can reach this address, and no `token` guards it";
         given.mistake(cause, "add `token = \"${ADMIN_TOKEN}\"`, or listen on `127.0.0.1`");
     }
-    if address.port() != 0 && listeners.iter().any(|other| other.address.value == address) {
+    if address.port() != 0
+        && listeners.iter().any(|other| other.address.value.tcp() == Some(address))
+    {
         given.mistake(format!("a listener has the address {address} too"), "use another port");
     }
     Some(Admin { address: given.located(address), token: digest })

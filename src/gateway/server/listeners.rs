@@ -1,7 +1,7 @@
 //! Listening sockets, which outlive a reload for as long as their address stays.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +12,9 @@ use tokio::net::TcpStream;
 use tracing::warn;
 
 use super::screening::ListenerConfig;
+use super::socket_file::SocketFile;
 use super::workers::Workers;
-use crate::config::{Listener, Report};
+use crate::config::{ListenAddress, Listener, Report};
 use crate::gateway::tls::Acceptor;
 
 /// The system lowers this to its own limit.
@@ -25,14 +26,21 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 /// Connections beyond the limit that are yet to close or to be named, before accepting waits.
 const MAX_LEAVING: usize = 32;
 const TIME_TO_LEAVE: Duration = Duration::from_millis(1);
+/// A Unix socket's peer has no address, and is on this machine.
+const UNIX_PEER: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 #[derive(Clone)]
 pub(super) struct Bound {
     /// As the file has it, where the port may be 0.
-    configured: SocketAddr,
-    pub(super) local: SocketAddr,
+    configured: ListenAddress,
+    pub(super) local: ListenAddress,
+    /// Ahead of the socket, so that a file is gone by the time that it would look stale.
+    file: Option<Rc<SocketFile>>,
     /// Only waited on. tokio's listener would register each connection with this thread's runtime,
     /// though a worker serves it.
+    ///
+    /// Unix sockets are held as TCP streams too, here and in their connections. Reading and writing
+    /// are the same system calls, so one type serves both and no connection pays for a choice.
     socket: Rc<TcpStream>,
 }
 
@@ -46,23 +54,25 @@ pub(super) fn bind(
     let mut spare = existing.to_vec();
     let mut bound = Vec::new();
     for (position, listener) in wanted.iter().enumerate() {
-        let address = listener.address.value;
-        if let Some(same) = spare.iter().position(|old| old.configured == address) {
+        let address = &listener.address.value;
+        if let Some(same) = spare.iter().position(|old| old.serves(address)) {
             bound.push(spare.remove(same));
             continue;
         }
-        // `[::]` takes IPv4 too, unless another listener wants that.
-        let mut others = wanted.iter().map(|other| other.address.value);
-        match open(address, others.any(|other| other.is_ipv4() && other.port() == address.port())) {
+        match open(listener, wanted) {
             Ok(socket) => bound.push(socket),
             Err(error) => {
                 let cause = format!("cannot listen on {address}: {error}");
                 let is_ours = spare.iter().any(|old| old.local.port() == address.port());
+                let help = match address {
+                    ListenAddress::Tcp(_) => help_for_port(&error, is_ours),
+                    ListenAddress::Unix(_) => help_for_path(&error),
+                };
                 match flags.get(position) {
                     Some(flag) => {
                         report.mistake(None, cause, format!("choose another address with `{flag}`"))
                     }
-                    None => report.mistake(listener.address.place, cause, help(&error, is_ours)),
+                    None => report.mistake(listener.address.place, cause, help),
                 }
             }
         }
@@ -70,7 +80,7 @@ pub(super) fn bind(
     bound
 }
 
-fn help(error: &io::Error, is_ours: bool) -> &'static str {
+fn help_for_port(error: &io::Error, is_ours: bool) -> &'static str {
     match error.kind() {
         ErrorKind::AddrInUse if is_ours => "moving a port to another address needs a restart",
         ErrorKind::AddrInUse => "stop the program that uses this port, or choose another port",
@@ -79,7 +89,34 @@ fn help(error: &io::Error, is_ours: bool) -> &'static str {
     }
 }
 
-fn open(address: SocketAddr, only_v6: bool) -> io::Result<Bound> {
+fn help_for_path(error: &io::Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::AddrInUse => "stop that program, or choose another path",
+        ErrorKind::AlreadyExists => "move that file away, or choose another path",
+        ErrorKind::NotFound => "make its folder first",
+        _ => "choose a path of the gateway's own, in a folder that it can write to",
+    }
+}
+
+fn open(listener: &Listener, all: &[Listener]) -> io::Result<Bound> {
+    let configured = listener.address.value.clone();
+    let (socket, file) = match &configured {
+        ListenAddress::Tcp(address) => {
+            // `[::]` takes IPv4 too, unless another listener wants that.
+            let mut others = all.iter().filter_map(|other| other.address.value.tcp());
+            let only_v6 = others.any(|other| other.is_ipv4() && other.port() == address.port());
+            (listen_on_port(*address, only_v6)?, None)
+        }
+        ListenAddress::Unix(path) => {
+            let (socket, file) = SocketFile::listen(path, listener.socket_mode, BACKLOG)?;
+            (socket, Some(Rc::new(file)))
+        }
+    };
+    let local = socket.local_addr()?.as_socket().map_or(configured.clone(), ListenAddress::Tcp);
+    Ok(Bound { configured, local, file, socket: Rc::new(TcpStream::from_std(socket.into())?) })
+}
+
+fn listen_on_port(address: SocketAddr, only_v6: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(only_v6)?;
@@ -92,11 +129,24 @@ fn open(address: SocketAddr, only_v6: bool) -> io::Result<Bound> {
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
-    let socket = Rc::new(TcpStream::from_std(socket.into())?);
-    Ok(Bound { configured: address, local: socket.local_addr()?, socket })
+    Ok(socket)
 }
 
 impl Bound {
+    /// A socket whose file has been deleted serves nobody, and is made anew.
+    fn serves(&self, address: &ListenAddress) -> bool {
+        match (&self.file, address.path()) {
+            (Some(file), Some(path)) => file.is_at(path),
+            _ => self.configured == *address,
+        }
+    }
+
+    pub(super) fn set_mode(&self, mode: u32) {
+        if let Some(Err(error)) = self.file.as_ref().map(|file| file.set_mode(mode)) {
+            warn!("cannot set the mode of {}: {error}", self.local);
+        }
+    }
+
     pub(super) fn listener_config(
         &self,
         listener: &Listener,
@@ -151,6 +201,10 @@ impl Bound {
 
     fn take(&self) -> io::Result<(std::net::TcpStream, IpAddr)> {
         let (stream, peer) = SockRef::from(&*self.socket).accept()?;
-        Ok((stream.into(), peer.as_socket().ok_or(ErrorKind::ConnectionAborted)?.ip()))
+        let peer = match self.local {
+            ListenAddress::Tcp(_) => peer.as_socket().ok_or(ErrorKind::ConnectionAborted)?.ip(),
+            ListenAddress::Unix(_) => UNIX_PEER,
+        };
+        Ok((stream.into(), peer))
     }
 }

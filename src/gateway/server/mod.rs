@@ -16,6 +16,7 @@ mod preface;
 mod screening;
 mod self_check;
 mod socket;
+mod socket_file;
 mod tunnel;
 mod tunnel_writer;
 mod watch;
@@ -39,7 +40,7 @@ pub(crate) struct Options {
     pub(crate) watch: bool,
     /// For a configuration that a command made: the flag that sets each listener's address.
     pub(crate) address_flags: &'static [&'static str],
-    /// Called with the listeners' addresses once they take connections.
+    /// Called with the TCP listeners' addresses once they take connections.
     pub(crate) on_ready: fn(&[SocketAddr]),
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::credentials::Credentials;
 use crate::config::{
-    Address, Config, Endpoint, ListenerTls, Log, MaxInFlight, Protocol, StatePath,
+    Address, Config, Endpoint, ListenAddress, ListenerTls, Log, MaxInFlight, Protocol, StatePath,
 };
 use crate::policy::{
     AddressSet, Attribute, HeaderEdits, LimitPolicy, Matcher, Policy, Scheme, Test,
@@ -74,7 +74,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
 
     *listeners = listeners.get(orders.listener.index).cloned().into_iter().collect();
     for listener in listeners {
-        listener.address.value = (Ipv4Addr::LOCALHOST, 0).into();
+        listener.address.value = ListenAddress::Tcp((Ipv4Addr::LOCALHOST, 0).into());
         (listener.proxy_protocol, listener.client_auth) = (orders.proxy_protocol, None);
         // So the drill also runs where the private keys are not, as in CI.
         listener.tls.iter_mut().for_each(|tls| tls.value = ListenerTls::SelfSigned);

@@ -129,7 +129,8 @@ impl Control {
         control.accept(&[]);
         control.admin.enter(Phase::Ready);
         info!("ready");
-        let addresses: Vec<_> = control.sockets.iter().map(|socket| socket.local).collect();
+        let addresses: Vec<_> =
+            control.sockets.iter().filter_map(|socket| socket.local.tcp()).collect();
         let on_ready = control.options.on_ready;
         // It may print, to a pipe that is full.
         tokio::task::spawn_blocking(move || {
@@ -189,6 +190,7 @@ impl Control {
                     socket.local
                 );
             }
+            socket.set_mode(listener.socket_mode);
             let listener_config = socket.listener_config(listener, tls.clone());
             self.accepting.spawn_local(socket.clone().accept(
                 listener_config,

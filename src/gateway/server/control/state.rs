@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tracing::info;
 
-use crate::config::{Config, Origin, Report, StatePath};
+use crate::config::{Config, ListenAddress, Origin, Report, StatePath};
 use crate::gateway::clock;
 use crate::gateway::server::generation::LoadedConfig;
 use crate::gateway::store::bans::Bans;
@@ -80,8 +80,15 @@ fn claim_default(config: &Config, origin: &Origin) -> Result<(PathBuf, Option<Fi
         Origin::Text { text, .. } => text.clone().into(),
     };
     let prefix = hex::encode(&key_digest(&source)[..6]);
-    let address = config.listeners.first().map(|it| it.address.value.to_string());
-    let address = address.unwrap_or_default().replace(['[', ']'], "").replace(':', "_");
+    let address = config.listeners.first().map(|it| match it.address.value.absolute() {
+        ListenAddress::Tcp(address) => {
+            address.to_string().replace(['[', ']'], "").replace(':', "_")
+        }
+        ListenAddress::Unix(path) => {
+            format!("unix_{}", hex::encode(&key_digest(path.as_os_str().as_encoded_bytes())[..6]))
+        }
+    });
+    let address = address.unwrap_or_default();
     let claim = || {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         // Only on port 0 can several gateways have one address.
