@@ -32,6 +32,11 @@ pub(crate) fn follow_system() {
     }
 }
 
+/// Goes on from another process's clock, which is ahead if the system's was set back in its time.
+pub(crate) fn catch_up_with(other: Nanos) {
+    ORIGIN.1.fetch_add(other.saturating_sub(now()), Relaxed);
+}
+
 pub(crate) fn instant_of(time: Nanos) -> Instant {
     let (start, unix) = &*ORIGIN;
     *start + Duration::from_nanos(time.saturating_sub(unix.load(Relaxed)))

@@ -1,6 +1,7 @@
 //! Bans for keys that keep being refused.
 
 use std::collections::VecDeque;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::table::{Entry, Sharded, Table, Worth};
 use super::{Batch, DAY, Key, Nanos, Quota, Rule, Stored, Taken};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum BanScope {
     /// The limit's key, wherever the limit applies.
     Key,
@@ -16,7 +17,7 @@ pub(crate) enum BanScope {
     Address,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct BanRule {
     pub(crate) after: u32,
     pub(crate) within: Nanos,
@@ -52,7 +53,15 @@ impl Record {
     }
 }
 
+/// The bans of a limit that another process has taken over. None says that it is gone.
+pub(super) trait MovedBans: Send + Sync {
+    fn banned_until(&self, key: Key, now: Nanos) -> Option<Option<Nanos>>;
+    fn strike(&self, key: Key, rule: &BanRule, max_keys: usize, now: Nanos) -> Option<bool>;
+    fn pardon(&self, key: Key);
+}
+
 pub(super) struct Bans {
+    pub(super) moved: OnceLock<Box<dyn MovedBans>>,
     records: Sharded<Table<Record>>,
     /// When the last ban ends. After it, requests need not look.
     quiet_from: AtomicU64,
@@ -60,10 +69,14 @@ pub(super) struct Bans {
 
 impl Bans {
     pub(super) fn new(max_keys: usize) -> Self {
-        Self { records: Sharded::new(max_keys, |table| table), quiet_from: AtomicU64::new(0) }
+        let records = Sharded::new(max_keys, |table| table);
+        Self { moved: OnceLock::new(), records, quiet_from: AtomicU64::new(0) }
     }
 
     pub(super) fn banned_until(&self, key: Key, now: Nanos) -> Option<Nanos> {
+        if let Some(until) = self.moved.get().and_then(|moved| moved.banned_until(key, now)) {
+            return until;
+        }
         if now >= self.quiet_from.load(Relaxed) {
             return None;
         }
@@ -73,6 +86,9 @@ impl Bans {
 
     /// Counts a refusal, and says whether it began a ban.
     pub(super) fn strike(&self, key: Key, rule: &BanRule, max_keys: usize, now: Nanos) -> bool {
+        if let Some(began) = self.moved.get().and_then(|it| it.strike(key, rule, max_keys, now)) {
+            return began;
+        }
         let mut table = self.records.lock(key);
         let record = &mut table.entry(key, max_keys, |entry| entry.state.worth(now)).state;
         if record.banned_until > now {
@@ -94,6 +110,7 @@ impl Bans {
 
     /// Ends the key's ban, and forgets its strikes and its earlier bans.
     pub(super) fn pardon(&self, key: Key) {
+        self.moved.get().inspect(|moved| moved.pardon(key));
         self.records.lock(key).remove(key);
     }
 

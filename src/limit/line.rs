@@ -10,7 +10,7 @@ use super::{Key, Nanos, Queue};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Place {
     /// Later waiters have higher numbers.
-    number: u64,
+    pub(super) number: u64,
     pub(super) joined: Nanos,
 }
 
@@ -82,11 +82,28 @@ impl Lines {
         if waiting >= queue.places as usize || turn_at(ahead, cost) - now > queue.max_wait {
             return None;
         }
+        Some(self.enter((key, cost), now, waker))
+    }
+
+    /// Joins the line, however long it is.
+    pub(super) fn enter(&mut self, (key, cost): (Key, u64), now: Nanos, waker: &Waker) -> Place {
         self.last_number += 1;
         let (line, number) = (self.by_key.entry(key).or_default(), self.last_number);
         line.units += cost;
         line.waiters.push_back(Waiter { number, cost, waker: waker.clone() });
-        Some(Place { number, joined: now })
+        Place { number, joined: now }
+    }
+
+    /// Each line from its front, with each waiter's number and cost.
+    pub(super) fn waiters(&self) -> impl Iterator<Item = (Key, u64, u64)> {
+        let lines = self.by_key.iter();
+        lines.flat_map(|(key, line)| line.waiters.iter().map(|it| (*key, it.number, it.cost)))
+    }
+
+    /// Takes in lines of other keys. Their waiters keep their places.
+    pub(super) fn merged(mut self, other: Self) -> Self {
+        self.by_key.extend(other.by_key);
+        Self { last_number: self.last_number.max(other.last_number), ..self }
     }
 
     /// The first time at which the request would have its turn, or a place in the line.

@@ -4,16 +4,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::ban::Bans;
-use super::counts::{self, Counts};
+use super::counts::{self, CurrentCounts};
 use super::durations::Durations;
 use super::line::Lines;
 use super::{Expiring, Key, KeyHasher, Kind, Nanos, Stored, TtlMap};
 
 pub(crate) struct Memory {
     seed: [u8; 16],
-    pub(super) counts: Box<dyn Counts>,
+    pub(super) counts: CurrentCounts,
     pub(super) bans: Bans,
     /// Of counts in Redis, for when it is away.
     pub(super) last_known: OnceLock<TtlMap<LastKnown>>,
@@ -25,7 +26,7 @@ pub(crate) struct Memory {
 }
 
 /// What Redis last said of a key. It is handed to the count in memory once.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct LastKnown {
     pub(super) used: u64,
     pub(super) at: Nanos,
@@ -59,12 +60,12 @@ impl Memory {
 
     /// The keys in its table, idle ones too until their room is needed.
     pub(crate) fn keys(&self) -> usize {
-        self.counts.totals().keys.load(Relaxed)
+        self.counts.own.totals().keys.load(Relaxed)
     }
 
     /// How many keys a full table has dropped while they still counted for something.
     pub(crate) fn evictions(&self) -> u64 {
-        self.counts.totals().evicted.load(Relaxed)
+        self.counts.own.totals().evicted.load(Relaxed)
     }
 
     pub(crate) fn waiting(&self) -> usize {
@@ -81,7 +82,7 @@ impl Memory {
     }
 
     pub(crate) fn stored_counts(&self) -> &dyn Stored {
-        &*self.counts
+        &*self.counts.own
     }
 
     pub(crate) fn stored_bans(&self) -> &dyn Stored {

@@ -1,13 +1,14 @@
 //! The numbers that a limit applies to one request.
 
 use jiff::{Timestamp, ToSpan, tz::TimeZone};
+use serde::{Deserialize, Serialize};
 
 use super::{DAY, MILLISECOND, MINUTE, NEVER, Nanos, SECOND};
 
 /// governor's sums of nanoseconds are unchecked.
 pub(crate) const LONGEST_REFILL: Nanos = 100 * 365 * DAY;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Period {
     Seconds(u32),
     /// The calendar month in UTC.
@@ -45,13 +46,13 @@ fn month_boundary(now: Nanos, months: u64) -> Option<Nanos> {
     TimeZone::UTC.to_timestamp(first.into()).ok()?.as_nanosecond().try_into().ok()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rate {
     pub(crate) count: u64,
     pub(crate) period: Period,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Quota {
     pub(crate) rate: Rate,
     /// The most that fits at once: a bucket's burst, a window's count, a concurrency's max.
@@ -113,7 +114,7 @@ fn saturated(number: u128) -> u64 {
     number.try_into().unwrap_or(u64::MAX)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Queue {
     pub(crate) places: u32,
     /// A request that is not expected to leave within this time is refused on arrival.
@@ -147,7 +148,7 @@ impl Queue {
 }
 
 /// Plans, routes and reloads vary these while the counts stay, so each request brings its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rule {
     pub(crate) quota: Quota,
     pub(crate) queue: Queue,

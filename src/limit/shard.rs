@@ -5,6 +5,8 @@
 
 use std::task::Waker;
 
+use serde::{Deserialize, Serialize};
+
 use super::algorithm::Algorithm;
 use super::line::{Lines, Place};
 use super::table::{Entry, Table, Worth};
@@ -23,7 +25,7 @@ pub(super) struct Ask<'a> {
 }
 
 /// The real time, and the time at which the request would be here had no timer fired late.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Moment {
     pub(super) now: Nanos,
     pub(super) due: Nanos,
@@ -40,7 +42,7 @@ impl Moment {
 }
 
 /// What a client is told of a key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub(crate) remaining: u64,
     /// When one more unit is back.

@@ -32,6 +32,25 @@ impl<T: Expiring> TtlMap<T> {
             .map(read)
     }
 
+    pub(crate) fn entries(&self, now: Nanos) -> Vec<(Key, T)>
+    where
+        T: Clone,
+    {
+        let mut all = Vec::new();
+        for table in self.notes.each() {
+            let live = table.iter().filter(|entry| entry.state.expires_at() > now);
+            all.extend(live.map(|entry| (entry.key, entry.state.clone())));
+        }
+        all
+    }
+
+    pub(crate) fn clear(&self) {
+        for mut table in self.notes.each() {
+            let keys: Vec<_> = table.iter().map(|entry| entry.key).collect();
+            keys.into_iter().for_each(|key| table.remove(key));
+        }
+    }
+
     /// A full table drops an expired note, or else the one longest unread.
     pub(crate) fn write<R>(&self, key: Key, now: Nanos, write: impl FnOnce(&mut T) -> R) -> R {
         let worth = |note: &T| if note.expires_at() > now { Worth::Used(1) } else { Worth::Idle };

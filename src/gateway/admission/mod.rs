@@ -11,7 +11,7 @@ mod turn;
 mod wait;
 
 pub(crate) use permit::{Permit, Redis};
-pub(crate) use redis::DecisionCache;
+pub(crate) use redis::{DecisionCache, Leases};
 pub(crate) use room::WaitingRoom;
 pub(crate) use turn::Arrival;
 pub(crate) use wait::{Declined, WaitOptions};

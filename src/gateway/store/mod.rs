@@ -10,4 +10,4 @@ pub(crate) mod usage;
 pub(crate) use seal::Seal;
 #[cfg(any(test, fuzzing))]
 pub(crate) use state_file::fuzz as fuzz_state;
-pub(crate) use state_file::{StateFile, default_folder};
+pub(crate) use state_file::{StateFile, default_folder, pack, unpack};

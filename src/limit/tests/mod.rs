@@ -2,6 +2,7 @@
 
 mod bans;
 mod durations;
+mod handover;
 mod memory;
 mod models;
 mod picture;

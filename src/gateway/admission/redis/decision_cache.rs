@@ -1,5 +1,9 @@
 //! What a gateway remembers of Redis's answers, to keep floods and hot keys off Redis.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
 use crate::gateway::store::redis::{Answer, Status};
 use crate::limit::{Claim, Expiring, Key, Kind, MILLISECOND, Nanos, Standing, TtlMap};
 
@@ -11,7 +15,13 @@ const MAX_KEYS: usize = 100_000;
 pub(crate) struct DecisionCache {
     refusals: TtlMap<Refusal>,
     leases: TtlMap<TokenLease>,
+    /// The process is on its way out, so a lease would go unused.
+    has_given_up_leases: AtomicBool,
 }
+
+/// Leases on their way to the next process. They are part of the upgrade's protocol.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Leases(Vec<(Key, TokenLease)>);
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Refusal {
@@ -34,7 +44,7 @@ impl Refusal {
 }
 
 /// Units that Redis has debited already, for this gateway to hand out.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct TokenLease {
     units: u64,
     good_until: Nanos,
@@ -70,11 +80,27 @@ fn lease_key(claim: &Claim) -> Key {
 
 impl Default for DecisionCache {
     fn default() -> Self {
-        Self { refusals: TtlMap::new(MAX_KEYS), leases: TtlMap::new(MAX_KEYS) }
+        let (refusals, leases) = (TtlMap::new(MAX_KEYS), TtlMap::new(MAX_KEYS));
+        Self { refusals, leases, has_given_up_leases: false.into() }
     }
 }
 
 impl DecisionCache {
+    pub(crate) fn leases(&self, now: Nanos) -> Leases {
+        Leases(self.leases.entries(now))
+    }
+
+    pub(crate) fn give_up_leases(&self) {
+        self.has_given_up_leases.store(true, Relaxed);
+        self.leases.clear();
+    }
+
+    pub(crate) fn adopt_leases(&self, Leases(all): Leases, now: Nanos) {
+        for (key, lease) in all {
+            self.leases.write(key, now, |own| *own = TokenLease { refilling_until: 0, ..lease });
+        }
+    }
+
     /// The ban or the full count that would refuse this claim, if one is known.
     pub(super) fn refusal(&self, claim: &Claim, now: Nanos) -> Option<Refusal> {
         let note = |key, cost| self.refusals.with(refusal_key(claim, key, cost), now, |note| *note);
@@ -143,7 +169,7 @@ impl DecisionCache {
     /// the others it is none, and they ask for their own cost meanwhile.
     pub(super) fn begin_refill(&self, claim: &Claim, most: u64, now: Nanos, timeout: Nanos) -> u64 {
         self.leases.write(lease_key(claim), now, |lease| {
-            if lease.refilling_until > now {
+            if lease.refilling_until > now || self.has_given_up_leases.load(Relaxed) {
                 return 0;
             }
             lease.refilling_until = now + timeout;

@@ -15,7 +15,7 @@ use crate::gateway::store::redis::{Hold, Link, Op, Pending, Status, Unanswered, 
 use crate::limit::{Claim, Claims, Denial, Goal, Kind, Nanos, OnFailure, Unit, whole_seconds};
 use decision_cache::Receipt;
 
-pub(crate) use decision_cache::DecisionCache;
+pub(crate) use decision_cache::{DecisionCache, Leases};
 
 /// A claim that stands in the way.
 #[derive(Clone, Copy)]

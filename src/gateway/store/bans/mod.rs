@@ -80,6 +80,15 @@ impl Bans {
         self.has_any.store(!spare.networks.is_empty(), Relaxed);
     }
 
+    /// Whom the bans of limits in memory fell on, for the next process.
+    pub(crate) fn memory_offenders(&self, now: Nanos) -> Vec<(String, Ban)> {
+        self.memory_offenders.on_record(now)
+    }
+
+    pub(crate) fn adopt_memory_offenders(&self, offenders: Vec<(String, Ban)>, now: Nanos) {
+        self.memory_offenders.merge(offenders, now);
+    }
+
     pub(crate) fn offenders(&self, limit: &Limit) -> &Ledger {
         if limit.redis.is_some() { &self.redis_offenders } else { &self.memory_offenders }
     }
