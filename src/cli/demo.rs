@@ -60,6 +60,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<ExitCode, String> {
         origin: Origin::Text { name: super::arguments::DEFAULT_FILE, text },
         watch: false,
         address_flags: &["--listen", "--listen-tls"],
+        can_upgrade: false,
         on_ready,
     }))
 }

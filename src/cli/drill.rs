@@ -137,6 +137,7 @@ fn be_the_copy(file: PathBuf) -> ExitCode {
         origin,
         watch: false,
         address_flags: &[],
+        can_upgrade: false,
         on_ready,
     })
 }

@@ -13,6 +13,8 @@ mod replay;
 mod run;
 mod schema;
 mod serve;
+mod unverified_tls;
+mod upgrade;
 mod usage;
 
 use std::process::ExitCode;
@@ -31,7 +33,7 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve (the default command). SIGHUP reloads; SIGTERM and SIGINT drain
+    /// Serve (the default command). SIGHUP reloads; SIGUSR2 upgrades; SIGTERM and SIGINT drain
     Run(run::Arguments),
     /// Serve the shipped gateway.toml in front of a sample API, and print what to try
     Demo(demo::Arguments),
@@ -47,6 +49,8 @@ enum Command {
     Usage(usage::Arguments),
     /// Ask a running gateway whether it is ready, as a container's health check
     Health(health::Arguments),
+    /// Have a running gateway hand over to the binary that is now installed, with no downtime
+    Upgrade(upgrade::Arguments),
     /// Translate another proxy's configuration
     Import(import::Arguments),
     /// Write the JSON Schema of the configuration file, for editors
@@ -74,6 +78,7 @@ fn run(command: Command) -> Result<ExitCode, String> {
         Command::Drill(arguments) => drill::run(arguments),
         Command::Usage(arguments) => usage::run(&arguments)?,
         Command::Health(arguments) => health::run(arguments)?,
+        Command::Upgrade(arguments) => upgrade::run(&arguments)?,
         Command::Import(arguments) => import::run(arguments)?,
         Command::Schema => schema::run(),
         Command::Completions(arguments) => completions::run(&arguments, CommandLine::command()),

@@ -25,6 +25,7 @@ fn serve_and_tell(options: server::Options, mut errors: impl Write) -> ExitCode 
     let text = match server::run(options) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(StartError::Mistakes(report)) => report.render(takes_colour(&stderr())),
+        Err(StartError::Told) => return ExitCode::FAILURE,
         Err(StartError::System(error)) => format!("error: {error}\n"),
     };
     errors.write_all(text.as_bytes()).ok();

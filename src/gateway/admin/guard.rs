@@ -29,7 +29,7 @@ pub(super) fn check_token(head: &Parts, wanted: &[u8; 32]) -> Result<(), Problem
 
 /// Without a token, any page in a browser on this machine could send requests: directly, which
 /// shows in `Origin`, or under its own name once that points here, which shows in `Host`.
-pub(super) fn check_browser(head: &Parts) -> Result<(), Problem> {
+pub(super) fn check_browser(head: &Parts, is_tls: bool) -> Result<(), Problem> {
     let forbid = |field, detail| Err(Problem::new(StatusCode::FORBIDDEN, detail).in_field(field));
     let mut hosts = head.headers.get_all(HOST).iter();
     let host = hosts.next().filter(|_| hosts.next().is_none()).and_then(|host| host.to_str().ok());
@@ -37,7 +37,7 @@ pub(super) fn check_browser(head: &Parts) -> Result<(), Problem> {
     let Some(host) = host.filter(|host| is_local(host) && in_target.is_none_or(is_local)) else {
         return forbid("Host", "without a token, `Host` must be localhost or a loopback address");
     };
-    let own = format!("http://{host}");
+    let own = format!("{}://{host}", if is_tls { "https" } else { "http" });
     let mut origins = head.headers.get_all(ORIGIN).iter();
     if origins.any(|origin| !origin.as_bytes().eq_ignore_ascii_case(own.as_bytes())) {
         return forbid("Origin", "without a token, no other site's page may call this listener");

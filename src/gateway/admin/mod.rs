@@ -27,9 +27,9 @@ use std::io;
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use futures_util::future::join;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, watch};
@@ -38,10 +38,12 @@ use tracing::info;
 use crate::config::{self, Report};
 use crate::gateway::clock;
 use crate::gateway::shield::Shield;
-use state::{GatewayState, Socket, ThreadState};
+use state::{GatewayState, ThreadState};
 
 pub(crate) use readiness::{Heartbeat, Phase, Readiness};
-pub(crate) use state::{ReloadRequest, Reloaded, View};
+pub(crate) use state::{ReloadRequest, Reloaded, Socket, View};
+
+const PAUSE_WITHIN: Duration = Duration::from_secs(2);
 
 /// The main thread's hold on the admin listener.
 pub(crate) struct Admin {
@@ -52,12 +54,11 @@ pub(crate) struct Admin {
 impl Admin {
     /// The socket that `wanted` asks for, which is the present one while the address stays.
     pub(crate) fn bind(
-        present: Option<&Self>,
+        present: Option<Arc<Socket>>,
         wanted: Option<&config::Admin>,
         report: &Report,
     ) -> Option<Arc<Socket>> {
         let config::Located { value: configured, place } = wanted?.address;
-        let present = present.and_then(|admin| admin.socket.borrow().clone());
         if present.as_ref().is_some_and(|socket| socket.configured == configured) {
             return present;
         }
@@ -77,10 +78,9 @@ impl Admin {
         None
     }
 
-    /// The thread lasts as long as the process, with a socket or without.
+    /// The thread lasts as long as this, with a socket or without.
     pub(crate) fn start(
         view: View,
-        socket: Option<Arc<Socket>>,
         shield: Arc<Shield>,
         readiness: Arc<Readiness>,
         reloader: mpsc::Sender<ReloadRequest>,
@@ -93,6 +93,7 @@ impl Admin {
             shield,
             readiness,
             reloader,
+            is_paused: watch::Sender::new(false),
         };
         let admin = Self { gateway: Arc::new(gateway), socket: watch::Sender::new(None) };
         let (gateway, sockets) = (admin.gateway.clone(), admin.socket.subscribe());
@@ -105,31 +106,47 @@ impl Admin {
                     let state = Rc::new(ThreadState { gateway, link, history });
                     let totals = || state.gateway.view.load().snapshot.meters.requests();
                     let recording = history::record(&state.history, totals);
-                    runtime.block_on(join(recording, listener::serve(sockets, state.clone())));
+                    runtime.block_on(async {
+                        tokio::select! {
+                            () = recording => {}
+                            () = listener::serve(sockets, state.clone()) => {}
+                        }
+                    });
                 }
                 Err(error) => drop(started.send(error)),
             }
         })?;
         outcome.recv().map_or(Ok(()), Err)?;
-        admin.listen_on(socket);
         Ok(admin)
     }
 
     pub(crate) fn adopt(&self, view: View, socket: Option<Arc<Socket>>) {
+        let scheme = if view.tls.is_some() { "https" } else { "http" };
         self.gateway.view.store(Arc::new(view));
-        self.listen_on(socket);
-    }
-
-    fn listen_on(&self, socket: Option<Arc<Socket>>) {
         let local = |socket: &Option<Arc<Socket>>| socket.as_ref()?.listener.local_addr().ok();
         let (old, new) = (local(&self.socket.borrow()), local(&socket));
         self.socket.send_replace(socket);
-        if let Some(address) = old.filter(|_| old != new) {
+        if let Some(address) = old.filter(|_| old != new && !*self.gateway.is_paused.borrow()) {
             info!("admin no longer listening on {address}");
         }
         if let Some(address) = new.filter(|_| old != new) {
-            info!("admin listening on http://{address}");
+            info!("admin listening on {scheme}://{address}");
         }
+    }
+
+    pub(crate) fn socket(&self) -> Option<Arc<Socket>> {
+        self.socket.borrow().clone()
+    }
+
+    /// Stops accepting, and waits a little for the requests under way, which may change a ban.
+    pub(crate) async fn pause(&self) {
+        self.gateway.is_paused.send_replace(true);
+        tokio::time::timeout(PAUSE_WITHIN, self.gateway.is_paused.closed()).await.ok();
+    }
+
+    pub(crate) fn resume(&self) {
+        self.gateway.is_paused.send_replace(false);
+        self.socket.send_modify(|_| {});
     }
 
     pub(crate) fn enter(&self, phase: Phase) {

@@ -46,7 +46,7 @@ async fn route(
         return Err(problem.with_header(CONNECTION, "close"));
     };
     if settings.token.is_none() {
-        guard::check_browser(&head)?;
+        guard::check_browser(&head, view.tls.is_some())?;
     }
     let (path, reads) = (head.uri.path(), [Method::GET, Method::HEAD].contains(&head.method));
     if let Some(answer) = health(path, state).or_else(|| dashboard::file(path)) {

@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_rustls::TlsAcceptor;
 
 use super::history::History;
 use super::readiness::{Phase, Readiness};
@@ -22,6 +23,7 @@ use crate::limit::Nanos;
 /// What the admin listener sees of one load of the file.
 pub(crate) struct View {
     pub(crate) settings: Option<config::Admin>,
+    pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) certificates: Vec<Arc<Certificates>>,
     pub(crate) address_urls: Vec<config::AddressUrl>,
@@ -47,8 +49,8 @@ pub(crate) type ReloadRequest = oneshot::Sender<Reloaded>;
 
 /// A listening socket, with its address as the file has it, where the port may be 0.
 pub(crate) struct Socket {
-    pub(super) configured: SocketAddr,
-    pub(super) listener: TcpListener,
+    pub(crate) configured: SocketAddr,
+    pub(crate) listener: TcpListener,
 }
 
 /// What the main thread keeps up to date for the admin thread.
@@ -61,6 +63,8 @@ pub(super) struct GatewayState {
     pub(super) phase: Mutex<Phase>,
     pub(super) reloads: Mutex<Reloads>,
     pub(super) reloader: mpsc::Sender<ReloadRequest>,
+    /// For an upgrade. Whatever accepts or serves a connection has a receiver.
+    pub(super) is_paused: watch::Sender<bool>,
 }
 
 impl GatewayState {

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tokio_rustls::TlsAcceptor;
+
 use crate::config::{self, AddressUrl, Config, Destination, Jwks, Origin, Report};
 use crate::gateway::acme;
 use crate::gateway::admin::View;
@@ -22,6 +24,7 @@ pub(super) struct LoadedConfig {
     /// Only if this load has opened it. Otherwise any that is open stays.
     pub(super) ledger: Option<Arc<Ledger>>,
     acceptors: Vec<Option<Acceptor>>,
+    admin_tls: Option<TlsAcceptor>,
     certificates: Vec<Arc<Certificates>>,
     key_server: Option<Upstream>,
     fleet: Option<Fleet>,
@@ -39,6 +42,7 @@ pub(super) struct Generation {
     pub(super) jwks: Option<(Jwks, Arc<Upstream>)>,
     pub(super) address_urls: Vec<AddressUrl>,
     pub(super) admin: Option<config::Admin>,
+    admin_tls: Option<TlsAcceptor>,
     /// From Redis. A fleet that is kept over a reload may have an older answer.
     pub(super) hides_clients: bool,
     pub(super) usage_key: Option<[u8; 32]>,
@@ -48,7 +52,13 @@ impl Generation {
     pub(super) fn view(&self) -> View {
         let (snapshot, certificates) = (self.snapshot.clone(), self.certificates.clone());
         let address_urls = self.address_urls.clone();
-        View { settings: self.admin.clone(), snapshot, certificates, address_urls }
+        View {
+            settings: self.admin.clone(),
+            tls: self.admin_tls.clone(),
+            snapshot,
+            certificates,
+            address_urls,
+        }
     }
 }
 
@@ -96,7 +106,9 @@ impl LoadedConfig {
         let (acceptors, served): (Vec<_>, Vec<_>) = made.map(Option::unzip).unzip();
         let presented =
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
-        let certificates = served.into_iter().flatten().flatten().chain(presented).collect();
+        let admin_tls = config.admin.as_ref().and_then(|admin| admin.tls.as_ref());
+        let (admin_tls, of_admin) = admin_tls.map(|tls| shared.make_for_admin(tls, report)).unzip();
+        let certificates = served.into_iter().flatten().flatten().chain(of_admin).chain(presented).collect();
         let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
         let tracer =
             config.tracing.clone().map(|settings| Tracer::new(settings, &config.policy, report));
@@ -106,6 +118,7 @@ impl LoadedConfig {
             upstreams,
             ledger: None,
             acceptors,
+            admin_tls,
             certificates,
             key_server,
             fleet,
@@ -182,6 +195,7 @@ impl LoadedConfig {
             certificates: self.certificates,
             acme: self.acme,
             admin,
+            admin_tls: self.admin_tls,
             hides_clients,
             usage_key,
             address_urls: self.config.address_urls,

@@ -182,6 +182,24 @@ impl Acceptors {
     }
 }
 
+impl Acceptors {
+    /// The admin listener speaks only HTTP/1, and asks for no certificate.
+    pub(crate) fn make_for_admin(
+        &self,
+        tls: &ListenerTls,
+        report: &Report,
+    ) -> (tokio_rustls::TlsAcceptor, Arc<Certificates>) {
+        let certificates = match tls {
+            ListenerTls::Files(files) => Arc::new(Certificates::load(files, report)),
+            _ => self.0.self_signed.clone(),
+        };
+        let builder = self.0.with_p384.clone().with_no_client_auth();
+        let mut config = builder.with_cert_resolver(certificates.clone());
+        config.alpn_protocols = vec![ALPN_HTTP1.into(), b"http/1.0".into()];
+        (Arc::new(config).into(), certificates)
+    }
+}
+
 impl Shared {
     fn configs(
         &self,
