@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 
-use crate::config::{ListenAddress, Origin, Report};
+use crate::config::{Admin, ListenAddress, Origin, Report};
 use crate::http::Stream;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -27,17 +27,17 @@ pub(super) fn run(arguments: Arguments) -> Result<ExitCode, String> {
     let report = Report::default();
     let config = Origin::File(arguments.config).load(&report);
     let admin = config.iter().flat_map(|config| &config.admin);
-    let admin = admin.map(|admin| (ListenAddress::Tcp(admin.address.value), true));
+    let admin = admin.map(|admin| (ListenAddress::Tcp(admin.address.value), Some(admin)));
     let listeners = config.iter().flat_map(|config| &config.listeners);
     let mut addresses =
-        admin.chain(listeners.map(|listener| (listener.address.value.clone(), false)));
-    let Some((address, is_admin)) = addresses.find(|(address, _)| address.is_fixed()) else {
+        admin.chain(listeners.map(|listener| (listener.address.value.clone(), None)));
+    let Some((address, admin)) = addresses.find(|(address, _)| address.is_fixed()) else {
         super::output::show(&report);
         let cause = "the file gives no address with a fixed port to ask at";
         return if report.has_mistakes() { Ok(ExitCode::FAILURE) } else { Err(cause.into()) };
     };
     let address = address.tcp().map(reachable).map_or(address, ListenAddress::Tcp);
-    ask_in_time(&address, is_admin).map_err(|error| format!("not ready at {address}: {error}"))?;
+    ask_in_time(&address, admin).map_err(|error| format!("not ready at {address}: {error}"))?;
     writeln!(io::stdout(), "ready at {address}").ok();
     Ok(ExitCode::SUCCESS)
 }
@@ -50,10 +50,10 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-fn ask_in_time(address: &ListenAddress, is_admin: bool) -> io::Result<()> {
+fn ask_in_time(address: &ListenAddress, admin: Option<&Admin>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome =
-        runtime.block_on(async { tokio::time::timeout(PATIENCE, ask(address, is_admin)).await });
+        runtime.block_on(async { tokio::time::timeout(PATIENCE, ask(address, admin)).await });
     outcome.map_err(|_| io::Error::other(format!("no answer within {PATIENCE:?}")))?
 }
 
@@ -73,15 +73,18 @@ async fn connect(address: &ListenAddress) -> io::Result<Box<dyn Stream>> {
     }))
 }
 
-async fn ask(address: &ListenAddress, is_admin: bool) -> io::Result<()> {
+async fn ask(address: &ListenAddress, admin: Option<&Admin>) -> io::Result<()> {
     let mut stream = connect(address).await?;
     let mut answer = Vec::new();
-    if !is_admin {
+    let Some(admin) = admin else {
         // A request would be charged and forwarded. The system accepts connections even for a
         // process that hangs, but only one that works closes them.
         stream.shutdown().await?;
         stream.take(LONGEST_ANSWER).read_to_end(&mut answer).await.ok();
         return Ok(());
+    };
+    if admin.tls.is_some() {
+        stream = super::unverified_tls::connect(stream).await?;
     }
     stream
         .write_all(b"GET /readyz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")

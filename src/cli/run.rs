@@ -51,5 +51,11 @@ pub(super) fn run(arguments: Arguments) -> ExitCode {
             (Origin::Text { name: "the command line", text }, &["--listen"])
         }
     };
-    super::serve::serve(Options { origin, watch, address_flags, on_ready: |_| {} })
+    super::serve::serve(Options {
+        origin,
+        watch,
+        address_flags,
+        can_upgrade: true,
+        on_ready: |_| {},
+    })
 }

@@ -5,9 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::reader::Value;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The serialised form is part of the upgrade's protocol.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum ListenAddress {
     Tcp(SocketAddr),
     Unix(PathBuf),

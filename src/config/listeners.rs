@@ -108,7 +108,7 @@ fn read_mode(value: Value) -> Option<u32> {
     })
 }
 
-fn read_tls(tls: Value) -> Option<ListenerTls> {
+pub(super) fn read_tls(tls: Value) -> Option<ListenerTls> {
     if tls.is_text() {
         return Some(if AUTOMATIC.read(tls)? {
             ListenerTls::Acme

@@ -1,6 +1,6 @@
 //! The admin listener's connections, capped in number and in time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -11,6 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use http::HeaderValue;
+use http::header::CONNECTION;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -21,6 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use super::routes;
 use super::state::{Socket, ThreadState};
+use crate::http::Stream;
 
 const MAX_CONNECTIONS: usize = 64;
 const LARGEST_HEAD: usize = 64 * 1024;
@@ -29,6 +32,8 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 /// After this a connection is asked to end, and then has `LAST_ANSWER` to do so.
 const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
 const LAST_ANSWER: Duration = Duration::from_secs(30);
+/// In an upgrade, a connection that has yet to send its request gets this long.
+const FIRST_REQUEST: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const SPARE_DESCRIPTORS: usize = 4;
 
@@ -59,9 +64,19 @@ pub(super) async fn serve(
     let mut connections = VecDeque::new();
     loop {
         let socket = sockets.borrow_and_update().clone();
+        let until_paused = async {
+            let mut is_paused = state.gateway.is_paused.subscribe();
+            tokio::select! {
+                biased;
+                _ = is_paused.wait_for(|is_paused| *is_paused) => {}
+                never = accept(socket, &state, &mut connections) => match never {},
+            }
+            drop(is_paused);
+            std::future::pending::<Infallible>().await
+        };
         tokio::select! {
             changed = sockets.changed() => if changed.is_err() { return },
-            never = accept(socket, &state, &mut connections) => match never {},
+            never = until_paused => match never {},
         }
     }
 }
@@ -91,8 +106,9 @@ async fn accept(
         if connections.len() >= MAX_CONNECTIONS {
             connections.pop_front().inspect(JoinHandle::abort);
         }
+        let is_paused = state.gateway.is_paused.subscribe();
         let (serving, spares) =
-            (serve_connection(stream, socket.configured, state.clone()), spares.clone());
+            (serve_connection(stream, socket.configured, state.clone(), is_paused), spares.clone());
         connections.push_back(spawn_local(async move {
             serving.await;
             spares.refill();
@@ -101,11 +117,32 @@ async fn accept(
     }
 }
 
-async fn serve_connection(stream: TcpStream, listener_config: SocketAddr, state: Rc<ThreadState>) {
+async fn serve_connection(
+    stream: TcpStream,
+    listener_config: SocketAddr,
+    state: Rc<ThreadState>,
+    mut is_paused: watch::Receiver<bool>,
+) {
     stream.set_nodelay(true).ok();
+    let tls = state.gateway.view.load().tls.clone();
+    let stream: Box<dyn Stream> = match tls {
+        None => Box::new(stream),
+        Some(acceptor) => match timeout(HEAD_TIMEOUT, acceptor.accept(stream)).await {
+            Ok(Ok(stream)) => Box::new(stream),
+            _ => return,
+        },
+    };
+    let has_asked = Cell::new(false);
     let service = service_fn(|request| {
         let state = state.clone();
-        async move { Ok::<_, Infallible>(routes::answer(request, listener_config, &state).await) }
+        has_asked.set(true);
+        async move {
+            let mut answer = routes::answer(request, listener_config, &state).await;
+            if *state.gateway.is_paused.borrow() {
+                answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(answer)
+        }
     });
     let mut connection = pin!(
         http1::Builder::new()
@@ -116,8 +153,17 @@ async fn serve_connection(stream: TcpStream, listener_config: SocketAddr, state:
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service)
     );
-    if timeout(LONGEST_CONNECTION, connection.as_mut()).await.is_err() {
-        connection.as_mut().graceful_shutdown();
-        timeout(LAST_ANSWER, connection).await.ok();
+    let paused = async {
+        is_paused.wait_for(|is_paused| *is_paused).await.ok();
+        if !has_asked.get() {
+            sleep(FIRST_REQUEST).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        _ = timeout(LONGEST_CONNECTION, paused) => {}
     }
+    connection.as_mut().graceful_shutdown();
+    timeout(LAST_ANSWER, connection).await.ok();
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tracing::warn;
 
 use super::screening::ListenerConfig;
 use super::socket_file::SocketFile;
+use super::upgrade::OfferedListener;
 use super::workers::Workers;
 use crate::config::{ListenAddress, Listener, Report};
 use crate::gateway::tls::Acceptor;
@@ -34,6 +36,7 @@ pub(super) struct Bound {
     /// As the file has it, where the port may be 0.
     configured: ListenAddress,
     pub(super) local: ListenAddress,
+    pub(super) is_from_systemd: bool,
     /// Ahead of the socket, so that a file is gone by the time that it would look stale.
     file: Option<Rc<SocketFile>>,
     /// Only waited on. tokio's listener would register each connection with this thread's runtime,
@@ -55,7 +58,10 @@ pub(super) fn bind(
     let mut bound = Vec::new();
     for (position, listener) in wanted.iter().enumerate() {
         let address = &listener.address.value;
-        if let Some(same) = spare.iter().position(|old| old.serves(address)) {
+        let is_wanted = |old: &Bound| wanted.iter().any(|other| old.serves(&other.address.value));
+        let stands_in =
+            || spare.iter().position(|old| old.stands_in_for(address) && !is_wanted(old));
+        if let Some(same) = spare.iter().position(|old| old.serves(address)).or_else(stands_in) {
             bound.push(spare.remove(same));
             continue;
         }
@@ -63,9 +69,9 @@ pub(super) fn bind(
             Ok(socket) => bound.push(socket),
             Err(error) => {
                 let cause = format!("cannot listen on {address}: {error}");
-                let is_ours = spare.iter().any(|old| old.local.port() == address.port());
+                let holder = spare.iter().find(|old| old.local.port() == address.port());
                 let help = match address {
-                    ListenAddress::Tcp(_) => help_for_port(&error, is_ours),
+                    ListenAddress::Tcp(_) => help_for_port(&error, holder),
                     ListenAddress::Unix(_) => help_for_path(&error),
                 };
                 match flags.get(position) {
@@ -80,9 +86,14 @@ pub(super) fn bind(
     bound
 }
 
-fn help_for_port(error: &io::Error, is_ours: bool) -> &'static str {
+fn help_for_port(error: &io::Error, holder: Option<&Bound>) -> &'static str {
     match error.kind() {
-        ErrorKind::AddrInUse if is_ours => "moving a port to another address needs a restart",
+        _ if holder.is_some_and(|old| old.is_from_systemd) => {
+            "systemd has this port on another address, so write the one in its `ListenStream`"
+        }
+        ErrorKind::AddrInUse if holder.is_some() => {
+            "moving a port to another address needs a restart"
+        }
         ErrorKind::AddrInUse => "stop the program that uses this port, or choose another port",
         ErrorKind::PermissionDenied => "use a port from 1024 up, or grant CAP_NET_BIND_SERVICE",
         _ => "use an address of this machine, or `0.0.0.0` for all of them",
@@ -109,11 +120,10 @@ fn open(listener: &Listener, all: &[Listener]) -> io::Result<Bound> {
         }
         ListenAddress::Unix(path) => {
             let (socket, file) = SocketFile::listen(path, listener.socket_mode, BACKLOG)?;
-            (socket, Some(Rc::new(file)))
+            (socket, Some(file))
         }
     };
-    let local = socket.local_addr()?.as_socket().map_or(configured.clone(), ListenAddress::Tcp);
-    Ok(Bound { configured, local, file, socket: Rc::new(TcpStream::from_std(socket.into())?) })
+    Bound::new(configured, socket, file)
 }
 
 fn listen_on_port(address: SocketAddr, only_v6: bool) -> io::Result<Socket> {
@@ -122,21 +132,84 @@ fn listen_on_port(address: SocketAddr, only_v6: bool) -> io::Result<Socket> {
         socket.set_only_v6(only_v6)?;
     }
     socket.set_reuse_address(true)?;
-    // Accepted sockets inherit this.
-    socket.set_tcp_nodelay(true)?;
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
-    socket.set_nonblocking(true)?;
+    tune(&socket)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket)
 }
 
+/// Accepted sockets inherit these.
+fn tune(socket: &Socket) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
+    socket.set_tcp_nodelay(true)
+}
+
 impl Bound {
+    fn new(
+        configured: ListenAddress,
+        socket: Socket,
+        file: Option<SocketFile>,
+    ) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let local = socket.local_addr()?.as_socket().map_or(configured.clone(), ListenAddress::Tcp);
+        let (file, socket) = (file.map(Rc::new), Rc::new(TcpStream::from_std(socket.into())?));
+        Ok(Self { configured, local, is_from_systemd: false, file, socket })
+    }
+
+    pub(super) fn from_systemd(socket: Socket) -> io::Result<Self> {
+        let local = socket.local_addr()?;
+        let address = match (local.as_socket(), local.as_pathname()) {
+            (Some(address), _) => tune(&socket).map(|()| ListenAddress::Tcp(address))?,
+            (_, Some(path)) => ListenAddress::Unix(path.into()),
+            _ => return Err(io::Error::other("a socket from systemd needs a port or a path")),
+        };
+        Ok(Self { is_from_systemd: true, ..Self::new(address, socket, None)? })
+    }
+
+    pub(super) fn inherit((offered, socket): (OfferedListener, OwnedFd)) -> io::Result<Self> {
+        let OfferedListener { configured, file, is_from_systemd } = offered;
+        let file = configured.path().zip(file).map(|(path, it)| SocketFile::inherit(path, it));
+        Ok(Self { is_from_systemd, ..Self::new(configured, socket.into(), file)? })
+    }
+
+    pub(super) fn offer(&self) -> OfferedListener {
+        let (configured, file) =
+            (self.configured.clone(), self.file.as_ref().map(|it| it.identity));
+        OfferedListener { configured, file, is_from_systemd: self.is_from_systemd }
+    }
+
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.socket, &other.socket)
+    }
+
+    pub(super) fn set_file_ours(&self, is_ours: bool) {
+        self.file.iter().for_each(|file| file.is_ours.set(is_ours));
+    }
+
+    /// A bare port in a socket unit opens `[::]`, which takes IPv4 too.
+    pub(super) fn stands_in_for(&self, address: &ListenAddress) -> bool {
+        let on_all =
+            |address: &ListenAddress| address.tcp().is_some_and(|it| it.ip().is_unspecified());
+        self.is_from_systemd
+            && on_all(&self.local)
+            && on_all(address)
+            && self.local.port() == address.port()
+            && !SockRef::from(&*self.socket).only_v6().unwrap_or(false)
+    }
+
     /// A socket whose file has been deleted serves nobody, and is made anew.
-    fn serves(&self, address: &ListenAddress) -> bool {
+    pub(super) fn serves(&self, address: &ListenAddress) -> bool {
+        let real = |path: Option<&std::path::Path>| path?.canonicalize().ok();
         match (&self.file, address.path()) {
             (Some(file), Some(path)) => file.is_at(path),
+            (None, Some(path)) => {
+                real(Some(path)).is_some_and(|it| real(self.local.path()) == Some(it))
+            }
             _ => self.configured == *address,
         }
     }
@@ -194,6 +267,10 @@ impl Bound {
 
     /// Serves the connections that the system has already accepted, which closing would reset.
     pub(super) fn close(self, listener_config: &Arc<ListenerConfig>, workers: &Workers) {
+        // systemd keeps its socket open, and those that wait there are for the next gateway.
+        if self.is_from_systemd {
+            return;
+        }
         for (stream, peer) in std::iter::from_fn(|| self.take().ok()).take(BACKLOG as usize) {
             workers.receive(stream, peer, listener_config, usize::MAX);
         }

@@ -17,8 +17,10 @@ mod screening;
 mod self_check;
 mod socket;
 mod socket_file;
+mod systemd;
 mod tunnel;
 mod tunnel_writer;
+mod upgrade;
 mod watch;
 mod worker;
 mod workers;
@@ -33,6 +35,7 @@ pub(crate) use control::run;
 pub(crate) use generation::check;
 #[cfg(any(test, fuzzing))]
 pub(crate) use preface::fuzz as fuzz_preface;
+pub(crate) use upgrade::ask_to_upgrade;
 
 pub(crate) struct Options {
     pub(crate) origin: Origin,
@@ -40,6 +43,8 @@ pub(crate) struct Options {
     pub(crate) watch: bool,
     /// For a configuration that a command made: the flag that sets each listener's address.
     pub(crate) address_flags: &'static [&'static str],
+    /// Its command line can be run again, to take over from it.
+    pub(crate) can_upgrade: bool,
     /// Called with the TCP listeners' addresses once they take connections.
     pub(crate) on_ready: fn(&[SocketAddr]),
 }
@@ -48,6 +53,8 @@ pub(crate) struct Options {
 pub(crate) enum StartError {
     Mistakes(Box<crate::config::Report>),
     System(Box<dyn std::error::Error>),
+    /// Another process of the gateway says why.
+    Told,
 }
 
 impl From<std::io::Error> for StartError {

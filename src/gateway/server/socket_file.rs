@@ -1,5 +1,6 @@
 //! The file of a Unix listener.
 
+use std::cell::Cell;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
@@ -14,7 +15,10 @@ const PAUSE_BETWEEN_TRIES: Duration = Duration::from_millis(5);
 /// Removed when dropped, unless another file has taken its place.
 pub(super) struct SocketFile {
     path: PathBuf,
-    identity: (u64, u64),
+    /// Its device and inode.
+    pub(super) identity: (u64, u64),
+    /// In an upgrade, only the process that serves may remove it.
+    pub(super) is_ours: Cell<bool>,
 }
 
 impl SocketFile {
@@ -29,11 +33,15 @@ impl SocketFile {
             }
             bound => bound?,
         }
-        let file = Self { path: path.into(), identity: identity(path)? };
+        let file = Self { path: path.into(), identity: identity(path)?, is_ours: true.into() };
         // Nobody can connect before `listen`, so the mode that it was made with lets nobody in.
         file.set_mode(mode)?;
         socket.listen(backlog)?;
         Ok((socket, file))
+    }
+
+    pub(super) fn inherit(path: &Path, identity: (u64, u64)) -> Self {
+        Self { path: path.into(), identity, is_ours: false.into() }
     }
 
     pub(super) fn is_at(&self, path: &Path) -> bool {
@@ -50,7 +58,7 @@ impl SocketFile {
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if self.is_at(&self.path) {
+        if self.is_ours.get() && self.is_at(&self.path) {
             fs::remove_file(&self.path).ok();
         }
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Waker;
+use std::time::Duration;
 
 use slab::Slab;
 use tokio::time::Instant;
@@ -17,9 +18,16 @@ use crate::gateway::shield::ConnectionPermit;
 /// What a worker's connections share.
 pub(super) struct Worker {
     pub(super) state: RefCell<Rc<WorkerState>>,
-    pub(super) draining_since: Cell<Option<Instant>>,
+    pub(super) drain: Cell<Option<Drain>>,
     /// Every connection's task, to wake for a drain.
     pub(super) tasks: RefCell<Slab<Waker>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Drain {
+    pub(super) since: Instant,
+    /// How long a connection may be silent. To close it sooner could cross a request on its way.
+    pub(super) grace: Duration,
 }
 
 impl Worker {

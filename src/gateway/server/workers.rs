@@ -6,6 +6,7 @@ use std::net::{IpAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::RecvTimeoutError;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use tracing::{info, warn};
 
 use super::connection;
 use super::screening::{ListenerConfig, refuse, screen};
-use super::worker::{Accepted, Counted, Worker};
+use super::worker::{Accepted, Counted, Drain, Worker};
 use crate::config;
 use crate::gateway::admin::{Heartbeat, Readiness};
 use crate::gateway::proxy::{Snapshot, WorkerState};
@@ -25,12 +26,16 @@ use crate::gateway::upstream;
 
 /// For listeners, files, lookups and the runtimes.
 const RESERVED_DESCRIPTORS: usize = 64;
+const BEAT_EVERY: Duration = Duration::from_secs(1);
+const PAUSE_WITHIN: Duration = Duration::from_secs(5);
 const CHECK_IF_STUCK_EVERY: Duration = Duration::from_millis(5);
 
 enum Command {
     Serve(Accepted),
     Adopt(Arc<Snapshot>, oneshot::Sender<()>),
-    Drain,
+    /// It says that it has paused, and goes on when the receiver's sender is dropped.
+    Pause(oneshot::Sender<()>, std::sync::mpsc::Receiver<()>),
+    Drain(Duration),
     Stop,
 }
 
@@ -164,8 +169,20 @@ impl Workers {
         futures_util::future::select_all(ends).await;
     }
 
-    pub(super) fn drain(&self) {
-        self.handles.iter().for_each(|(commands, _)| _ = commands.send(Command::Drain));
+    /// Stops every worker between two of its tasks, until the result is dropped. None if one is stuck.
+    pub(super) async fn pause(&self) -> Option<impl Sized + use<>> {
+        let pause = |(commands, _): &(mpsc::UnboundedSender<Command>, _)| {
+            let ((done, paused), (hold, held)) = (oneshot::channel(), std::sync::mpsc::channel());
+            commands.send(Command::Pause(done, held)).ok();
+            (paused, hold)
+        };
+        let (paused, holds): (Vec<_>, Vec<_>) = self.handles.iter().map(pause).unzip();
+        timeout(PAUSE_WITHIN, futures_util::future::try_join_all(paused)).await.ok()?.ok()?;
+        Some(holds)
+    }
+
+    pub(super) fn drain(&self, grace: Duration) {
+        self.handles.iter().for_each(|(commands, _)| _ = commands.send(Command::Drain(grace)));
     }
 
     /// Drops whatever is still under way, which settles its permits. A worker that is stuck is
@@ -186,10 +203,9 @@ async fn work(
     heartbeat: &Heartbeat,
 ) {
     let state = RefCell::new(Rc::new(WorkerState::new(snapshot, None)));
-    let worker =
-        Rc::new(Worker { state, draining_since: Cell::new(None), tasks: RefCell::default() });
+    let worker = Rc::new(Worker { state, drain: Cell::new(None), tasks: RefCell::default() });
     let adoptions = Rc::new(Cell::new(0_u64));
-    let mut sweeps = tokio::time::interval(Duration::from_secs(1));
+    let mut sweeps = tokio::time::interval(BEAT_EVERY);
     loop {
         let command = tokio::select! {
             command = inbox.recv() => command.unwrap_or(Command::Stop),
@@ -218,8 +234,14 @@ async fn work(
                     drop(done);
                 });
             }
-            Command::Drain => {
-                worker.draining_since.set(Some(Instant::now()));
+            Command::Pause(done, held) => {
+                done.send(()).ok();
+                while held.recv_timeout(BEAT_EVERY) == Err(RecvTimeoutError::Timeout) {
+                    heartbeat.beat(std::time::Instant::now());
+                }
+            }
+            Command::Drain(grace) => {
+                worker.drain.set(Some(Drain { since: Instant::now(), grace }));
                 connection::speed_up_slow_line();
                 worker.tasks.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
             }

@@ -79,6 +79,19 @@ async fn http2_tls_and_the_proxy_protocol_work_on_it() {
 }
 
 #[tokio::test]
+async fn it_can_decide_for_another_proxy() {
+    let listener =
+        format!("listeners = [{{ address = 'unix:{SOCKET}', decide = 'forward_auth' }}]");
+    let folder = Folder::with_config(&format!("{TRUSTING}\n{ONCE}\n{listener}\nroutes.path = '/'"));
+    let _gateway = Gateway::start_in(&folder).await;
+    let request = "X-Forwarded-Method: GET\r\nX-Forwarded-Uri: /a\r\nX-Forwarded-Host: a\r\n";
+    for (client, status) in [("192.0.2.1", 200), ("192.0.2.2", 200), ("192.0.2.1", 429)] {
+        let headers = format!("{request}X-Forwarded-For: {client}\r\n");
+        assert_eq!(ask(&folder, SOCKET, &headers).await.status, status);
+    }
+}
+
+#[tokio::test]
 async fn a_large_body_passes_and_the_connection_is_kept() {
     let api = Api::start().await;
     let folder = before(&api, "", "");

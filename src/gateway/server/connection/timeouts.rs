@@ -12,8 +12,7 @@ use crate::gateway::server::worker::Worker;
 use crate::gateway::telemetry::Outcome;
 use crate::http::Deadline;
 
-/// A connection that is closing with nothing under way gets this long to finish writing. One that
-/// has only just opened gets it to send the request that it came for.
+/// A connection that is closing with nothing under way gets this long to finish writing.
 const CLOSING_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) enum Verdict {
@@ -61,7 +60,7 @@ impl Timeouts {
 
     fn first_head_deadline(&self, extend: impl FnOnce(Instant) -> Instant) -> Instant {
         let usual = extend(self.opened + self.worker.state().snapshot.server.header_timeout);
-        let draining = self.worker.draining_since.get().map(|since| since + CLOSING_GRACE);
+        let draining = self.worker.drain.get().map(|drain| drain.since + drain.grace);
         draining.map_or(usual, |sooner| sooner.min(usual))
     }
 
@@ -101,7 +100,10 @@ impl Timeouts {
             let cut_at = self.first_head_deadline(extend);
             return self.deadline.poll(context, cut_at).map(|()| Verdict::Cut);
         }
-        let is_ending = self.worker.draining_since.get().is_some() || downstream.is_outdated.get();
+        // HTTP/1 can announce a close only in a response, so it waits a little for a last request.
+        let drain = self.worker.drain.get();
+        let at_most_grace = |usual: Duration| drain.map_or(usual, |drain| drain.grace.min(usual));
+        let is_ending = (drain.is_some() && !is_http1) || downstream.is_outdated.get();
         if self.finishing.is_none() && is_ending {
             return self.finish();
         }
@@ -122,10 +124,11 @@ impl Timeouts {
         let idle_since = downstream.idle_since();
         let cut_at = match (self.finishing, self.head_began) {
             (Some(since), _) => since.max(idle_since.unwrap_or(since)) + CLOSING_GRACE,
-            (None, Some(began)) => extend(began + settings.header_timeout),
+            (None, Some(began)) => extend(began + at_most_grace(settings.header_timeout)),
             (None, None) => {
                 let first_head = self.opened + settings.header_timeout;
-                let next_head = idle_since.map(|since| since + settings.idle_timeout);
+                let next_head =
+                    idle_since.map(|since| since + at_most_grace(settings.idle_timeout));
                 ready!(self.deadline.poll(context, next_head.unwrap_or(first_head)));
                 return self.finish();
             }

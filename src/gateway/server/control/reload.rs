@@ -7,9 +7,9 @@ use std::sync::Arc;
 use tokio::task::{spawn_blocking, spawn_local};
 use tracing::{error, info, warn};
 
-use super::{Control, log_warnings, open_access_log, state, usage};
+use super::{Control, bind_admin, log_warnings, open_access_log, state, usage};
 use crate::config::{self, Report, StatePath};
-use crate::gateway::admin::{Admin, ReloadRequest, Reloaded};
+use crate::gateway::admin::{ReloadRequest, Reloaded};
 use crate::gateway::proxy::Snapshot;
 use crate::gateway::server::generation::LoadedConfig;
 use crate::gateway::server::{address_lists, listeners, maintenance};
@@ -69,8 +69,8 @@ impl Control {
 
     async fn take(&mut self, mut loaded: LoadedConfig, report: Report) -> Reloaded {
         let (config, flags) = (&loaded.config, self.options.address_flags);
-        let sockets = listeners::bind(&config.listeners, &self.sockets, flags, &report);
-        let admin_socket = Admin::bind(Some(&self.admin), config.admin.as_ref(), &report);
+        let sockets = listeners::bind(&config.listeners, &self.open_sockets(), flags, &report);
+        let admin_socket = bind_admin(config, self.admin.socket(), &self.from_systemd, &report);
         // The first limit that needs the default file must not wait for a restart.
         let is_default = |server: &config::Server| matches!(server.state_file, StatePath::Default);
         let needs_state_file =
@@ -86,7 +86,7 @@ impl Control {
             // Not before the wait for other servers, during which the log may be rotated.
             let access_log = open_access_log(&loaded.config, &report);
             let state_file = (needs_state_file && !report.has_mistakes())
-                .then(|| state::open(&mut loaded, &origin, &old.bans, &report));
+                .then(|| state::open(&mut loaded, &origin, &old.bans, None, &report));
             loaded.ledger = needs_ledger.then(|| usage::open(&loaded.config, &report)).flatten();
             if report.has_mistakes() {
                 return (None, report);
@@ -113,6 +113,7 @@ impl Control {
         self.admin.adopt(self.generation.view(), admin_socket);
         let earlier = std::mem::replace(&mut self.sockets, sockets);
         self.accept(&earlier);
+        self.warn_of_unused_sockets();
         for closed in
             earlier.iter().filter(|old| self.sockets.iter().all(|new| new.local != old.local))
         {

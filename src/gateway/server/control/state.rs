@@ -18,13 +18,16 @@ use crate::policy::{Policy, key_digest};
 
 const MAX_ON_ONE_ADDRESS: u32 = 100;
 
-/// Restores the counts, and saves at once to learn now if that works.
+/// Restores the counts, and saves at once to learn now if that works. A file that is `in_use` by
+/// the old process of an upgrade is left alone, since that process hands over newer counts.
 pub(super) fn open(
     LoadedConfig { config, upstreams, .. }: &mut LoadedConfig,
     origin: &Origin,
     bans: &Arc<Bans>,
+    in_use: Option<(PathBuf, Option<File>)>,
     report: &Report,
 ) -> Option<Arc<StateFile>> {
+    let real_path = in_use.as_ref().and_then(|(path, _)| path.canonicalize().ok());
     let (found, place, help) = match &config.server.state_file {
         StatePath::Named(named) => (
             Ok((named.value.clone(), None)),
@@ -32,7 +35,9 @@ pub(super) fn open(
             "name a file in a folder that the gateway can write to",
         ),
         StatePath::Default if has_long_limit(&config.policy) => (
-            claim_default(config, origin),
+            in_use
+                .filter(|(_, lock)| lock.is_some())
+                .map_or_else(|| claim_default(config, origin), Ok),
             None,
             "a limit spans a day or more, so set `state_file` under `[server]` to a file that the \
              gateway can write, or to \"none\" to start afresh each time",
@@ -41,10 +46,12 @@ pub(super) fn open(
     };
     let opened = found.and_then(|(path, lock)| {
         let (file, now) = (StateFile::new(path, bans.clone(), lock), clock::now());
-        let kept = file
-            .restore(&mut config.policy, upstreams, now)
-            .and_then(|()| file.save(&config.policy, upstreams, now));
-        kept.map_err(|error| format!("in {}: {error}", file.path().display()))?;
+        if real_path.is_none() || file.path().canonicalize().ok() != real_path {
+            let kept = file
+                .restore(&mut config.policy, upstreams, now)
+                .and_then(|()| file.save(&config.policy, upstreams, now));
+            kept.map_err(|error| format!("in {}: {error}", file.path().display()))?;
+        }
         info!("keeping counts in {}", file.path().display());
         Ok(Arc::new(file))
     });

@@ -29,36 +29,52 @@ pub(super) struct Restored {
 
 /// Gives the policy's limits and the bans all that the file has, or else nothing.
 pub(super) fn read(
-    mut file: impl Read + Seek,
+    file: impl Read + Seek,
     policy: &mut Policy,
+    bans: &Bans,
+    now: Nanos,
+) -> Result<Restored, ReadError> {
+    let tables = policy.limits.iter_mut().flat_map(LimitPolicy::tables_mut);
+    let mut wanted: HashMap<_, _> = tables.map(|(id, limit, rule)| (id, (limit, rule))).collect();
+    let mut filled = Vec::new();
+    let new_memory = |identity: &str, seed| {
+        let (limit, rule) = wanted.remove(identity)?;
+        let memory = Arc::new(Memory::new(limit.kind, rule.max_keys, seed));
+        filled.push((limit, memory.clone()));
+        Some((memory, *rule))
+    };
+    let restored = read_into(file, new_memory, bans, now)?;
+    filled.into_iter().for_each(|(limit, memory)| limit.memory = memory);
+    Ok(restored)
+}
+
+/// `memory_for` gives an empty memory for a limit's identity and seed, if the limit is wanted.
+pub(super) fn read_into(
+    mut file: impl Read + Seek,
+    mut memory_for: impl FnMut(&str, [u8; 16]) -> Option<(Arc<Memory>, Rule)>,
     bans: &Bans,
     now: Nanos,
 ) -> Result<Restored, ReadError> {
     let (version, end) = verify(&mut file)?;
     let mut input = Input { file, end, block: Vec::new(), block_start: 0, used: 0 };
     input.go_to(FIRST_LINE.len() as u64);
-    let tables = policy.limits.iter_mut().flat_map(LimitPolicy::tables_mut);
-    let mut wanted: HashMap<_, _> = tables.map(|(id, limit, rule)| (id, (limit, rule))).collect();
-    let mut restored = Vec::new();
+    let mut limits = 0;
     for _ in 0..input.value::<u64>()? {
         let (identity, seed): (String, _) = input.value()?;
-        let Some((limit, rule)) = wanted.remove(&*identity) else {
+        let Some((memory, rule)) = memory_for(&identity, seed) else {
             skip_limit(&mut input)?;
             continue;
         };
-        let memory = Memory::new(limit.kind, rule.max_keys, seed);
         let length = Length::Bytes(input.value()?);
-        read_table(&mut input, length, memory.stored_counts(), rule, now)?;
+        read_table(&mut input, length, memory.stored_counts(), &rule, now)?;
         let length = Length::Keys(input.value()?);
-        read_table(&mut input, length, memory.stored_bans(), rule, now)?;
-        restored.push((limit, memory));
+        read_table(&mut input, length, memory.stored_bans(), &rule, now)?;
+        limits += 1;
     }
     let networks: Vec<(String, Ban)> = if version >= 2 { input.value()? } else { Vec::new() };
     let count = if version >= 3 { input.value::<u64>()? } else { 0 };
     let upstreams = (0..count).map(|_| input.value()).collect::<Result<_, _>>()?;
 
-    let limits = restored.len();
-    restored.into_iter().for_each(|(limit, memory)| limit.memory = Arc::new(memory));
     bans.networks.merge(networks, now);
     bans.enforce(now);
     Ok(Restored { limits, upstreams })

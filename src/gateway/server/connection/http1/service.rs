@@ -87,7 +87,8 @@ fn for_hyper(
     let length = fields.length().or_else(|| body.size_hint().exact());
     let is_chunked = length.is_none() && version == Version::HTTP_11;
     let ends_by_close = length.is_none() && !is_chunked;
-    let is_last = exchange.0.is_closing.get() || exchange.0.downstream.is_outdated.get();
+    let Session { is_closing, downstream, worker, .. } = &*exchange.0;
+    let is_last = is_closing.get() || downstream.is_outdated.get() || worker.drain.get().is_some();
     let closes = body.closes || ends_by_close || is_last;
     if closes && status != StatusCode::SWITCHING_PROTOCOLS {
         fields.append_static("connection", "close");
