@@ -33,6 +33,22 @@ async fn a_restart_needs_no_ca_and_only_the_owner_can_read_the_keys() {
 
 #[tokio::test]
 #[ignore = "needs pebble"]
+async fn an_upgrade_serves_the_same_certificate_and_orders_none() {
+    let pebble = Pebble::start().await;
+    let gateway = pebble.gateway(&pebble.config(&["a.test"], TLS)).await;
+    let first = pebble.wait_for(&gateway, "a.test").await;
+    let file = async || {
+        let mut folders = fs::read_dir(gateway.folder.path(DEFAULT)).unwrap().flatten();
+        let saved = |it: fs::DirEntry| fs::read_to_string(it.path().join("a.test.json"));
+        folders.any(|it| saved(it).is_ok_and(|text| text.contains("BEGIN CERTIFICATE")))
+    };
+    eventually("it is saved", file).await;
+    gateway.upgrade().await;
+    assert_eq!((pebble.served(&gateway, "a.test").await, pebble.orders()), (Some(first), 1));
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
 async fn another_directory_never_serves_the_last_ones_certificate() {
     let (staging, production) = (Pebble::start().await, Pebble::start().await);
     let gateway = staging.gateway(&staging.config(&["a.test"], TLS)).await;
