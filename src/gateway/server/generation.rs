@@ -108,7 +108,8 @@ impl LoadedConfig {
             upstreams.iter().filter_map(|up| Some(up.tls.as_ref()?.client_certificate.clone()));
         let admin_tls = config.admin.as_ref().and_then(|admin| admin.tls.as_ref());
         let (admin_tls, of_admin) = admin_tls.map(|tls| shared.make_for_admin(tls, report)).unzip();
-        let certificates = served.into_iter().flatten().flatten().chain(of_admin).chain(presented).collect();
+        let certificates =
+            served.into_iter().flatten().flatten().chain(of_admin).chain(presented).collect();
         let fleet = config.redis.clone().map(|settings| Fleet::new(settings, report));
         let tracer =
             config.tracing.clone().map(|settings| Tracer::new(settings, &config.policy, report));

@@ -50,6 +50,8 @@ async fn a_renewed_certificate_is_served_and_a_missing_one_is_a_mistake() {
     let (ca, address) = (Ca::new(), free_address());
     let folder = Folder::with_config(&file(address, "tls = [{ cert = 'a.pem' }]"));
     assert_eq!(folder.run(&["check"]).code, 1);
+    let ordering = Folder::with_config(&file(address, "tls = 'acme'")).run(&["check"]);
+    assert!(ordering.stderr.contains("no certificate is ordered for the admin listener"));
     folder.write("a.pem", ca.issue(&["a.test"]).combined());
     let _gateway = Gateway::start_in(&folder).await;
     let renewed = ca.issue(&["a.test"]);

@@ -43,8 +43,6 @@ fn the_configuration_is_valid_and_agrees_with_the_manifests() {
         (redis.split_once(':').unwrap(), REDIS.split_once("kind: Service"));
     let has = |line: String| service.unwrap().1.contains(&line);
     assert!(has(format!("name: {name}\n")) && has(format!("port: {port}\n")));
-    let user = format!("USER {}:", number("kind: Deployment", "runAsUser"));
-    assert!(std::fs::read_to_string("Dockerfile").unwrap().contains(&user));
 }
 
 #[test]

@@ -58,7 +58,8 @@ async fn ten_upgrades_under_load_lose_no_request_and_no_count() {
     let kinds = ["token_bucket", "leaky_bucket", "fixed_window", "sliding_log", "sliding_counter"];
     let mut text = config(&format!(
         "[usage]\nfile = 'usage.db'\n[[consumers.list]]\nname = 'acme'\nkeys = ['acme']
-         [route_defaults]\nupstream = '{}'
+         [upstreams.api]\nservers = '{}'\nresponse_timeout = '10min'\nmax_in_flight = 'off'
+         [route_defaults]\nupstream = 'api'
          [limits.all]\nalgorithm = 'sliding_log'\nrate = '1000000/day'\nkey = 'global'
          [limits.one]\nalgorithm = 'concurrency'\nmax = 1\nkey = 'global'
          [[routes]]\npath = '/slow'\nlimits = 'one'

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use tokio::task::{spawn_blocking, spawn_local};
 use tracing::{error, info, warn};
 
-use super::{Control, bind_admin, log_warnings, open_access_log, state, usage};
+use super::sockets::bind_admin;
+use super::{Control, log_warnings, open_access_log, state, usage};
 use crate::config::{self, Report, StatePath};
 use crate::gateway::admin::{ReloadRequest, Reloaded};
 use crate::gateway::proxy::Snapshot;
