@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 /// Milliseconds: since the Unix epoch for an instant, or a length of time.
 pub(super) type Millis = u64;
 
+const FURTHEST_BACKDATING: Millis = 24 * 3600 * 1000;
+
 /// As it is stored.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Pem {
     pub(super) chain: String,
     pub(super) key: String,
+    /// Later than that of the certificate before it, whatever the clock says.
     pub(super) obtained_ms: Millis,
 }
 
@@ -23,7 +26,7 @@ pub(super) struct Pem {
 pub(super) struct Certificate {
     pub(super) pem: Pem,
     pub(super) key: Arc<CertifiedKey>,
-    /// No earlier than it was obtained, since CAs date certificates back.
+    /// When it was obtained, since CAs date certificates back, unless the clock was wrong then.
     pub(super) starts: Millis,
     pub(super) ends: Millis,
     /// Random, and the same on every gateway.
@@ -56,7 +59,9 @@ impl TryFrom<Pem> for Certificate {
         let key = PrivateKeyDer::from_pem_slice(pem.key.as_bytes()).ok();
         let key = key.and_then(|key| CertifiedKey::from_der(chain, key, &default_provider()).ok());
         let key = key.ok_or("the key is not the certificate's")?.into();
-        Ok(Self { starts: starts.max(pem.obtained_ms), ends, seed, key, pem })
+        let plausible = starts..ends.min(starts.saturating_add(FURTHEST_BACKDATING + 1));
+        let starts = if plausible.contains(&pem.obtained_ms) { pem.obtained_ms } else { starts };
+        Ok(Self { starts, ends, seed, key, pem })
     }
 }
 

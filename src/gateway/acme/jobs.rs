@@ -50,11 +50,18 @@ async fn order(names: &Names, http: &Http, mut record: Record) {
     let outcome = timeout(LONGEST_ORDER, obtain(names, http, &record)).await;
     match outcome.unwrap_or_else(|_| Err(Failure::refusal("the CA did not finish in time"))) {
         Ok((certificate, challenge)) => {
-            let ends = show(certificate.ends);
+            let (ends, now) = (certificate.ends, now());
             record.note_issued(certificate, challenge);
-            names.adopt(record);
             let by = challenge.map(|kind| format!(" by {}", kind.name())).unwrap_or_default();
-            info!("got a certificate for {name}{by}, which ends at {ends}");
+            info!("got a certificate for {name}{by}, which ends at {}", show(ends));
+            // Or orders would follow without pause.
+            if record.due(now) == Some(Job::Order) {
+                let cause = "the new certificate is due for renewal already, so check the clock";
+                warn!("for {name}, {cause}");
+                let wait = ends.saturating_sub(now) / 2;
+                record.note_failure(Failure { wait, ..Failure::refusal(cause) }, now);
+            }
+            names.adopt(record);
         }
         Err(failure) => {
             let cause = failure.cause.clone();

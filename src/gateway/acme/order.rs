@@ -142,10 +142,11 @@ async fn collect(order: &mut Order, record: &Record) -> Result<Certificate, Fail
     let failed = |error| Failure::refusal(&explain(&error));
     let key = order.finalize().await.map_err(failed)?;
     let chain = order.poll_certificate(&POLLING).await.map_err(failed)?;
-    let pem = Pem { chain, key, obtained_ms: record.next_time(record::now()) };
+    let (now, (last_obtained, _)) = (record::now(), record.revision());
+    let pem = Pem { chain, key, obtained_ms: now.max(last_obtained.saturating_add(1)) };
     match Certificate::try_from(pem).map_err(Failure::refusal)? {
         it if !it.is_for(&record.name) => Err(Failure::refusal("the CA issued for another name")),
-        it if it.life() == 0 => {
+        it if it.ends <= now => {
             Err(Failure::refusal("the new certificate has expired, so check the clock"))
         }
         it => Ok(it),

@@ -92,6 +92,10 @@ impl Record {
             self.advised_ms = Some(window.start + certificate.seed % (window.end - window.start));
             wait = holds_for.clamp(MINUTE, LONGEST_WAIT);
         }
+        // Failures from when the clock was ahead would raise alerts until the true renewal.
+        if self.renews_at().is_some_and(|time| now < time) {
+            self.backoff = None;
+        }
         self.ask_ms = now + self.within_life(wait, now);
         self.updated_ms = self.next_time(now);
     }

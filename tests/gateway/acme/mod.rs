@@ -2,6 +2,7 @@
 
 mod balancer;
 mod challenges;
+mod clock;
 mod fleet;
 mod front;
 mod offline;
