@@ -1,5 +1,7 @@
 //! Why an order failed.
 
+use std::io;
+
 use instant_acme::{Error, Problem};
 
 use super::certificate::Millis;
@@ -24,12 +26,19 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let is_passing = |problem: &Problem| {
+        let is_refusal = matches!(error, Error::Api(_)) && !is_away_or_busy(&error);
+        Self { cause: one_line(&explain(&error)), is_refusal, wait: 0 }
+    }
+}
+
+pub(super) fn is_away_or_busy(error: &Error) -> bool {
+    match error {
+        Error::Api(problem) => {
             problem.status >= Some(500)
                 || matches!(kind_of(problem), "serverInternal" | "badNonce" | "rateLimited")
-        };
-        let is_refusal = matches!(&error, Error::Api(problem) if !is_passing(problem));
-        Self { cause: one_line(&explain(&error)), is_refusal, wait: 0 }
+        }
+        Error::Other(cause) => cause.is::<io::Error>(),
+        _ => false,
     }
 }
 
@@ -38,7 +47,7 @@ pub(super) fn kind_of(problem: &Problem) -> &str {
     problem.r#type.as_deref().and_then(|urn| urn.rsplit(':').next()).unwrap_or("error")
 }
 
-pub(super) fn explain(error: &Error) -> String {
+fn explain(error: &Error) -> String {
     match error {
         Error::Api(problem) => {
             let details = problem.subproblems.iter().map(|it| &it.detail);

@@ -109,9 +109,9 @@ impl HttpClient for Http {
         let sending = timeout(REQUEST_TIMEOUT, self.clone().send(request));
         Box::pin(async move {
             let answer = sending.await.unwrap_or_else(|_| Err("it did not answer in time".into()));
-            answer.map_err(|why| {
-                instant_acme::Error::Other(format!("cannot use {host}: {why}").into())
-            })
+            // `is_away_or_busy` knows it by this type.
+            let failed = |why| io::Error::other(format!("cannot use {host}: {why}"));
+            answer.map_err(|why| instant_acme::Error::Other(failed(why).into()))
         })
     }
 }

@@ -11,13 +11,16 @@ use tracing::info;
 
 use super::account::sign_in;
 use super::certificate::{Certificate, Pem};
-use super::failure::{Failure, explain, kind_of};
+use super::failure::{Failure, is_away_or_busy, kind_of};
 use super::http::Http;
 use super::names::Names;
 use super::record::{self, Record};
 use crate::gateway::tls::{Challenge, ChallengeKind};
 
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(120));
+/// In seconds, between polls that fail.
+const PAUSES: [u64; 5] = [1, 2, 4, 8, 15];
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A gateway that has died counts as one of the fleet for a while, and never hears.
 const WAIT_FOR_FLEET: Duration = Duration::from_secs(5);
 const CHECK_IF_HEARD_EVERY: Duration = Duration::from_millis(20);
@@ -37,25 +40,30 @@ pub(super) async fn obtain(
     let mut causes = Vec::new();
     for kind in kinds {
         // A failed challenge ends its order.
-        let mut order = match place(names, http, record).await {
-            Ok(order) => order,
-            Err(error) if causes.is_empty() => return Err(error.into()),
-            Err(error) => {
-                causes.push(explain(&error));
-                break;
-            }
+        let error = match place(names, http, record).await {
+            Err(error) => error,
+            Ok(mut order) => match prove(names, http, &mut order, &record.name, kind).await {
+                Ok(was_asked) => {
+                    let certificate = collect(http, &mut order, record).await?;
+                    return Ok((certificate, was_asked.then_some(kind)));
+                }
+                Err(error) => match reason_of_challenge(&mut order).await {
+                    None if is_away_or_busy(&error) => error,
+                    reason => {
+                        let cause = Failure::from(reason.unwrap_or(error)).cause;
+                        causes.push(format!("{}: {cause}", kind.name()));
+                        continue;
+                    }
+                },
+            },
         };
-        match prove(names, &mut order, &record.name, kind).await {
-            Ok(was_asked) => {
-                return Ok((collect(&mut order, record).await?, was_asked.then_some(kind)));
-            }
-            Err(error) => {
-                let error = reason_of_challenge(&mut order).await.unwrap_or(error);
-                causes.push(format!("{}: {}", kind.name(), Failure::from(error).cause));
-            }
+        // The other challenge would fare no better.
+        if causes.is_empty() {
+            return Err(error.into());
         }
+        causes.push(Failure::from(error).cause);
+        break;
     }
-    let causes: Vec<_> = causes.iter().map(|cause| Failure::refusal(cause).cause).collect();
     Err(Failure { cause: causes.join("; "), is_refusal: true, wait: 0 })
 }
 
@@ -99,6 +107,7 @@ pub(super) fn identify(certificate: &Certificate) -> Option<CertificateIdentifie
 /// Says whether the CA asked for proof at all.
 async fn prove(
     names: &Names,
+    http: &Http,
     order: &mut Order,
     name: &str,
     kind: ChallengeKind,
@@ -123,10 +132,26 @@ async fn prove(
             offered.set_ready().await?;
         }
     }
-    match order.poll_ready(&POLLING).await? {
+    match patiently(http, async || order.poll_ready(&POLLING).await).await? {
         OrderStatus::Ready => Ok(open.is_some()),
         _ => Err(failed("the CA did not accept it")),
     }
+}
+
+/// One lost answer should cost neither a challenge nor a certificate, since CAs limit both.
+async fn patiently<T>(
+    http: &Http,
+    mut poll: impl AsyncFnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    for seconds in PAUSES {
+        let outcome = poll().await;
+        let pause = Duration::from_millis(http.wait().max(seconds * 1000));
+        if pause > LONGEST_PAUSE || !outcome.as_ref().is_err_and(is_away_or_busy) {
+            return outcome;
+        }
+        sleep(pause).await;
+    }
+    poll().await
 }
 
 /// An order that has failed seldom says why, and its challenge does.
@@ -138,10 +163,11 @@ async fn reason_of_challenge(order: &mut Order) -> Option<Error> {
 }
 
 /// Any failure here counts as a refusal, since the CA may have issued.
-async fn collect(order: &mut Order, record: &Record) -> Result<Certificate, Failure> {
-    let failed = |error| Failure::refusal(&explain(&error));
+async fn collect(http: &Http, order: &mut Order, record: &Record) -> Result<Certificate, Failure> {
+    let failed = |error| Failure { is_refusal: true, ..Failure::from(error) };
     let key = order.finalize().await.map_err(failed)?;
-    let chain = order.poll_certificate(&POLLING).await.map_err(failed)?;
+    let chain = patiently(http, async || order.poll_certificate(&POLLING).await).await;
+    let chain = chain.map_err(failed)?;
     let (now, (last_obtained, _)) = (record::now(), record.revision());
     let pem = Pem { chain, key, obtained_ms: now.max(last_obtained.saturating_add(1)) };
     match Certificate::try_from(pem).map_err(Failure::refusal)? {

@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use super::balancer::Balancer;
 use super::front::Front;
 use super::*;
 
@@ -136,4 +137,21 @@ async fn a_cas_retry_after_is_heeded_and_its_answers_are_held_to_a_size() {
     front.answer(200, 1, " ".repeat(1 << 20));
     assert!(gateway.reload(&text(&["b.test"])).await);
     assert_has(&wait_for_failure(&gateway, "b.test").await["error"], &["length limit"]);
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
+async fn an_order_outlasts_a_short_outage_of_the_ca() {
+    let (pebble, way_to_ca) = (Pebble::start().await, Balancer::start().await);
+    let ca = [([127, 0, 0, 1], pebble.port).into()];
+    way_to_ca.pass_to(&ca);
+    let gateway = Gateway::start(&config(&pebble.table(way_to_ca.port), &["a.test"], TLS)).await;
+    eventually("the CA asks", async || !pebble.tls.seen().is_empty()).await;
+    way_to_ca.pass_to(&[]);
+    let before = way_to_ca.seen().len();
+    eventually("two polls fail", async || way_to_ca.seen().len() >= before + 2).await;
+    way_to_ca.pass_to(&ca);
+    pebble.tls.pass_to(&[gateway.address]);
+    pebble.wait_for(&gateway, "a.test").await;
+    assert_eq!(pebble.orders(), 1);
 }
