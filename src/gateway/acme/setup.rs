@@ -31,21 +31,29 @@ impl Setup {
         Some(Self { settings: settings.clone(), connector })
     }
 
-    /// A gateway that cannot store would order again at each start, until the CA refuses.
+    /// A gateway that cannot store would order again at each start, until the CA refuses. But a
+    /// full disk must not keep it from serving the certificates that it has.
     pub(crate) fn open_storage(self, report: &Report) -> Option<Prepared> {
         let Acme { storage: named, place, .. } = &self.settings;
         let place = named.as_ref().map_or(*place, |named| named.place);
         let root = named.as_ref().map(|named| named.value.clone());
         let root = root.or_else(|| Some(default_folder()?.join("certificates")));
-        let opened = root.ok_or_else(|| "without a home folder".to_owned()).and_then(|root| {
-            let storage = Storage::open(&root, &self.settings);
-            let prepared = storage.and_then(|storage| self.read(storage));
-            prepared.map_err(|error| format!("in {}: {error}", root.display()))
-        });
         let help = "set `storage` under `[acme]` to a folder that the gateway can read and write";
-        let tell =
-            |why: &String| report.mistake(place, format!("cannot keep certificates {why}"), help);
-        opened.inspect_err(tell).ok()
+        let Some(root) = root else {
+            report.mistake(place, "cannot keep certificates without a home folder", help);
+            return None;
+        };
+        let cause = |error| format!("cannot keep certificates in {}: {error}", root.display());
+        let opened = Storage::open(&root, &self.settings).and_then(|storage| self.read(storage));
+        let prepared = opened.map_err(|error| report.mistake(place, cause(error), help)).ok()?;
+        if let Err(error) = prepared.storage.probe() {
+            if prepared.records.iter().all(|record| record.certificate.is_none()) {
+                report.mistake(place, cause(error), help);
+                return None;
+            }
+            report.warn(place, cause(error), help);
+        }
+        Some(prepared)
     }
 
     fn read(self, storage: Storage) -> io::Result<Prepared> {

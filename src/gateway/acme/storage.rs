@@ -23,7 +23,7 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    /// Makes the folder, and writes in it to learn now if that works.
+    /// Makes the folder.
     pub(super) fn open(root: &Path, settings: &Acme) -> io::Result<Self> {
         let directory = settings.directory.clone();
         let host = settings.authority().replace(['[', ']'], "").replace(':', "_");
@@ -31,11 +31,15 @@ impl Storage {
         let folder = root.join(format!("{host}-{tag}"));
         let storage = Self { folder, directory };
         storage.make_folder()?;
-        if storage.folder.metadata()?.permissions().mode() & 0o077 != 0 {
-            fs::set_permissions(&storage.folder, Permissions::from_mode(0o700))?;
-        }
-        fs::remove_file(storage.draft("_probe", b"probe")?)?;
         Ok(storage)
+    }
+
+    /// Closes the folder to others, and writes in it to learn now if that works.
+    pub(super) fn probe(&self) -> io::Result<()> {
+        if self.folder.metadata()?.permissions().mode() & 0o077 != 0 {
+            fs::set_permissions(&self.folder, Permissions::from_mode(0o700))?;
+        }
+        fs::remove_file(self.draft("_probe", b"probe")?)
     }
 
     pub(super) fn record(&self, name: &str) -> io::Result<Option<Record>> {

@@ -118,3 +118,29 @@ async fn under_systemd_it_is_in_the_units_state_directory() {
     Gateway::spawn(&folder, command).await.stop().await;
     assert!(folder_in(&folder.path("state/certificates")).is_dir());
 }
+
+#[tokio::test]
+#[ignore = "needs pebble"]
+async fn a_full_disk_stops_only_a_gateway_that_has_no_certificate() {
+    let pebble = Pebble::start().await;
+    let mut gateway = pebble.gateway(&pebble.config(&["a.test"], TLS)).await;
+    let first = pebble.wait_for(&gateway, "a.test").await;
+    gateway.stop().await;
+    let folder = &gateway.folder;
+    let unable_to_write = || {
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", "trap '' XFSZ; ulimit -f 0; exec \"$0\" run"]);
+        command.arg(folder.command(&[]).get_program()).current_dir(folder.path(""));
+        command.env("STATE_DIRECTORY", folder.path("state-home/sluicegate"));
+        command
+    };
+    let again = Gateway::spawn(folder, unable_to_write()).await;
+    assert_eq!(pebble.served(&again, "a.test").await, Some(first));
+    assert_has(again.log(), &["cannot keep certificates in"]);
+    drop(again);
+
+    folder.write_config(&pebble.config(&["b.test"], TLS));
+    let refused = unable_to_write().output().unwrap();
+    assert_eq!(refused.status.code(), Some(1));
+    assert_has(String::from_utf8_lossy(&refused.stderr), &["cannot keep certificates in"]);
+}
