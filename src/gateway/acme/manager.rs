@@ -78,6 +78,7 @@ async fn keep(names: Rc<Names>, exchanged: oneshot::Sender<()>) {
     let (mut sharing, mut exchanged) = (Sharing::default(), Some(exchanged));
     let (mut jobs, mut running) = (JoinSet::new(), HashMap::<Id, String>::new());
     loop {
+        names.retry_if_asked(now());
         let wants_turn = !running.is_empty() || !due(&names, Turn::Everything).is_empty();
         let (turn, ()) = tokio::join!(sharing.exchange(&names, wants_turn), names.save());
         exchanged.take();

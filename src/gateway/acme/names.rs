@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -166,6 +167,15 @@ impl Names {
     pub(super) fn publish_challenges(&self) {
         let (own, of_fleet) = (self.own_challenges.borrow(), self.fleet_challenges.borrow());
         self.managed.challenges.set(own.iter().chain(&*of_fleet).cloned());
+    }
+
+    /// The records change, so that the gateway that orders for a fleet learns of it too.
+    pub(super) fn retry_if_asked(&self, now: Millis) {
+        if self.managed.is_retry_asked.swap(false, Relaxed) {
+            self.each(|record| record.without_wait(now))
+                .into_iter()
+                .for_each(|it| _ = self.adopt(it));
+        }
     }
 
     /// Tells of what time alone has changed.

@@ -83,6 +83,13 @@ impl Record {
         retry_ms
     }
 
+    /// None unless it waits after a failure. The count stays, so the next wait is no shorter.
+    pub(super) fn without_wait(&self, now: Millis) -> Option<Self> {
+        let mut record = Self { updated_ms: self.next_time(now), ..self.clone() };
+        record.backoff.as_mut().filter(|it| now < it.retry_ms)?.retry_ms = now;
+        Some(record)
+    }
+
     /// `advice` is the window in which to renew, and how long that holds. Without any, the last stays.
     pub(super) fn note_advice(&mut self, advice: Option<(Range<Millis>, Millis)>, now: Millis) {
         let mut wait = ASK_EVERY;

@@ -1,8 +1,9 @@
-//! What listeners with `tls = "acme"` present. There is one for the process, which only
-//! `gateway::acme` writes to.
+//! What listeners with `tls = "acme"` present. There is one for the process, which
+//! `gateway::acme` fills.
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use indexmap::IndexMap;
 use parking_lot::RwLock;
@@ -17,6 +18,8 @@ pub(crate) struct Managed {
     keys: RwLock<IndexMap<String, Option<Arc<CertifiedKey>>>>,
     statuses: RwLock<IndexMap<String, CertificateStatus>>,
     pub(crate) challenges: Challenges,
+    /// An operator has asked to end the waits after failures.
+    pub(crate) is_retry_asked: AtomicBool,
 }
 
 /// How it stands with one name. Times are Unix seconds.

@@ -120,3 +120,20 @@ async fn without_redis_a_gateway_orders_alone_and_shares_afterwards() {
     let other = Gateway::start(&text).await;
     assert_eq!((pebble.served(&other, "a.test").await, pebble.orders()), (Some(first), 1));
 }
+
+#[tokio::test]
+#[ignore = "needs pebble and redis-server"]
+async fn an_operator_ends_the_fleets_wait_through_any_gateway() {
+    let (pebble, redis) = (Pebble::start().await, Redis::start("").await);
+    [&pebble.tls, &pebble.http].into_iter().for_each(|way| way.pass_to(&[]));
+    let text = shared(&pebble, &["a.test"], &redis.setting());
+    let (first, second) = (Gateway::start(&text).await, Gateway::start(&text).await);
+    wait_for_failure(&first, "a.test").await;
+    assert!(seconds_until(&wait_for_failure(&second, "a.test").await["retries"]) > 60);
+
+    pebble.tls.pass_to(&[first.address]);
+    assert_eq!(second.api("GET", "certificates/retry").status().await, 405);
+    assert_eq!(second.ask("POST", "certificates/retry").await["hosts"][0], "a.test");
+    assert_eq!(pebble.wait_for(&first, "a.test").await, pebble.wait_for(&second, "a.test").await);
+    assert_eq!(pebble.orders(), 3);
+}
