@@ -15,13 +15,16 @@ use super::counts::Counts;
 use super::input::Fields;
 use super::readiness::Phase;
 use super::state::ThreadState;
-use super::{auth, bans, dashboard, guard, keys, limits, metrics, networks, status, surges, usage};
+use super::{
+    auth, bans, certificates, dashboard, guard, keys, limits, metrics, networks, status, surges,
+    usage,
+};
 
 const READ: &str = "GET, HEAD";
 const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, /healthz, /readyz, \
     and under /api/v1: status, history, limits, limits/NAME/keys/KEY, networks, surges, bans, \
-    bans/ID, auth/NAME/keys/KEY, auth/NAME/consumers/CONSUMER, usage, usage/gateways/ID \
-    and reload";
+    bans/ID, auth/NAME/keys/KEY, auth/NAME/consumers/CONSUMER, usage, usage/gateways/ID, \
+    certificates/retry and reload";
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `listener_config` is the address that the file gave the socket which the request came through.
@@ -94,6 +97,10 @@ async fn route(
             usage::dismiss(id, &view.snapshot).await
         }
         (["api", "v1", "usage", "gateways", _], _) => Err(Problem::only("DELETE")),
+        (["api", "v1", "certificates", "retry"], "POST") => {
+            certificates::retry([&query, &body], &view.snapshot.managed)
+        }
+        (["api", "v1", "certificates", "retry"], _) => Err(Problem::only("POST")),
         (["api", "v1", "reload"], "POST") => reload(&body, state).await,
         (["api", "v1", "reload"], _) => Err(Problem::only("POST")),
         _ => Err(Problem::not_found("path", NO_SUCH_PATH)),
