@@ -129,6 +129,10 @@ impl Allowance {
     pub(super) fn rule(&self, cost: u32) -> Rule {
         let quota = if self.unit == Unit::Bytes { Quota::of_bytes } else { Quota::new };
         let (mut quota, places) = (quota(self.rate, self.capacity()), self.queue_length());
+        if self.kind == Kind::Concurrency {
+            // A route may have its own `max`.
+            quota = Quota::slots(self.capacity());
+        }
         let queue = match (self.kind, self.burst_queue.max_wait) {
             _ if self.dry_run => Queue::default(),
             // Each body has one piece in line at most, so the caps on connections bound these.

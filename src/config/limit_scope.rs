@@ -65,7 +65,13 @@ pub(super) fn apply<'a>(
                 }
                 if route.limits.iter().all(|usage| usage.id != id) {
                     let rules = limit.rules.clone();
-                    route.limits.push(LimitUse { id, cost: 1, is_from_scope: true, rules });
+                    route.limits.push(LimitUse {
+                        id,
+                        cost: 1,
+                        status: None,
+                        is_from_scope: true,
+                        rules,
+                    });
                 }
             }
         }

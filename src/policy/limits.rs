@@ -101,6 +101,8 @@ impl Rules {
 pub(crate) struct LimitUse {
     pub(crate) id: usize,
     pub(crate) cost: u32,
+    /// In place of the limit's own.
+    pub(crate) status: Option<StatusCode>,
     /// The limit's own `upstreams` or `routes` put it on the route.
     pub(crate) is_from_scope: bool,
     pub(crate) rules: Rules,

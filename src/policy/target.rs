@@ -1,7 +1,7 @@
 //! A request's route, and the other routes that its upstream may take it for.
 
-use http::Method;
 use http::request::Parts;
+use http::{Method, StatusCode};
 
 use super::path::Reading;
 use super::router::Match;
@@ -154,6 +154,12 @@ impl<'p, 'h> Target<'p, 'h> {
     /// The first route that names the limit `id`.
     pub(super) fn route_with(&self, id: usize) -> &'p Route {
         self.routes().find(|route| route.limits.iter().any(|it| it.id == id)).unwrap_or(self.route)
+    }
+
+    /// The status with which the limit `id` refuses this request.
+    pub(crate) fn status_of(&self, id: usize) -> StatusCode {
+        let usage = self.route_with(id).limits.iter().find(|usage| usage.id == id);
+        usage.and_then(|usage| usage.status).unwrap_or(self.policy.limits[id].status)
     }
 
     pub(super) fn check_address(&self) -> Result<(), Rejection> {

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use http::StatusCode;
+
 use crate::config::allowance::{BURST_QUEUE, BurstAndQueue};
-use crate::config::forms::{Number, Text};
+use crate::config::forms::{Number, Status, Text};
 use crate::config::limits::LimitEntry;
 use crate::config::reader::Value;
 use crate::config::report::{Located, Place, Report, suggest};
@@ -14,6 +16,8 @@ use crate::policy::{Attribute, LimitUse, PathPattern};
 section!(LIMIT_USE + BURST_QUEUE {
     name: Text, required("`name = \"per_ip\"`") => "The limit. Its count is the same on every route.";
     cost: Number<u32>(0, MAX_COST), by_default("the route's `cost`") => "Units charged in this limit.";
+    max: Number<u32>(1, u32::MAX), by_default("the limit's") => "For `concurrency`: this route admits a request while fewer than this many are in progress.";
+    status: Status(400, 599), by_default("the limit's") => "The status of this limit's refusals on this route.";
 });
 section!(COST {
     cost: Number<u32>(0, MAX_COST) = 1 => "What a request counts as in each rate limit of requests. `0` charges nothing in any limit.";
@@ -26,6 +30,7 @@ pub(super) struct LimitRef {
     place: Place,
     burst_queue: BurstAndQueue,
     cost: Option<Located<u32>>,
+    status: Option<StatusCode>,
 }
 
 /// The limits that a route can name.
@@ -49,6 +54,7 @@ pub(super) fn read(entry: Value, known: &Known) -> Option<LimitRef> {
             place: entry.place(),
             burst_queue: BurstAndQueue::default(),
             cost: None,
+            status: None,
         });
     }
     let table = entry.table(LIMIT_USE.section)?;
@@ -56,7 +62,16 @@ pub(super) fn read(entry: Value, known: &Known) -> Option<LimitRef> {
     let id = table.get(&LIMIT_USE.name).and_then(|name| find(name, known));
     let own = id.map(|id| limits[id].allowances.own);
     let (kind, unit) = own.map_or((Kind::TokenBucket, Unit::Requests), |own| (own.kind, own.unit));
-    let burst_queue = BurstAndQueue::read(&table, kind, unit);
+    let mut burst_queue = BurstAndQueue::read(&table, kind, unit);
+    if kind == Kind::Concurrency {
+        burst_queue.burst = table.read(&LIMIT_USE.max).map(u64::from);
+    } else if let Some(max) = table.get(&LIMIT_USE.max) {
+        max.mistake(
+            format!("`max` is for `concurrency`, not for `{}`", kind.name()),
+            "leave it out",
+        );
+    }
+    let status = table.read(&LIMIT_USE.status);
     if let Some(cost) = cost.as_ref().filter(|cost| cost.value > 1 && unit != Unit::Requests) {
         let cause = format!("a request costs the {} that it uses", unit.name());
         table.report().mistake(cost.place, cause, "leave out `cost`, or write 0 to charge nothing");
@@ -68,7 +83,7 @@ pub(super) fn read(entry: Value, known: &Known) -> Option<LimitRef> {
     {
         wait.mistake("nothing waits without a `queue`", "add `queue = 100`, or leave it out");
     }
-    Some(LimitRef { id: id?, place: entry.place(), burst_queue, cost })
+    Some(LimitRef { id: id?, place: entry.place(), burst_queue, cost, status })
 }
 
 fn find(name: Value, Known { limits, ids }: &Known) -> Option<usize> {
@@ -110,7 +125,7 @@ impl LimitRef {
         let cost =
             cost.map_or_else(|| if is_weighed { COST.cost.default() } else { 1 }, |it| it.value);
         let rules = entry.terms.rules(&entry.allowances, self.burst_queue, cost);
-        LimitUse { id: self.id, cost, is_from_scope: false, rules }
+        LimitUse { id: self.id, cost, status: self.status, is_from_scope: false, rules }
     }
 }
 
@@ -125,6 +140,7 @@ pub(super) fn per_client(limits: &[LimitEntry]) -> Vec<LimitUse> {
         .map(|(id, limit)| LimitUse {
             id,
             cost: 1,
+            status: None,
             is_from_scope: false,
             rules: limit.rules.clone(),
         })

@@ -58,7 +58,9 @@ impl Refusal {
         let mut response = match (self.response, target) {
             (Some(response), _) => *response,
             (None, Some(target)) => self.reason.on_route(target, grpc),
-            (None, None) => self.reason.response(head, policy, None, grpc),
+            (None, None) => {
+                self.reason.response(self.reason.status(policy), head, policy, None, grpc)
+            }
         };
         if let Some(seconds) =
             self.reason.retry_after().filter(|_| target.is_some_and(|it| it.api().is_some()))
@@ -76,25 +78,29 @@ impl Reason {
     /// The response, in the limit's own words if it has any.
     fn on_route(self, target: &Target, grpc: Option<&HeaderValue>) -> Response<UpstreamBody> {
         let (head, policy) = (target.request.head, target.policy);
+        let status = match self {
+            Self::OverLimit(Denial { id, .. }) => target.status_of(id),
+            _ => self.status(policy),
+        };
         if let Self::OverLimit(Denial { id, retry_after }) = self
             && let Some(body) = policy.limits[id].body.as_ref().filter(|_| grpc.is_none())
         {
-            let mut response = answers::content(self.status(policy), body, target, retry_after);
+            let mut response = answers::content(status, body, target, retry_after);
             response.fields.append_static("cache-control", "no-store");
             response.fields.push_number(header::RETRY_AFTER, retry_after);
             return response;
         }
-        self.response(head, policy, target.api(), grpc)
+        self.response(status, head, policy, target.api(), grpc)
     }
 
     fn response(
         self,
+        status: StatusCode,
         head: &Parts,
         policy: &Policy,
         api: Option<Api>,
         grpc: Option<&HeaderValue>,
     ) -> Response<UpstreamBody> {
-        let status = self.status(policy);
         let reason = status.canonical_reason().unwrap_or("Refused");
         let mut response = match (grpc, self.retry_after()) {
             (Some(media_type), _) => self.grpc(media_type, reason),
@@ -104,7 +110,7 @@ impl Reason {
             (None, _) => answers::json(
                 status,
                 match api {
-                    Some(api) => self.json_of(api, reason, policy),
+                    Some(api) => self.json_of(api, status, reason, policy),
                     None => self.json(reason, policy),
                 },
             ),
@@ -164,7 +170,7 @@ impl Reason {
         body + "}"
     }
 
-    fn json_of(self, api: Api, reason: &str, policy: &Policy) -> String {
+    fn json_of(self, api: Api, status: StatusCode, reason: &str, policy: &Policy) -> String {
         let limit = self.outcome().1.map(|id| &policy.limits[id].limit);
         let cause = match (self, limit) {
             (Self::MissingKey(_), _) => ": the API key is missing or not valid".into(),
@@ -180,7 +186,7 @@ impl Reason {
         };
         let advice = self.retry_after().map(|seconds| format!(" Try again in {seconds}s."));
         let message = format!("{reason}{cause}.{}", advice.unwrap_or_default());
-        let mut body = api.error(self.status(policy), &message, self.retry_after());
+        let mut body = api.error(status, &message, self.retry_after());
         self.retry_after().inspect(|seconds| body["retry_after"] = (*seconds).into());
         limit.inspect(|limit| body["limit"] = limit.name.as_str().into());
         body.to_string()

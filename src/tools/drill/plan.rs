@@ -305,6 +305,8 @@ fn guards(drill: &Drill, scenario: Scenario, way: &Way) -> Guards {
     for claim in first.iter().flatten() {
         let is_same = |other: &Claim| (other.id, other.key) == (claim.id, claim.key);
         guards.statuses.push(policy.limits[claim.id].status.as_u16());
+        let uses = policy.routes.iter().flat_map(|it| &it.limits).filter(|it| it.id == claim.id);
+        guards.statuses.extend(uses.filter_map(|it| Some(it.status?.as_u16())));
         guards.has_queue |= claim.rule.queue.places > 0;
         guards.caps_in_progress |= claim.limit.kind == Kind::Concurrency;
         if polite.iter().any(is_same) {
