@@ -128,5 +128,6 @@ pub(super) fn route_for_the_rest(routes: &[Route]) -> Option<Route> {
         cors: None,
         request_headers: Default::default(),
         response_headers: Default::default(),
+        success_headers: Default::default(),
     })
 }

@@ -57,6 +57,27 @@ pub(super) fn check_client_auth(listeners: &[Listener], routes: &[RouteEntry], r
     }
 }
 
+/// An import's stand-ins are easy to miss in a long file.
+pub(super) fn warn_of_unfinished(routes: &[RouteEntry], report: &Report) {
+    for RouteEntry { route, unfinished, .. } in routes {
+        let Some(Located { place, .. }) = unfinished else { continue };
+        let is_closed = route.allow_ips.as_ref().is_some_and(|allowed| allowed.is_empty());
+        let cause = match route.action {
+            Action::Respond { status, .. } if status != 403 && !is_closed => {
+                format!(
+                    "answers everyone with {}, in place of what it should serve",
+                    status.as_u16()
+                )
+            }
+            Action::Respond { .. } => "refuses everyone, since it is unfinished".into(),
+            _ if is_closed => "refuses everyone, since it is unfinished".into(),
+            _ => "is marked as unfinished".into(),
+        };
+        let help = "finish the route and remove this line, or use `import nginx --keep`";
+        report.warn(*place, format!("the route `{}` {cause}", route.name), help);
+    }
+}
+
 /// What the warnings need to know of the file, beside the policy.
 pub(super) struct Linter {
     limits: Vec<(Place, Option<Place>)>,

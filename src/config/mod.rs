@@ -213,6 +213,7 @@ fn read(root: &Table) -> Config {
     let acme = (&root.nested_or_empty(&ROOT.acme), root.has(&ROOT.acme));
     let acme = acme::read(acme, &listeners, &routes, redis.as_ref());
     lints::check_client_auth(&listeners, &routes, root);
+    lints::warn_of_unfinished(&routes, root.report());
     deciding::check(&listeners, &trust, &routes, &limits, root.report());
     let linter = lints::Linter::new(&limits, &routes, &services);
     let services = services.into_iter().map(|service| service.value).collect();

@@ -38,6 +38,7 @@ pub(crate) struct Route {
     pub(crate) cors: Option<Cors>,
     pub(crate) request_headers: HeaderEdits,
     pub(crate) response_headers: HeaderEdits,
+    pub(crate) success_headers: HeaderEdits,
 }
 
 #[derive(Clone)]

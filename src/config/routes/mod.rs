@@ -23,6 +23,7 @@ pub(super) use settings::ROUTE;
 
 section!(NAMED_ROUTE + ROUTE + COST + ROUTE_AUTH {
     name: Text, by_default("made from methods, host and path") => "For logs and metrics. It is also the value of the `route` key, so a new name starts new counts.";
+    unfinished: Text => "Why this route does not yet serve what it should. [An import](nginx.md#the-verdict) writes it, and `check` warns until you remove it.";
 });
 
 pub(super) struct RouteEntry {
@@ -33,6 +34,7 @@ pub(super) struct RouteEntry {
     pub(super) client_auth: RouteAuth,
     /// The file says that it is meant to have no auth service.
     pub(super) is_open: bool,
+    pub(super) unfinished: Option<Located<String>>,
 }
 
 pub(super) fn read(
@@ -60,8 +62,9 @@ pub(super) fn read(
         let opts_out = own.inherit_limits == Some(false);
         let client_auth = own.client_auth.clone().or(&defaults.client_auth);
         let is_open = own.auth.or(defaults.auth) == Some(None);
+        let unfinished = table.located(&NAMED_ROUTE.unfinished);
         let route = combine(&table, name.unwrap_or_default(), own, &defaults, limits)?;
-        Some(RouteEntry { route, place: table.place, opts_out, is_open, client_auth })
+        Some(RouteEntry { route, place: table.place, opts_out, is_open, client_auth, unfinished })
     });
 
     for route in entries.iter_mut().map(|entry| &mut entry.route).filter(|r| r.name.is_empty()) {
@@ -146,6 +149,7 @@ fn combine(
         cors: own.cors.or_else(|| defaults.cors.clone()),
         request_headers: edits::combine(&defaults.request_headers, own.request_headers),
         response_headers: edits::combine(&defaults.response_headers, own.response_headers),
+        success_headers: edits::combine(&defaults.success_headers, own.success_headers),
     })
 }
 

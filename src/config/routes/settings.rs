@@ -42,6 +42,7 @@ section!(ROUTE + COST + ROUTE_AUTH {
     auth: Either(&Text, &Flag) => "The [auth service](customers.md#ask-your-application) that must admit each request. `false` switches off that of `[route_defaults]`.";
     request_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the upstream gets.";
     response_headers: Nested(HEADER_EDITS.section), for_serving() => "Changes the headers that the client gets.";
+    success_headers: Nested(HEADER_EDITS.section), for_serving() => "The same, first, for responses with a status below 400 only. Use it for `Cache-Control`.";
     compress: Flag = false => "[Compresses](proxying.md#compression) text and JSON responses with zstd, brotli or gzip.";
     cors: Nested(cors::CORS.section) => "Answers preflights uncharged, and lets pages read a 429 and its headers.";
     limits: List(&Either(&Text, &Nested(LIMIT_USE.section))) => "Names of limits, or `{ name = \"a\", burst = 5, queue = 0, max_wait = \"1s\", cost = 2 }` for the same count on this route's terms.";
@@ -75,6 +76,7 @@ pub(super) struct Settings {
     pub(super) cors: Option<Cors>,
     pub(super) request_headers: HeaderEdits,
     pub(super) response_headers: HeaderEdits,
+    pub(super) success_headers: HeaderEdits,
     pub(super) params: Params,
 }
 
@@ -122,6 +124,10 @@ impl Settings {
             ),
             response_headers: edits::read_header_edits(
                 table.get(&ROUTE.response_headers),
+                &mut params,
+            ),
+            success_headers: edits::read_header_edits(
+                table.get(&ROUTE.success_headers),
                 &mut params,
             ),
             params,

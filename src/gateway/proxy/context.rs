@@ -213,7 +213,7 @@ impl<'a> Context<'a> {
                 self.now(),
             );
         }
-        edit_response(target, &mut response.fields);
+        edit_response(target, response.status, &mut response.fields);
     }
 
     /// The response's next frame, counted and charged.
@@ -290,7 +290,7 @@ impl Drop for Context<'_> {
     }
 }
 
-fn edit_response(target: &Target, fields: &mut Fields) {
+fn edit_response(target: &Target, status: http::StatusCode, fields: &mut Fields) {
     let route = target.route;
     // Also on a refusal, since the service may have ended the session that these replace.
     for cookie in target.request.approval().iter().flat_map(|approval| &approval.cookies) {
@@ -299,10 +299,17 @@ fn edit_response(target: &Target, fields: &mut Fields) {
     if let Some(cors) = &route.cors {
         cors.apply(&target.request.head.headers, target.is_preflight, fields);
     }
-    for name in &route.response_headers.dropped {
+    if status.as_u16() < 400 {
+        apply(&route.success_headers, target, fields);
+    }
+    apply(&route.response_headers, target, fields);
+}
+
+fn apply(edits: &crate::policy::HeaderEdits, target: &Target, fields: &mut Fields) {
+    for name in &edits.dropped {
         fields.remove(&[name.as_str()]);
     }
-    for (name, template) in &route.response_headers.added {
+    for (name, template) in &edits.added {
         let value =
             Some(template.render(target.scope(), Escape::Line)).filter(|text| !text.is_empty());
         if let Some(value) = value.and_then(|text| text.try_into().ok()) {

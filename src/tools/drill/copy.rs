@@ -99,6 +99,7 @@ pub(super) fn adapt(config: &mut Config, orders: &Orders) {
     for route in &mut policy.routes {
         // They may hold the upstream's secrets, or remove the header that marks the drill's traffic.
         (route.request_headers, route.response_headers) = <(HeaderEdits, HeaderEdits)>::default();
+        route.success_headers = HeaderEdits::default();
     }
 }
 
