@@ -13,12 +13,13 @@ use crate::policy::{AddressSet, Trust};
 section!(SERVER {
     workers: Number<usize>(1, 1024), by_default("the cores available") => "Threads that serve connections. A change needs a restart.";
     trusted_proxies: List(&ADDRESS) => "Addresses whose forwarding headers and PROXY headers are believed.";
-    client_ip_header: Text = "X-Forwarded-For" => "The header that names the client. It is read from the right, past trusted hops. May be `Forwarded`, `X-Real-IP` or any other.";
+    client_ip_header: Text = "X-Forwarded-For" => "The header that names the client. It is read from the right, past trusted hops. May be `Forwarded`, `X-Real-IP` or any other. With `proxy_protocol`, only the PROXY header names it.";
     fingerprint_header: Text => "The header in which a trusted proxy that ends TLS gives the client's [JA4 fingerprint](routing.md#fingerprints).";
     trusted_headers: List(&Text) = ["X-Forwarded-For", "X-Forwarded-Proto"] => "The [forwarding headers](proxying.md#headers) believed from a trusted proxy. The `client_ip_header` and the `fingerprint_header` always are.";
     state_file: Text, for_serving(), by_default("a file of the gateway's own, if a limit in memory spans a day or more") => "[Keeps counts and bans](running.md#the-state-file) over a restart. `\"none\"` keeps nothing. A change needs a restart.";
     header_timeout: Time = "30s" => "How long a client may take to send a request's head. For the first request, this includes the TLS handshake.";
-    body_timeout: Time = "60s" => "How long a client may stall while it sends or reads a body.";
+    body_timeout: Time = "60s" => "How long a client may stall while it sends a body.";
+    send_timeout: Time, by_default("`body_timeout`") => "How long a client may stall while it reads a response.";
     idle_timeout: Time = "75s" => "How long a connection may be idle between requests.";
     tunnel_timeout: Time = "1h" => "How long a WebSocket or other upgraded connection may be silent.";
     drain_delay: TimeOrZero, by_default("`5s` in Kubernetes, else `0s`") => "After SIGTERM, `/readyz` fails and serving goes on for this long.";
@@ -54,6 +55,7 @@ pub(crate) struct Server {
     pub(crate) state_file: StatePath,
     pub(crate) header_timeout: Duration,
     pub(crate) body_timeout: Duration,
+    pub(crate) send_timeout: Duration,
     pub(crate) idle_timeout: Duration,
     pub(crate) tunnel_timeout: Duration,
     pub(crate) drain_delay: Duration,
@@ -71,11 +73,13 @@ pub(super) fn read(table: &Table, shield: Shield) -> (Server, Trust) {
     let drain_delay = or_zero(&SERVER.drain_delay).or(is_in_kubernetes.then_some(KUBERNETES_DELAY));
     let drain_delay = drain_delay.unwrap_or_default();
     let rest_of_stop = USUAL_STOP.saturating_sub(drain_delay).max(KUBERNETES_DELAY);
+    let body_timeout = table.duration(&SERVER.body_timeout);
     let server = Server {
         workers: table.read(&SERVER.workers),
         state_file: table.get(&SERVER.state_file).map_or(StatePath::Default, read_state_path),
         header_timeout: table.duration(&SERVER.header_timeout),
-        body_timeout: table.duration(&SERVER.body_timeout),
+        body_timeout,
+        send_timeout: table.read(&SERVER.send_timeout).map_or(body_timeout, Duration::from_nanos),
         idle_timeout: table.duration(&SERVER.idle_timeout),
         tunnel_timeout: table.duration(&SERVER.tunnel_timeout),
         drain_timeout: or_zero(&SERVER.drain_timeout).unwrap_or(rest_of_stop),

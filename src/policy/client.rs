@@ -89,6 +89,10 @@ pub(crate) struct Trust {
 impl Trust {
     /// Reads the header from the right, for as long as the hop that wrote an entry is trusted.
     pub(super) fn client_behind(&self, proxy: IpAddr, headers: &HeaderMap) -> IpAddr {
+        // A balancer that only relays bytes cannot vouch for a header, nor can the client it names.
+        if self.header == "proxy_protocol" {
+            return proxy;
+        }
         let lines = headers.get_all(&self.header).into_iter().rev();
         let entries = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
         let mut nearest = proxy;

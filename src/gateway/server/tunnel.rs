@@ -54,7 +54,7 @@ pub(super) async fn carry(
         }
         // Silence is normal for a tunnel, but not a side that has closed or does not read.
         let is_stuck = is_half_closed || traffic.is_blocked.get();
-        let patience = if is_stuck { settings.body_timeout } else { settings.tunnel_timeout };
+        let patience = if is_stuck { settings.send_timeout } else { settings.tunnel_timeout };
         deadline.poll(context, last_moved + patience.min(settings.tunnel_timeout))
     })
     .await;

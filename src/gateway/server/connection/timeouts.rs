@@ -112,7 +112,7 @@ impl Timeouts {
         if let Some(since) = self.blocked_since {
             ready!(
                 self.deadline
-                    .poll(context, downstream.stall_deadline(since, since + settings.body_timeout))
+                    .poll(context, downstream.stall_deadline(since, since + settings.send_timeout))
             );
             downstream.cut.set(Some(Outcome::CutClientStalled));
             downstream.abort_on_close();

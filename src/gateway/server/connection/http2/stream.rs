@@ -90,7 +90,7 @@ async fn serve_to_the_end(
         return sender.send_reset(Reason::INTERNAL_ERROR);
     };
     if !is_over
-        && send_body(body, &mut out, downstream, state.snapshot.server.body_timeout).await.is_none()
+        && send_body(body, &mut out, downstream, state.snapshot.server.send_timeout).await.is_none()
     {
         out.send_reset(Reason::INTERNAL_ERROR);
     }
