@@ -10,6 +10,7 @@ use super::{CertField, Fingerprint, PathPattern, Request, Source, geo, header_or
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Attribute {
     Ip,
+    ForwardedFor,
     Global,
     Route,
     Host,
@@ -36,9 +37,10 @@ pub(crate) enum Attribute {
 }
 
 /// The first name of each is part of the stored formats, through a limit's identity.
-static PLAIN: [(&str, Attribute); 20] = [
+static PLAIN: [(&str, Attribute); 21] = [
     ("ip", Attribute::Ip),
     ("client_ip", Attribute::Ip),
+    ("forwarded_for", Attribute::ForwardedFor),
     ("global", Attribute::Global),
     ("route", Attribute::Route),
     ("host", Attribute::Host),
@@ -125,8 +127,9 @@ impl Attribute {
     }
 
     /// No two requests have one id, and a query may hold secrets, which a key's label would show.
+    /// A client writes most of `forwarded_for` itself.
     pub(crate) fn can_be_key(&self) -> bool {
-        !matches!(self, Self::RequestId | Self::Uri)
+        !matches!(self, Self::RequestId | Self::Uri | Self::ForwardedFor)
     }
 
     pub(crate) fn can_be_placeholder(&self) -> bool {
@@ -192,6 +195,12 @@ impl Attribute {
         let text: Cow<str> = match self {
             Self::Ip if request.client == request.peer.address => (*request.peer.text).into(),
             Self::Ip => request.client.to_string().into(),
+            Self::ForwardedFor => {
+                let lines = head.headers.get_all("x-forwarded-for").iter().map(|it| it.as_bytes());
+                let client = request.client.to_string();
+                let hops = lines.filter(|line| !line.is_empty()).chain([client.as_bytes()]);
+                return Some(Vec::from_iter(hops).join(&b", "[..]).into());
+            }
             Self::Global => "".into(),
             Self::Route => route?.0.into(),
             Self::Host => (*request.host).into(),

@@ -48,7 +48,7 @@ impl Detail {
             Attribute::Sent(Source::Query(_)) | Attribute::Uri => self.format != Format::Json,
             Attribute::Sent(Source::Header(name)) => self.has_header(name),
             Attribute::Sent(Source::Cookie(_)) | Attribute::RequestId => false,
-            Attribute::TlsVersion | Attribute::TlsServerName => false,
+            Attribute::ForwardedFor | Attribute::TlsVersion | Attribute::TlsServerName => false,
             Attribute::ClientCert(field) => {
                 *field == CertField::Name && self.format == Format::Json
             }
