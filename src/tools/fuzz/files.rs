@@ -64,9 +64,11 @@ fn send(policy: &Policy, path: &str) {
 pub(super) fn nginx(input: &[u8]) {
     let Some((text, named)) = with_named_file(input) else { return };
     let files = nginx::Dump(vec![("a.conf".into(), named.into())]);
-    match nginx::translate(Path::new("nginx.conf"), text, &files) {
-        Ok(translation) => drop(load(&translation.toml)),
-        Err(mistakes) => assert!(!mistakes.is_empty()),
+    for goal in [nginx::Goal::Replace, nginx::Goal::Keep] {
+        match nginx::translate(Path::new("nginx.conf"), text, &files, goal) {
+            Ok(translation) => drop(load(&translation.toml)),
+            Err(mistakes) => assert!(!mistakes.is_empty()),
+        }
     }
 }
 

@@ -2,10 +2,11 @@
 
 use super::addresses::Addresses;
 use super::directive::{Directive, Scope};
+use super::harm::Harm;
 use crate::policy::parse_network;
 
 /// Checks that the gateway cannot make.
-const GUARDS: [&str; 14] = [
+pub(super) const GUARDS: [&str; 14] = [
     "auth_basic",
     "auth_jwt",
     "auth_oidc",
@@ -54,9 +55,9 @@ pub(super) fn read(
     };
     let left_out = |guard: &&Directive| match asks {
         Some((request, Some(cause))) if std::ptr::eq(request, *guard) => {
-            guard.left_out(&format!("{cause}, so {why}"))
+            guard.blocks(Harm::Refuses, &format!("{cause}, so {why}"))
         }
-        _ => guard.left_out(why),
+        _ => guard.blocks(Harm::Refuses, why),
     };
     (admitted, guards.iter().map(left_out).collect())
 }
@@ -66,6 +67,9 @@ fn apply_rules(rules: &[&Directive]) -> (Addresses, Addresses) {
     let (mut allowed, mut denied) = (Addresses::default(), Addresses::default());
     for run in rules.chunk_by(|one, next| one.name == next.name) {
         let networks = run.iter().filter(|rule| !rule.has("all") && !rule.has("unix:"));
+        for rule in run.iter().filter(|rule| rule.has("unix:")) {
+            rule.left_out("to the gateway, the clients of a Unix socket are 127.0.0.1");
+        }
         let listed = Addresses::of(networks.filter_map(|rule| {
             rule.require(parse_network(rule.arg(0)), rule.arg(0), "an address, a network or `all`")
         }));

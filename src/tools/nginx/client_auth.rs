@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use super::directive::{Directive, Scope};
+use super::harm::Harm;
 use super::toml::{Entries, Value};
 
 /// The most intermediate certificates: nginx's default, and the gateway's limit.
@@ -41,7 +42,8 @@ pub(super) fn read<'c>(scope: &Scope<'c>) -> Result<Option<ClientAuth<'c>>, Stri
     }
     let (revocations, depth) = (scope.one("ssl_crl"), scope.one("ssl_verify_depth"));
     let refuse = |directive: &Directive, why| {
-        Err(directive.left_out(&format!("{why}, so this server refuses every request")))
+        Err(directive
+            .blocks(Harm::Refuses, &format!("{why}, so this server refuses every request")))
     };
     if let Some(ocsp) = scope.one("ssl_ocsp").filter(|it| !it.arg(0).eq_ignore_ascii_case("off")) {
         return refuse(ocsp, "the gateway knows of revocations only from `client_crl`");

@@ -66,7 +66,7 @@ impl Condition {
         Some(Self { ips, methods, scheme, ports: common(&self.ports, &other.ports)?, expressions })
     }
 
-    fn implies(&self, other: &Self) -> bool {
+    pub(super) fn implies(&self, other: &Self) -> bool {
         other.expressions.iter().all(|part| self.expressions.contains(part))
             && self.and(other).as_ref() == Some(self)
     }
@@ -160,6 +160,36 @@ impl Filter {
         }
         let unless = [&self.unless[..], &other.unless].concat();
         when.iter().all(Condition::fits_a_table).then_some(Self { when, unless })
+    }
+
+    /// Like `and`, but tells having no request in common, `Ok(None)`, from being hard to write.
+    pub(super) fn narrowed(&self, other: &Self) -> Result<Option<Self>, String> {
+        let or_any = |filter: &Self| match filter.when.is_empty() {
+            true => vec![Condition::default()],
+            false => filter.when.clone(),
+        };
+        let (ones, others) = (or_any(self), or_any(other));
+        let unless = [&self.unless[..], &other.unless].concat();
+        let pairs = ones.iter().flat_map(|one| others.iter().filter_map(|two| one.and(two)));
+        let mut when: Vec<_> = pairs.filter(|it| !unless.iter().any(|no| it.implies(no))).collect();
+        if when.is_empty() {
+            return Ok(None);
+        }
+        if !when.iter().chain(&unless).all(Condition::fits_a_table) {
+            return Err("it adds a second condition on the path or on a header".into());
+        }
+        when.retain(|condition| *condition != Condition::default());
+        Ok(Some(Self { when, unless }))
+    }
+
+    /// Whether the condition holds for all its requests.
+    pub(super) fn implies(&self, case: &Condition) -> bool {
+        *case == Condition::default()
+            || (!self.when.is_empty() && self.when.iter().all(|when| when.implies(case)))
+    }
+
+    pub(super) fn subjects(&self) -> impl Iterator<Item = &Subject> {
+        self.when.iter().chain(&self.unless).flat_map(|it| &it.expressions).map(|(on, _)| on)
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -5,6 +5,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::rc::Rc;
 
+use super::harm::Harm;
+use super::variables::Piece;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     pub(super) file: Rc<str>,
@@ -12,9 +15,13 @@ pub(super) struct Place {
 }
 
 impl Place {
+    pub(super) fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
     /// Without the folders, for a comment.
     pub(super) fn short(&self) -> String {
-        format!("{}:{}", self.file.rsplit('/').next().unwrap_or_default(), self.line)
+        format!("{}:{}", self.file_name(), self.line)
     }
 }
 
@@ -33,9 +40,14 @@ pub(super) struct Directive {
     pub(super) args: Vec<String>,
     pub(super) block: Option<Vec<Directive>>,
     pub(super) at: Place,
+    /// Where it ends, unless no file has it.
+    pub(super) last_line: Option<usize>,
     pub(super) taken: Cell<bool>,
     pub(super) mistakes: Texts,
     pub(super) warnings: Texts,
+    pub(super) blockers: RefCell<BTreeSet<(Harm, String)>>,
+    /// It is left out, and clients are served as well without it.
+    pub(super) is_harmless: Cell<bool>,
 }
 
 impl Directive {
@@ -76,6 +88,23 @@ impl Directive {
         test(self) || self.children().iter().any(|child| child.holds(test))
     }
 
+    pub(super) fn has_child(&self, names: &[&str]) -> bool {
+        self.children().iter().any(|child| names.contains(&&*child.name))
+    }
+
+    /// As nginx would read it again, without its block or its `;`.
+    pub(super) fn written(&self) -> String {
+        let quoted = |word: &String| {
+            let is_special = |sign: char| sign.is_whitespace() || "\"'{};#".contains(sign);
+            if !word.is_empty() && !word.contains(is_special) && !word.contains("\\\\") {
+                return word.clone();
+            }
+            let escaped = word.replace('\\', "\\\\").replace('"', "\\\"");
+            format!("\"{}\"", escaped.replace('\n', "\\n").replace('\r', "\\r"))
+        };
+        [&self.name].into_iter().chain(&self.args).map(quoted).collect::<Vec<_>>().join(" ")
+    }
+
     /// As written, and where.
     pub(super) fn caption(&self) -> String {
         let words = [&self.name].into_iter().chain(&self.args).map(String::as_str);
@@ -87,20 +116,37 @@ impl Directive {
 #[derive(Clone)]
 pub(super) struct Scope<'c> {
     blocks: Vec<&'c [Directive]>,
+    /// The innermost block is an `if`.
+    is_in_branch: bool,
+    /// The directive that is running, before which the variables are read.
+    pub(super) step: Option<&'c Directive>,
+    /// The variables that have one value for the requests in question.
+    pub(super) known: Vec<(String, Vec<Piece>)>,
 }
 
 impl<'c> Scope<'c> {
     pub(super) fn of(block: &'c [Directive]) -> Self {
-        Self { blocks: vec![block] }
+        Self::of_blocks(vec![block])
+    }
+
+    fn of_blocks(blocks: Vec<&'c [Directive]>) -> Self {
+        Self { blocks, is_in_branch: false, step: None, known: Vec::new() }
     }
 
     pub(super) fn inside(&self, directive: &'c Directive) -> Self {
-        Self { blocks: [&self.blocks[..], &[directive.children()]].concat() }
+        // One `if` takes the place of another.
+        let outer = &self.blocks[..self.blocks.len() - usize::from(self.is_in_branch)];
+        let blocks = [outer, &[directive.children()]].concat();
+        Self { is_in_branch: directive.name == "if", ..Self::of_blocks(blocks) }
+    }
+
+    pub(super) fn at(&self, step: &'c Directive) -> Self {
+        Self { step: Some(step), ..self.clone() }
     }
 
     /// Another location of the same server.
     pub(super) fn beside(&self, location: &'c Directive) -> Self {
-        Self { blocks: vec![self.http(), self.server(), location.children()] }
+        Self::of_blocks(vec![self.http(), self.server(), location.children()])
     }
 
     pub(super) fn http(&self) -> &'c [Directive] {

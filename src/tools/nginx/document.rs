@@ -8,7 +8,7 @@ pub(super) fn write(
     source: &Place,
     mut sections: Vec<Section>,
     mut routes: Vec<Route>,
-    warnings: usize,
+    is_whole: bool,
 ) -> String {
     if routes.iter().any(|route| route.auth.is_some()) {
         // It tells `check` that these were open in nginx too.
@@ -22,7 +22,9 @@ pub(super) fn write(
             "request_headers",
             share(&mut routes, Route::forwards, |r| &mut r.request_headers),
         )
-        .with_some("response_headers", share(&mut routes, |_| true, |r| &mut r.response_headers));
+        .with_some("response_headers", share(&mut routes, |_| true, |r| &mut r.response_headers))
+        .with_some("success_headers", share(&mut routes, |_| true, |r| &mut r.success_headers))
+        .with_some("compress", share(&mut routes, Route::forwards, |r| &mut r.compress));
     sections.extend(defaults.if_any().map(|entries| Section {
         comments: Vec::new(),
         header: Header::Only("route_defaults"),
@@ -34,10 +36,10 @@ pub(super) fn write(
         comments: route.comments,
     }));
 
-    let name = source.file.rsplit('/').next().unwrap_or_default();
+    let name = source.file_name();
     let mut comments = vec![format!("Imported from {name} by `sluicegate import nginx`.")];
-    if warnings > 0 {
-        comments.push("Not all of it was carried over: the import's warnings say what.".into());
+    if !is_whole {
+        comments.push("Not all of it was carried over: the import's report says what.".into());
     }
     document(&comments, sections)
 }

@@ -54,6 +54,22 @@ pub(super) fn split_exception(pcre: &str, any_case: bool) -> Option<(String, Str
     Some((rule, translate(&format!("{before}(?:{exception})"), any_case)?))
 }
 
+/// `A(?!TEXT)`, as in `/\.(?!well-known)`, with each way in which the text can fail to follow.
+pub(super) fn spell_out_exception(pcre: &str, any_case: bool) -> Option<String> {
+    let (before, exception, after) = split_at_group(pcre, "(?!")?;
+    let exception = translate(exception, false)?.replace(r"\-", "-");
+    let text = start(&format!("^{exception}"));
+    if escape(&text) != exception || text.is_empty() || !["", ".*", ".*$"].contains(&after) {
+        return None;
+    }
+    let differing = text.chars().rev().fold(String::new(), |later, sign| {
+        let sign = regex::escape(&sign.to_string());
+        let goes_on = if later.is_empty() { later } else { format!("|{sign}{later}") };
+        format!("(?:$|[^{sign}]{goes_on})")
+    });
+    translate(&format!("{before}{differing}"), any_case)
+}
+
 fn split_at_group<'t>(text: &'t str, opening: &str) -> Option<(&'t str, &'t str, &'t str)> {
     let (before, rest) = text.split_once(opening)?;
     let (end, ..) = structure(rest).find(|(_, _, depth)| *depth < 0)?;
@@ -87,6 +103,22 @@ pub(super) fn with_encoded_slashes(expression: &str) -> String {
         text.replace_range(offset..=offset, if is_repeated { "(/|%2F)" } else { "(/|%2F)+" });
     }
     text
+}
+
+/// An expression for `$host` as one for the header, which may have capitals and a port.
+pub(super) fn with_port(expression: &str) -> String {
+    let bare = expression.trim_start_matches("(?i)");
+    let ends: Vec<_> = structure(bare).filter(|(_, sign, _)| *sign == '$').collect();
+    let mut text = bare.to_owned();
+    for (offset, ..) in ends.into_iter().rev() {
+        text.insert_str(offset, r"\.?(:\d+)?");
+    }
+    format!("(?i){text}")
+}
+
+/// Whether it has this sign outside classes and escapes.
+pub(super) fn has_sign(expression: &str, wanted: char) -> bool {
+    structure(expression).any(|(_, sign, _)| sign == wanted)
 }
 
 pub(super) fn escape(text: &str) -> String {

@@ -2,7 +2,7 @@
 
 use super::directive::Directive;
 use super::notes::Note;
-use super::variables::{Piece, split};
+use super::variables::{Piece, is_built_in, split};
 
 /// Their overlaps are worked out pair by pair.
 const MAX_ROUTING_DIRECTIVES: usize = 5_000;
@@ -27,7 +27,7 @@ const WITH_ONE_ARGUMENT: &str = "allow deny auth_basic auth_request satisfy incl
     ssl_certificate ssl_certificate_key ssl_verify_client ssl_verify_depth ssl_client_certificate \
     ssl_crl client_max_body_size \
     proxy_connect_timeout proxy_read_timeout grpc_connect_timeout grpc_read_timeout \
-    client_header_timeout client_body_timeout";
+    client_header_timeout client_body_timeout send_timeout";
 
 fn arity(name: &str) -> Option<(usize, usize)> {
     let row = ARITIES.iter().find(|(.., names)| names.split(' ').any(|known| known == name));
@@ -50,7 +50,6 @@ pub(super) fn holds_directives(name: &str) -> bool {
 
 pub(super) fn check(top: &[Directive]) -> Result<(), Note> {
     let all = Directive::all_in(top);
-    check_templates(&all)?;
     let routing = ["server", "location", "rewrite", "if"];
     let mut routing = all.iter().filter(|directive| routing.contains(&&*directive.name));
     if let Some(excess) = routing.nth(MAX_ROUTING_DIRECTIVES) {
@@ -110,7 +109,8 @@ fn is_quoted_blank(name: &str, arg: &str) -> bool {
 }
 
 /// envsubst's blanks look like variables, but are in capitals and defined nowhere.
-fn check_templates(all: &[&Directive]) -> Result<(), Note> {
+pub(super) fn check_templates(top: &[Directive]) -> Result<(), Note> {
+    let all = Directive::all_in(top);
     let defined = all.iter().filter_map(|directive| match &*directive.name {
         "map" | "geo" | "split_clients" => directive.args.last(),
         name if name.contains("set") && !name.ends_with("header") => directive.args.first(),
@@ -125,7 +125,8 @@ fn check_templates(all: &[&Directive]) -> Result<(), Note> {
             for piece in split(word) {
                 let Piece::Variable(name) = piece else { continue };
                 let is_blank = name.starts_with(|first: char| first.is_ascii_uppercase())
-                    && !name.contains(|sign: char| sign.is_ascii_lowercase());
+                    && !name.contains(|sign: char| sign.is_ascii_lowercase())
+                    && (word.contains("${") || !is_built_in(&name));
                 if (is_blank || name.contains(":-"))
                     && !defined.contains(&name.to_lowercase())
                     && !is_capture(&name)

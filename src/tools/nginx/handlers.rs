@@ -1,6 +1,7 @@
 //! What a location does with a request that no `return` has answered: limit, admit and forward it.
 
 use super::directive::{Directive, Scope};
+use super::harm::Harm;
 use super::import::Import;
 use super::locations::{self, Location};
 use super::lookup::Variables;
@@ -9,7 +10,7 @@ use super::route::{Action, Pattern, Reach, Route};
 use super::toml::{Entries, Value};
 use super::upstreams::Target;
 use super::variables::{Piece, constant, joined, plain};
-use super::{access, auth, expressions, headers, units};
+use super::{access, auth, certbot, choices, expressions, headers, units};
 
 /// A location as the request finds it.
 #[derive(Clone, Copy)]
@@ -33,10 +34,57 @@ impl<'v> Visit<'v> {
     }
 }
 
-pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
-    let reach = visit.reach;
-    let fallback = fallback(visit.scope);
-    let scope = fallback.map_or(visit.scope.clone(), |(_, named)| visit.scope.beside(named.take()));
+/// One route, or one for each case of the variables that decide on its upstream and its headers.
+pub(super) fn serve(visit: Visit, path: &Path, import: &mut Import) -> Vec<Route> {
+    let scope =
+        fallback(visit.scope).map_or(visit.scope.clone(), |(_, it)| visit.scope.beside(it.take()));
+    let mut texts = Vec::from_iter(pass_in(visit, &scope).map(|pass| pass.arg(0)));
+    if !texts.is_empty() {
+        texts.extend(headers::request_texts(&scope).chain(headers::response_texts(&scope)));
+    }
+    let cases = choices::split(&texts, &scope, visit.reach);
+    import.cases += cases.len();
+    let route = |(scope, reach): (Scope, Reach)| {
+        serve_case(Visit { reach: &reach, ..visit }, &scope, path.clone(), import)
+    };
+    cases.into_iter().map(route).collect()
+}
+
+fn pass_in<'c>(visit: Visit<'c>, scope: &Scope<'c>) -> Option<&'c Directive> {
+    let is_pass = |found: &&Directive| ["proxy_pass", "grpc_pass"].contains(&&*found.name);
+    // Inside `limit_except` and `if`, the location's own still applies.
+    scope.innermost().iter().chain(visit.block.children()).find(is_pass).map(Directive::take)
+}
+
+/// Whether nginx has been told where files are, and so is likely to serve some.
+fn has_files(scope: &Scope) -> bool {
+    !scope.list(&["root", "alias"]).is_empty()
+}
+
+/// The route of a block that has no handler.
+fn of_files(visit: Visit) -> Route {
+    let Visit { block, scope, reach, .. } = visit;
+    let path = block.args.last().map_or("", String::as_str);
+    let is_error_page = || {
+        let mut all = Directive::all_in(scope.server()).into_iter().chain(scope.http());
+        all.any(|it| it.name == "error_page" && it.has(path))
+    };
+    let comment = if certbot::holds_challenges(block, scope) {
+        "It held the challenges of an ACME client.".into()
+    } else if has_files(scope) && !is_error_page() || block.has_child(&["try_files", "index"]) {
+        let text = format!("`{}` serves files, and its route answers 404", block.written());
+        block.blocker(Harm::Files, &text)
+    } else if block.name == "server" {
+        return Route::new(reach, Action::status(404));
+    } else {
+        block.remark("the gateway serves no files, so this location answers 404")
+    };
+    Route::answering(reach, 404, comment)
+}
+
+/// `scope` is that of the block which has the handler.
+fn serve_case(visit: Visit, scope: &Scope, path: Path, import: &mut Import) -> Route {
+    let (reach, fallback, scope) = (visit.reach, fallback(visit.scope), scope.clone());
     let requests = [visit.scope, &scope].map(auth::request_in);
     let service = match requests {
         [Some(one), Some(other)] if one.arg(0) != other.arg(0) => {
@@ -48,7 +96,11 @@ pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
     let (mut admitted, mut comments) = access::read(visit.scope, requests[0].map(|it| (it, fault)));
     if let Some((try_files, fallback)) = fallback {
         let why = format!("every request goes on to `{}`", fallback.arg(0));
-        comments.push(try_files.left_out(&why));
+        let may_find = has_files(visit.scope) && try_files.args.iter().any(|it| it.contains('$'));
+        comments.push(match may_find {
+            true => try_files.blocks(Harm::Files, &why),
+            false => try_files.left_out(&why),
+        });
         let (also_admitted, more) = access::read(&scope, requests[1].map(|it| (it, fault)));
         admitted = admitted.and(&also_admitted);
         comments
@@ -56,22 +108,13 @@ pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
     }
 
     let auth = service.and_then(Result::ok).map(Value::Text);
-    let is_pass = |found: &&Directive| ["proxy_pass", "grpc_pass"].contains(&&*found.name);
-    // Inside `limit_except`, the location's own still applies.
-    let pass =
-        scope.innermost().iter().chain(visit.block.children()).find(is_pass).map(Directive::take);
-    let other_handler = visit.block.children().iter().find(|directive| {
-        let name = &directive.name;
-        name.ends_with("_pass")
-            || name.contains("content") && !name.contains("type")
-            || name == "stub_status"
-    });
-    let mut route = match (pass, other_handler) {
+    let other_handler = visit.block.children().iter().find(|it| is_handler(it));
+    let mut route = match (pass_in(visit, &scope), other_handler) {
         (Some(pass), _) => {
             forward(pass, Visit { scope: &scope, ..visit }, path, auth.is_some(), import)
                 .unwrap_or_else(|why| {
                     let why = format!("{why}, so its route answers 502");
-                    Route::answering(reach, 502, pass.left_out(&why))
+                    Route::answering(reach, 502, pass.blocks(Harm::Fails, &why))
                 })
         }
         (None, _) if admitted.is_empty() => {
@@ -79,13 +122,13 @@ pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
         }
         (None, Some(handler)) => {
             let why = "its route answers 501 until it has an upstream";
-            Route::answering(reach, 501, handler.left_out(why))
+            let comment = match &*handler.name {
+                "stub_status" => handler.left_out("the admin listener has the gateway's metrics"),
+                _ => handler.blocks(Harm::Fails, why),
+            };
+            Route::answering(reach, 501, comment)
         }
-        (None, None) if visit.block.name == "server" => Route::new(reach, Action::status(404)),
-        (None, None) => {
-            let text = "the gateway serves no files, so this location answers 404";
-            Route::answering(reach, 404, visit.block.remark(text))
-        }
+        (None, None) => of_files(visit),
     };
     comments.append(&mut route.comments);
     // If nobody gets in, limits would only charge other spellings of the path.
@@ -96,7 +139,18 @@ pub(super) fn serve(visit: Visit, path: Path, import: &mut Import) -> Route {
     if route.forwards() && !admitted.is_empty() {
         limits.extend(import.limits.speeds(&scope));
     }
-    finish(Route { admitted, comments, limits, auth, ..route }, &scope)
+    let compresses =
+        route.forwards() && ["gzip", "brotli", "zstd"].map(|it| scope.is_on(it)).contains(&true);
+    let compress = compresses.then_some(Value::Flag(true));
+    finish(Route { admitted, comments, limits, auth, compress, ..route }, &scope)
+}
+
+/// Whether it answers in place of the files.
+pub(super) fn is_handler(directive: &Directive) -> bool {
+    let name = &directive.name;
+    name.ends_with("_pass")
+        || name.contains("content") && !name.contains("type")
+        || ["stub_status", "empty_gif", "perl"].contains(&&**name)
 }
 
 /// The name of the auth service that does what this `auth_request` does for the location `guarded`.
@@ -117,7 +171,7 @@ fn service(
     if visit.scope.server().iter().any(may_rewrite) {
         return Err(format!("the server may rewrite `{target}`"));
     }
-    let location = locations::destination(visit.locations, target, true);
+    let location = locations::destination(visit.locations, target);
     let location = location.ok_or(format!("no location is sure to take `{target}`"))?;
     let own = location.directive.children();
     let has_script = |block: &[Directive]| {
@@ -176,11 +230,9 @@ pub(super) fn finish(route: Route, scope: &Scope) -> Route {
         given.require(units::bytes(given.arg(0)), given.arg(0), "a size such as `10m`")
     });
     let size = Some(size.unwrap_or(USUAL_MAX_BODY)).filter(|size| *size > 0);
-    Route {
-        max_body: size.map(|size| Value::Text(units::size_in_words(size))),
-        response_headers: headers::of_response(scope, &route.reach.pattern),
-        ..route
-    }
+    let max_body = size.map(|size| Value::Text(units::size_in_words(size)));
+    let [response_headers, success_headers] = headers::of_response(scope, &route.reach.pattern);
+    Route { max_body, response_headers, success_headers, ..route }
 }
 
 /// A `try_files` that ends in a named location which only proxies.
@@ -203,6 +255,10 @@ fn forward(
     let Visit { scope, reach, .. } = visit;
     let module = pass.name.trim_end_matches("_pass");
     let pieces = Variables::in_scope(scope).fixed(pass.arg(0))?;
+    // What a `map` with no default gives.
+    if constant(&pieces).is_some_and(|url| ["", "http://", "https://"].contains(&url)) {
+        return Ok(Route::answering(reach, 500, "nginx has no server for these either.".into()));
+    }
     let Some((Piece::Text(url), tail)) = pieces.split_first() else {
         return Err("the request chooses its server".into());
     };
@@ -211,6 +267,7 @@ fn forward(
         ("grpc", Some(("grpcs", rest))) => ("https", rest),
         ("grpc", Some(("grpc", rest))) => ("h2c", rest),
         ("grpc", None) => ("h2c", &**url),
+        _ if pass.arg(0).contains('$') => return Err("it does not come to a URL".into()),
         _ => {
             pass.mistake(format!("`{}` needs a URL, not `{url}`", pass.name));
             return Err(String::new());
@@ -228,7 +285,7 @@ fn forward(
     let uri = joined([Piece::Text(uri.into())].into_iter().chain(tail.iter().cloned()));
     let (mut comments, reach) = (Vec::new(), &mut reach.clone());
     let new_path = if pass.arg(0).contains('$') && !uri.is_empty() {
-        let (new_path, keeps_query) = spelt_out_path(uri, path, reach)?;
+        let (new_path, keeps_query) = spelt_out_path(uri.clone(), path, reach)?;
         if !keeps_query {
             comments.push(pass.remark(QUERY_PASSES));
         }
@@ -236,6 +293,21 @@ fn forward(
     } else {
         replaced_path(constant(&uri).unwrap_or_default(), visit.matched, path, reach)?
     };
+
+    for rule in scope.list(&["proxy_redirect"]).into_iter().filter(|it| it.args.len() == 2) {
+        rule.left_out("the gateway rewrites an upstream's redirects to itself, and no others");
+    }
+    let maps_back =
+        !pass.arg(0).contains('$') && scope.one("proxy_redirect").is_none_or(|it| !it.has("off"));
+    if maps_back
+        && !uri.is_empty()
+        && matches!(new_path, Some(("rewrite", _)))
+        && matches!(visit.matched, Pattern::Prefix(_))
+    {
+        comments.push(
+            pass.remark("the upstream's redirects keep its own path, which nginx mapped back"),
+        );
+    }
 
     let host = if authority.starts_with("unix:") { "localhost" } else { authority };
     let edits = headers::of_request(module, host, scope, &reach.pattern, has_auth);

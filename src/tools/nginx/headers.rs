@@ -8,7 +8,8 @@ use super::directive::{Directive, Scope};
 use super::lookup::Variables;
 use super::route::Pattern;
 use super::toml::{Entries, Value};
-use super::variables::{self, Piece};
+use super::units;
+use super::variables::{self, Piece, constant};
 use crate::config::FRAMING;
 use crate::policy::{PathPattern, PathRegex, Template, is_forwarding_header};
 
@@ -32,8 +33,13 @@ pub(super) fn template(pieces: &[Piece], pattern: &Pattern) -> Result<String, St
             "uri" | "document_uri" => "{path}".into(),
             "request_uri" => "{uri}".into(),
             "request_method" => "{method}".into(),
+            "proxy_add_x_forwarded_for" => "{forwarded_for}".into(),
+            "server_port" => "{port}".into(),
+            "ssl_protocol" => "{tls_version}".into(),
+            "ssl_server_name" => "{tls_server_name}".into(),
             _ if let Some(field) = client_auth::field(name) => format!("{{client_cert:{field}}}"),
             _ if has_group(name) => format!("{{param:{name}}}"),
+            _ if let Some(sent) = variables::sent_part(name) => format!("{{{sent}}}"),
             _ => return Err(format!("the gateway has no placeholder for `${name}`")),
         }),
     };
@@ -80,6 +86,20 @@ fn append(entries: &mut Entries, directive: &Directive, text: String) {
     }
 }
 
+/// The values that `of_request` looks up.
+pub(super) fn request_texts<'c>(scope: &Scope<'c>) -> impl Iterator<Item = &'c str> + use<'c> {
+    let is_own = |it: &&Directive| ["connection", "upgrade"].contains(&&*it.arg(0).to_lowercase());
+    let has_grpc = scope.innermost().iter().any(|it| it.name == "grpc_pass");
+    let all = scope.list(&[if has_grpc { "grpc_set_header" } else { "proxy_set_header" }]);
+    all.into_iter().filter(move |it| !is_own(it)).map(|it| it.arg(1))
+}
+
+/// The same for `of_response`.
+pub(super) fn response_texts<'c>(scope: &Scope<'c>) -> impl Iterator<Item = &'c str> + use<'c> {
+    let expiry = scope.one("expires").map(|it| it.arg(0));
+    scope.list(&["add_header"]).into_iter().map(|it| it.arg(1)).chain(expiry)
+}
+
 pub(super) struct RequestHeaders {
     pub(super) edits: Option<Value>,
     /// The upstream is to get the client's own `Host`.
@@ -104,18 +124,12 @@ pub(super) fn of_request(
             ("host", "$http_host" | "$host:$server_port") => preserves_host = true,
             // The gateway does these by itself.
             ("connection" | "upgrade", _)
-            | ("x-forwarded-for", "$proxy_add_x_forwarded_for")
             | ("x-forwarded-proto", "$scheme")
-            | ("x-forwarded-host", "$host" | "$http_host") => {}
+            | ("x-forwarded-host", "$http_host") => {}
             ("content-length", "") => {}
             _ if has_auth && auth::copied_header(directive, scope).is_some() => {}
-            _ if copied.is_some_and(|copied| copied.eq_ignore_ascii_case(&name)) => {
-                if is_forwarding_header(&name) {
-                    let rule =
-                        "goes on only from `trusted_proxies`, and if it is in `trusted_headers`";
-                    directive.warn(format!("`{}` {rule}", directive.arg(0)));
-                }
-            }
+            _ if copied.is_some_and(|it| it.eq_ignore_ascii_case(&name))
+                && !is_forwarding_header(&name) => {}
             _ if !is_editable(directive) => {}
             _ => {
                 let text = text.replace("$proxy_host", authority);
@@ -140,7 +154,36 @@ pub(super) fn of_request(
     RequestHeaders { edits: edits.if_any().map(Value::from), preserves_host }
 }
 
-pub(super) fn of_response(scope: &Scope, pattern: &Pattern) -> Option<Value> {
+/// The headers that `expires` replaces.
+fn of_expiry(expires: &Directive, scope: &Scope) -> Result<Entries, String> {
+    let pieces = Variables::in_scope(scope).fixed(expires.arg(0))?;
+    let time = constant(&pieces).ok_or("the request or the response gives its time")?;
+    let (date, control) = match time {
+        "off" | "" => return Ok(Entries::default()),
+        "epoch" => ("Thu, 01 Jan 1970 00:00:01 GMT", "no-cache".into()),
+        "max" => ("Thu, 31 Dec 2037 23:55:55 GMT", "max-age=315360000".into()),
+        _ => {
+            let length = units::milliseconds(time.trim_start_matches(['+', '-']));
+            let seconds = length.ok_or("the gateway counts only from the response")? / 1000;
+            // The gateway has no placeholder for a date, and caches go by `max-age` anyway.
+            match time.starts_with('-') && seconds > 0 {
+                true => ("", "no-cache".into()),
+                false => ("", format!("max-age={seconds}")),
+            }
+        }
+    };
+    Ok(Entries::default().with("Cache-Control", &control).with("Expires", date))
+}
+
+/// `response_headers` and `success_headers`.
+pub(super) fn of_response(scope: &Scope, pattern: &Pattern) -> [Option<Value>; 2] {
+    // An error must not be cached or start a session. Other headers do no harm there.
+    const FOR_SUCCESS: [&str; 4] = ["cache-control", "expires", "pragma", "set-cookie"];
+    let expiry = scope.one("expires").and_then(|expires| {
+        of_expiry(expires, scope).inspect_err(|why| drop(expires.left_out(why))).ok()
+    });
+    let (mut expiry, mut on_success) = (expiry.unwrap_or_default(), Entries::default());
+    let has_no_date = expiry.0.pop_if(|(_, date)| *date == "".into()).is_some();
     let (mut added, mut media_type) = (Entries::default(), None);
     for directive in scope.list(&["add_header"]).into_iter().filter(|d| is_editable(d)) {
         // The gateway passes an auth service's cookies on by itself.
@@ -156,13 +199,14 @@ pub(super) fn of_response(scope: &Scope, pattern: &Pattern) -> Option<Value> {
             Ok(text) if directive.arg(0).eq_ignore_ascii_case("content-type") => {
                 media_type = Some(text)
             }
+            Ok(text)
+                if !directive.has("always")
+                    && FOR_SUCCESS.contains(&&*directive.arg(0).to_lowercase()) =>
+            {
+                append(&mut on_success, directive, text)
+            }
             Ok(text) => append(&mut added, directive, text),
             Err(why) => drop(directive.left_out(&why)),
-        }
-        let name = directive.arg(0).to_lowercase();
-        if !directive.has("always") && ["cache-control", "expires", "set-cookie"].contains(&&*name)
-        {
-            directive.warn(format!("`{}` is added to errors too", directive.arg(0)));
         }
     }
     let hidden = [scope.list(&["proxy_hide_header"]), scope.list(&["grpc_hide_header"])].concat();
@@ -171,5 +215,9 @@ pub(super) fn of_response(scope: &Scope, pattern: &Pattern) -> Option<Value> {
         .with_some("set", media_type.map(|text| Entries::default().with("Content-Type", &text)))
         .with_some("add", added.if_any())
         .with_some("remove", Value::list(hidden));
-    edits.if_any().map(Value::from)
+    let on_success = Entries::default()
+        .with_some("set", expiry.if_any())
+        .with_some("add", on_success.if_any())
+        .with_some("remove", Value::list(has_no_date.then_some("Expires")));
+    [edits, on_success].map(|edits| edits.if_any().map(Value::from))
 }

@@ -1,9 +1,8 @@
 //! What an `if` tests, and whether all that it does is to set a speed.
 
-use super::directive::{Directive, Scope};
-use super::lookup::Variables;
-use super::maps::{Choice, Test};
-use super::variables::{self, Outcome};
+use super::directive::Directive;
+use super::maps::{Choice, Expand, Test};
+use super::variables::{self, Outcome, Piece, always};
 
 /// The condition, without its brackets.
 pub(super) fn words(branch: &Directive) -> Vec<&str> {
@@ -17,7 +16,8 @@ pub(super) fn words(branch: &Directive) -> Vec<&str> {
 }
 
 /// A case has a value where the condition holds.
-pub(super) fn cases(branch: &Directive, scope: &Scope) -> Outcome {
+pub(super) fn cases(branch: &Directive, expand: Expand) -> Outcome {
+    let answer = |holds: bool| variables::plain(if holds { "1" } else { "" });
     let equals = |text: &str| Test::Equals { text: text.into(), any_case: false };
     let (source, tests, holds_on_match) = match words(branch)[..] {
         [source] => (source, vec![equals(""), equals("0")], false),
@@ -27,13 +27,27 @@ pub(super) fn cases(branch: &Directive, scope: &Scope) -> Outcome {
         [source, sign @ ("~" | "~*" | "!~" | "!~*"), pcre] => {
             (source, vec![Test::matching(pcre, sign.ends_with('*'))?], sign.starts_with('~'))
         }
+        [test @ ("-f" | "-d" | "-e" | "-x" | "!-f" | "!-d" | "!-e" | "!-x"), file]
+            if is_about_url(file) =>
+        {
+            branch.warn("the gateway has no files, so it takes the one in this `if` to be absent");
+            return Ok(always(answer(test.starts_with('!'))));
+        }
         _ => return Err("the gateway has no such condition".into()),
     };
-    let answer = |holds: bool| variables::plain(if holds { "1" } else { "" });
     let entries = tests.into_iter().map(|test| (test, answer(holds_on_match))).collect();
     let choice = Choice { directive: branch, entries, default: answer(!holds_on_match) };
-    let variables = Variables::in_scope(scope);
-    choice.on(source, &|it| variables.cases(it))
+    choice.on(source, expand)
+}
+
+/// Whether a text says nothing of who is asking.
+pub(super) fn is_about_url(text: &str) -> bool {
+    const URL_PARTS: &str = "host http_host server_name scheme https server_port uri request_uri \
+        request_filename document_root";
+    variables::split(text).iter().all(|piece| match piece {
+        Piece::Variable(name) => URL_PARTS.split(' ').any(|part| part == name),
+        Piece::Text(_) => true,
+    })
 }
 
 pub(super) fn sets_speed(directive: &Directive) -> bool {

@@ -6,4 +6,6 @@ pub(super) struct Import {
     pub(super) auth: super::auth::Services,
     pub(super) limits: super::limits::Limits,
     pub(super) upstreams: super::upstreams::Upstreams,
+    /// How many cases of scripts have been worked out.
+    pub(super) cases: usize,
 }

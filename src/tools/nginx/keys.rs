@@ -3,6 +3,7 @@
 use super::client_auth;
 use super::conditions::Filter;
 use super::directive::{Directive, Scope};
+use super::harm::Harm;
 use super::lookup::Variables;
 use super::toml::{Entries, Value};
 use super::variables::{self, Piece};
@@ -16,6 +17,8 @@ pub(super) struct Key {
     pub(super) filter: Filter,
     pub(super) settings: Entries,
     pub(super) comments: Vec<String>,
+    /// How it counts other requests together than nginx does.
+    pub(super) doubt: Option<String>,
 }
 
 impl Key {
@@ -26,6 +29,7 @@ impl Key {
             value,
             filter: Filter::default(),
             comments,
+            doubt: None,
         }
     }
 }
@@ -33,7 +37,7 @@ impl Key {
 pub(super) fn read(zone: &Directive, scope: &Scope) -> Vec<Key> {
     let by_address = |why: String| {
         let text = format!("the key is not carried over, so every address is limited: {why}");
-        vec![Key::by_address(vec![zone.remark(&text)])]
+        vec![Key { doubt: Some(why), ..Key::by_address(vec![zone.blocker(Harm::Limits, &text)]) }]
     };
     let cases = match Variables::in_scope(scope).cases(&variables::split(zone.arg(0))) {
         Ok(cases) => cases,
@@ -60,11 +64,12 @@ pub(super) fn read(zone: &Directive, scope: &Scope) -> Vec<Key> {
             remarks
                 .push("an exemption is not carried over: `when` and `unless` cannot say it".into());
         }
+        let doubt = remarks.first().cloned();
         if filter.parts_head_from_get() {
             remarks.push("HEAD requests are treated like GET".into());
         }
         let comments = remarks.into_iter().map(|text| zone.remark(&text)).collect();
-        Some(Key { value: value.clone(), filter, settings, comments })
+        Some(Key { value: value.clone(), filter, settings, comments, doubt })
     };
     values.into_iter().filter_map(key).collect()
 }
@@ -94,19 +99,13 @@ fn describe(value: &[Piece]) -> (Entries, Vec<String>) {
 }
 
 fn part(variable: &str) -> Option<String> {
-    let named = |prefix, kind| {
-        let name = variable.strip_prefix(prefix).filter(|name: &&str| !name.trim().is_empty());
-        name.map(|name| format!("{kind}:{name}"))
-    };
     match variable {
         "binary_remote_addr" | "remote_addr" | "proxy_protocol_addr" => Some("ip".into()),
         "host" | "http_host" => Some("host".into()),
         "uri" | "document_uri" | "request_uri" => Some("path".into()),
         "request_method" => Some("method".into()),
-        _ => (variables::header_name(variable).map(|name| format!("header:{name}")))
-            .or_else(|| client_auth::field(variable).map(|field| format!("client_cert:{field}")))
-            .or_else(|| named("arg_", "query"))
-            .or_else(|| named("cookie_", "cookie")),
+        _ => variables::sent_part(variable)
+            .or_else(|| client_auth::field(variable).map(|field| format!("client_cert:{field}"))),
     }
 }
 

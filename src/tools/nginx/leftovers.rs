@@ -2,6 +2,7 @@
 
 use super::directive::Directive;
 use super::grammar;
+use super::harm::Harm;
 
 /// They tune nginx's own process, and change no answer. A `*` at either end stands for any text.
 const TUNING: &str = "user pid daemon master_process worker_* events load_module pcre_jit env \
@@ -15,23 +16,35 @@ const TUNING: &str = "user pid daemon master_process worker_* events load_module
 /// Switched off, they ask for what the gateway does anyway.
 const OFF_ALREADY: &str = "gzip* brotli* access_log proxy_buffering proxy_request_buffering \
     proxy_cache proxy_intercept_errors autoindex expires ssl_stapling* ssl \
-    ssl_prefer_server_ciphers modsecurity";
+    ssl_prefer_server_ciphers modsecurity proxy_store ssi mirror proxy_cookie_*";
 
-const REASONS: [(&str, &str); 14] = [
-    ("root alias index try_files autoindex* empty_gif", "the gateway serves no files"),
-    ("*_cache* expires etag", "the gateway has no cache"),
-    ("gzip* brotli* gunzip zstd*", "the gateway does not compress"),
-    ("*_lua* lua_* js_* perl*", "the gateway runs no scripts"),
-    ("fastcgi_* uwsgi_* scgi_* memcached_*", "the gateway speaks only HTTP to upstreams"),
-    ("*_log *_log_level", "the gateway's logs are set under `[log]`"),
-    ("ssl_*", "the gateway chooses its own TLS settings"),
+/// The gateway does the like in its own way, or they only tune what has a note of its own.
+const HARMLESS: &str = "*_log *_log_level ssl_* gzip* brotli* zstd* root alias index autoindex_* \
+    *_cache_* fastcgi_* uwsgi_* scgi_* memcached_* lua_* resolver *_buffering *_send_timeout \
+    large_client_header_buffers http2_* http3* quic_* etag if_modified_since proxy_redirect \
+    proxy_ssl_* proxy_next_upstream_timeout keepalive_* recursive_error_pages *_in_redirect \
+    absolute_redirect underscores_in_headers ignore_invalid_headers uninitialized_variable_warn \
+    auth_basic_user_file proxy_ignore_headers proxy_pass_header";
+
+/// A site may depend on these.
+const MISSED: [(&str, &str); 7] = [
+    ("proxy_cache proxy_store", "the gateway has no cache, so upstreams get every request"),
+    ("*_by_lua* js_* perl*", "the gateway runs no scripts"),
+    ("stream mail rtmp", "the gateway proxies only HTTP"),
+    ("ip_hash hash sticky", "servers are chosen in turn, so a client does not keep its own"),
+    (
+        "proxy_cookie_* sub_filter subs_filter ssi",
+        "an upstream's cookies and bodies pass unchanged",
+    ),
+    ("modsecurity SecRulesEnabled app_protect_enable", "the gateway has no such firewall"),
+    ("mirror proxy_method proxy_set_body", "the gateway forwards each request once, as it came"),
+];
+
+const REASONS: [(&str, &str); 4] = [
+    ("try_files autoindex", "the gateway serves no files"),
     ("error_page *_intercept_errors", "the gateway's own errors are JSON, and others pass as is"),
-    ("stream mail", "the gateway proxies only HTTP"),
-    ("*_buffering", "the gateway streams bodies"),
-    ("ip_hash hash random sticky", "servers are chosen in turn"),
-    ("resolver", "the gateway asks the system's resolver"),
-    ("proxy_redirect", "the gateway rewrites an upstream's redirects to itself, and no others"),
-    ("proxy_cookie_* sub_filter*", "an upstream's cookies and bodies pass unchanged"),
+    ("random least_time", "servers are chosen in turn"),
+    ("gunzip", "the gateway does not decompress"),
 ];
 
 fn lists(patterns: &str, name: &str) -> bool {
@@ -56,18 +69,30 @@ fn has_no_effect(directive: &Directive) -> bool {
 
 pub(super) fn report(block: &[Directive]) {
     for directive in block {
+        if directive.args.iter().any(|arg| arg.contains(char::REPLACEMENT_CHARACTER)) {
+            directive.warn("this line is not UTF-8, so its other bytes are not carried over");
+        }
         if directive.taken.get() {
             if grammar::holds_directives(&directive.name) {
                 report(directive.children());
             }
         } else if !has_no_effect(directive) {
-            let reason = REASONS.iter().find(|(patterns, _)| lists(patterns, &directive.name));
-            let why = match reason {
-                _ if grammar::is_known(&directive.name) => "it applies to no imported route",
-                Some((_, why)) => why,
-                None => "the gateway has no such setting",
-            };
-            directive.left_out(why);
+            report_one(directive);
         }
+    }
+}
+
+fn report_one(directive: &Directive) {
+    let reason_in = |table: &[(&str, &'static str)]| {
+        table.iter().find(|(patterns, _)| lists(patterns, &directive.name)).map(|(_, why)| *why)
+    };
+    if grammar::is_known(&directive.name) {
+        directive.left_out("it applies to no imported route");
+    } else if let Some(why) = reason_in(&MISSED) {
+        directive.blocks(Harm::Features, why);
+    } else if lists(HARMLESS, &directive.name) {
+        directive.is_harmless.set(true);
+    } else {
+        directive.left_out(reason_in(&REASONS).unwrap_or("the gateway has no such setting"));
     }
 }

@@ -1,6 +1,7 @@
 //! `limit_req` and `limit_conn`, and the names that they share with the limits of speed.
 
 use super::directive::{Directive, Scope};
+use super::harm::Harm;
 use super::keys::{self, Key};
 use super::speeds::Speeds;
 use super::toml::{Entries, Header, Section, Value, free_name};
@@ -16,29 +17,26 @@ struct Limit {
     zone: String,
     key: Key,
     terms: Terms,
-    /// That of its first use. Other routes say how theirs differs.
-    depth: Depth,
+    /// Those of its first use. Other routes say how theirs differ.
+    choices: Choices,
     comments: Vec<String>,
 }
 
-/// What nginx lets each location choose, but the gateway only each limit.
+/// What is the same on all routes. nginx lets each location choose its dry run.
 #[derive(Clone, PartialEq)]
 struct Terms {
-    allowance: Allowance,
-    status: i64,
+    /// None for requests in progress.
+    rate: Option<String>,
     dry_run: bool,
 }
 
-#[derive(Clone, PartialEq)]
-enum Allowance {
-    Rate(String),
-    InProgress(i64),
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Depth {
+/// What each route may choose.
+#[derive(Clone, Copy, PartialEq)]
+struct Choices {
+    /// For requests in progress, their `max`.
     burst: i64,
     queue: i64,
+    status: i64,
 }
 
 impl Limits {
@@ -59,28 +57,26 @@ impl Limits {
         self.1.of_route(scope, |name| self.0.iter().all(|limit| limit.name != name))
     }
 
-    fn add_use(&mut self, usage: &Directive, scope: &Scope) -> Option<Vec<Value>> {
+    /// The entries for one `limit_req` or `limit_conn`.
+    pub(super) fn add_use(&mut self, usage: &Directive, scope: &Scope) -> Option<Vec<Value>> {
         let (kind, is_rate) = (&usage.name, usage.name == "limit_req");
-        let name = if is_rate { usage.option("zone") } else { Some(usage.arg(0)) };
-        let name = usage.require(name, usage.arg(0), "`zone=NAME`")?;
-        let zone = scope.http().iter().find(|zone| {
-            zone.name.strip_suffix("_zone") == Some(kind)
-                && zone.option("zone").and_then(|sized| sized.split(':').next()) == Some(name)
-        });
-        let (allowance, depth) = if is_rate {
+        let name = usage.require(zone_name(usage), usage.arg(0), "`zone=NAME`")?;
+        let zone = zone_of(usage, scope);
+        let (rate, (burst, queue)) = if is_rate {
             let text = zone.and_then(|zone| zone.option("rate")).unwrap_or("1r/s");
             let form = "a rate such as `10r/s` or `30r/m`";
             let rate = zone.unwrap_or(usage).require(units::rate(text), text, form)?;
-            (Allowance::Rate(rate), read_depth(usage)?)
+            (Some(rate), read_depth(usage)?)
         } else {
-            (Allowance::InProgress(count(usage, usage.arg(1), 1)?), Depth::default())
+            (None, (count(usage, usage.arg(1), 1)?, 0))
         };
         let dry_run = scope.is_on(&format!("{kind}_dry_run"));
-        let terms = Terms { allowance, status: read_status(kind, scope)?, dry_run };
+        let terms = Terms { rate, dry_run };
+        let choices = Choices { burst, queue, status: read_status(kind, scope)? };
         let keys = zone.map(|zone| keys::read(zone, scope)).unwrap_or_else(|| {
             let guess = if is_rate { "1/s per address" } else { "counting by address" };
             let text = format!("no file here defines the zone `{name}`, so {guess} stands in");
-            vec![Key::by_address(vec![usage.remark(&text)])]
+            vec![Key::by_address(vec![usage.blocker(Harm::Limits, &text)])]
         });
 
         let mut entries = Vec::new();
@@ -90,13 +86,13 @@ impl Limits {
                 is_sibling(limit) && limit.terms == terms && limit.key.filter == key.filter
             });
             if let Some(limit) = same {
-                entries.push(limit.entry(depth));
+                entries.push(limit.entry(choices));
                 continue;
             }
             let mut comments = vec![zone.unwrap_or(usage).caption()];
             if self.0.iter().any(is_sibling) {
                 let text = format!(
-                    "the zone `{name}` has another status, dry run, maximum or exemption here, \
+                    "the zone `{name}` has another dry run or exemption here, \
                      so it becomes a second limit that counts apart"
                 );
                 comments.push(usage.remark(&text));
@@ -106,7 +102,7 @@ impl Limits {
             });
             entries.push(Value::from(&free));
             let (zone, terms) = (name.into(), terms.clone());
-            self.0.push(Limit { name: free, zone, key, terms, depth, comments });
+            self.0.push(Limit { name: free, zone, key, terms, choices, comments });
         }
         Some(entries)
     }
@@ -116,12 +112,38 @@ impl Limits {
     }
 }
 
+fn zone_name(usage: &Directive) -> Option<&str> {
+    if usage.name == "limit_req" { usage.option("zone") } else { Some(usage.arg(0)) }
+}
+
+/// The directive that defines the zone of a `limit_req` or a `limit_conn`.
+pub(super) fn zone_of<'c>(usage: &Directive, scope: &Scope<'c>) -> Option<&'c Directive> {
+    let name = zone_name(usage)?;
+    scope.http().iter().find(|zone| {
+        zone.name.strip_suffix("_zone") == Some(&usage.name) && name_of_zone(zone) == Some(name)
+    })
+}
+
+pub(super) fn name_of_zone(zone: &Directive) -> Option<&str> {
+    zone.option("zone")?.split(':').next()
+}
+
+/// The seconds that a request can spend in the queue of a `limit_req`.
+pub(super) fn longest_wait(usage: &Directive, scope: &Scope) -> u64 {
+    let rate = zone_of(usage, scope).and_then(|zone| units::requests(zone.option("rate")?));
+    let wait = |((_, queue), (count, seconds)): ((i64, i64), (u64, u64))| {
+        (queue.unsigned_abs() * seconds).div_ceil(count)
+    };
+    read_depth(usage).zip(rate).map_or(0, wait)
+}
+
 fn count(directive: &Directive, text: &str, least: i64) -> Option<i64> {
     let number = text.parse().ok().filter(|number| (least..=10_000_000).contains(number));
     directive.require(number, text, &format!("a number from {least} to 10000000"))
 }
 
-fn read_depth(usage: &Directive) -> Option<Depth> {
+/// The gateway's `burst` and `queue`.
+fn read_depth(usage: &Directive) -> Option<(i64, i64)> {
     for arg in &usage.args {
         let name = arg.split_inclusive('=').next().unwrap_or_default();
         let known = ["zone=", "burst=", "delay=", "nodelay"].contains(&name).then_some(());
@@ -131,10 +153,10 @@ fn read_depth(usage: &Directive) -> Option<Depth> {
     let excess = number("burst")?;
     let undelayed = if usage.has("nodelay") { excess } else { number("delay")?.min(excess) };
     // nginx counts the requests beyond the first.
-    Some(Depth { burst: undelayed + 1, queue: excess - undelayed })
+    Some((undelayed + 1, excess - undelayed))
 }
 
-fn read_status(kind: &str, scope: &Scope) -> Option<i64> {
+pub(super) fn read_status(kind: &str, scope: &Scope) -> Option<i64> {
     let Some(given) = scope.one(&format!("{kind}_status")) else { return Some(USUAL_STATUS) };
     let status = given.arg(0).parse().ok().filter(|status| (400..=599).contains(status));
     if status == Some(444) {
@@ -144,35 +166,37 @@ fn read_status(kind: &str, scope: &Scope) -> Option<i64> {
 }
 
 impl Limit {
-    fn entry(&self, depth: Depth) -> Value {
-        if depth == self.depth {
+    fn entry(&self, choices: Choices) -> Value {
+        if choices == self.choices {
             return Value::from(&self.name);
         }
+        let own = |of: fn(Choices) -> i64| Some(of(choices)).filter(|it| *it != of(self.choices));
         let entries = Entries::default()
             .with("name", &self.name)
-            .with_some("burst", Some(depth.burst).filter(|burst| *burst != self.depth.burst))
-            .with_some("queue", Some(depth.queue).filter(|queue| *queue != self.depth.queue));
+            .with_some(if self.terms.rate.is_some() { "burst" } else { "max" }, own(|it| it.burst))
+            .with_some("queue", own(|it| it.queue))
+            .with_some("status", own(|it| it.status));
         entries.into()
     }
 
     fn section(&self) -> Section {
-        let queue = Some(self.depth.queue).filter(|queue| *queue > 0);
-        let mut entries = match &self.terms.allowance {
-            Allowance::Rate(rate) => Entries::default()
+        let queue = Some(self.choices.queue).filter(|queue| *queue > 0);
+        let mut entries = match &self.terms.rate {
+            Some(rate) => Entries::default()
                 .with_some("algorithm", queue.map(|_| "leaky_bucket"))
                 .with("rate", rate)
-                .with("burst", self.depth.burst)
+                .with("burst", self.choices.burst)
                 .with_some("queue", queue),
-            Allowance::InProgress(max) => {
-                Entries::default().with("algorithm", "concurrency").with("max", *max)
+            None => {
+                Entries::default().with("algorithm", "concurrency").with("max", self.choices.burst)
             }
         };
         entries.0.extend(self.key.settings.0.clone());
         let entries = (self.key.filter.add_to(entries))
-            .with_some("status", Some(self.terms.status).filter(|status| *status != 429))
+            .with_some("status", Some(self.choices.status).filter(|status| *status != 429))
             .with_some("dry_run", self.terms.dry_run.then_some(Value::Flag(true)));
         let mut comments = [&self.comments[..], &self.key.comments].concat();
-        if self.terms.status == USUAL_STATUS {
+        if self.choices.status == USUAL_STATUS {
             comments.push(
                 "503 is nginx's status. Remove it to send 429, which tells clients to slow down."
                     .into(),

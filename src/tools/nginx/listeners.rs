@@ -5,19 +5,25 @@ use std::path::Path;
 
 use super::client_auth::{self, ClientAuth};
 use super::directive::{Directive, Scope};
+use super::harm::Harm;
 use super::toml::{Entries, Header, Section, Value};
+
+/// What the gateway takes for the port of a Unix socket.
+pub(super) const UNIX_PORT: u16 = 0;
 
 pub(super) struct Server<'c> {
     pub(super) directive: &'c Directive,
     pub(super) scope: Scope<'c>,
     /// Each with its `listen`, or with the server itself if it has none.
     listens: Vec<(SocketAddr, &'c Directive)>,
+    /// Each `listen` on a Unix socket.
+    sockets: Vec<&'c Directive>,
 }
 
 /// Routes can tell ports apart, but not the addresses of one port.
 pub(super) struct Port<'c> {
     pub(super) number: u16,
-    addresses: Vec<IpAddr>,
+    addresses: Vec<String>,
     /// In the order of the file.
     pub(super) servers: Vec<&'c Server<'c>>,
     pub(super) default: &'c Server<'c>,
@@ -37,22 +43,21 @@ pub(super) fn read_servers<'c>(http: &Scope<'c>) -> Vec<Server<'c>> {
     let read = |directive: &'c Directive| {
         let scope = http.inside(directive);
         let given = scope.own("listen");
+        let (sockets, on_tcp): (Vec<&Directive>, Vec<&Directive>) =
+            given.iter().partition(|listen| listen.arg(0).starts_with("unix:"));
         let mut listens: Vec<_> =
-            given.iter().filter_map(|listen| Some((address(listen)?, *listen))).collect();
+            on_tcp.into_iter().filter_map(|listen| Some((address(listen)?, listen))).collect();
         listens.extend(given.is_empty().then_some(((Ipv4Addr::UNSPECIFIED, 80).into(), directive)));
-        Server { directive, scope, listens }
+        Server { directive, scope, listens, sockets }
     };
     http.own("server").into_iter().map(read).collect()
 }
 
 fn address(listen: &Directive) -> Option<SocketAddr> {
     let text = listen.arg(0);
-    let left_out = |why| {
-        listen.left_out(why);
-        None
-    };
-    if text.starts_with("unix:") || listen.has("quic") || listen.has("http3") {
-        return left_out("the gateway listens only on TCP");
+    if listen.has("quic") || listen.has("http3") {
+        listen.left_out("the gateway has no HTTP/3, and clients fall back to TCP");
+        return None;
     }
     let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
         Some(parts) => parts,
@@ -68,7 +73,10 @@ fn address(listen: &Directive) -> Option<SocketAddr> {
         ("*", _) => Some((Ipv4Addr::UNSPECIFIED, port).into()),
         ("localhost", _) => Some((Ipv4Addr::LOCALHOST, port).into()),
         (_, Ok(address)) => Some((address, port).into()),
-        _ => left_out("the gateway listens on addresses, not on host names"),
+        _ => {
+            listen.blocks(Harm::Unreachable, "the gateway listens on addresses, not on host names");
+            None
+        }
     }
 }
 
@@ -88,7 +96,49 @@ pub(super) fn group_by_port<'c>(servers: &'c [Server<'c>]) -> Vec<Port<'c>> {
     let mut all: Vec<_> = all.collect();
     all.sort_by_key(|(address, ..)| address.port());
     let ports = all.chunk_by(|one, next| one.0.port() == next.0.port());
-    ports.filter_map(|listens| read_port(listens)).collect()
+    ports.filter_map(|listens| read_port(listens)).chain(read_sockets(servers)).collect()
+}
+
+/// Routes cannot tell Unix sockets apart, so those with the same servers as the first are kept.
+fn read_sockets<'c>(all: &'c [Server<'c>]) -> Option<Port<'c>> {
+    let listens = || all.iter().flat_map(|it| it.sockets.iter().map(move |listen| (*listen, it)));
+    let at = |path: &str| Vec::from_iter(listens().filter(|(it, _)| it.arg(0) == path));
+    let places =
+        |path: &str| Vec::from_iter(at(path).iter().map(|(_, it)| std::ptr::from_ref(*it)));
+    let (main, mut addresses) = (listens().next()?.0.arg(0), Vec::new());
+    for (listen, _) in listens() {
+        let path = listen.arg(0).to_owned();
+        if places(&path) != places(main) {
+            let why = format!("routes cannot tell it from {main}, whose servers are kept");
+            listen.blocks(Harm::Unreachable, &why);
+        } else if listen
+            .require(Some(()).filter(|()| path.trim() != "unix:"), &path, "a path")
+            .is_some()
+            && !addresses.contains(&path)
+        {
+            addresses.push(path);
+        }
+    }
+    Port::of(UNIX_PORT, addresses, &at(main), at(main).into_iter().map(|(_, it)| it).collect())
+}
+
+impl<'c> Port<'c> {
+    fn of(
+        number: u16,
+        addresses: Vec<String>,
+        listens: &[(&'c Directive, &'c Server<'c>)],
+        servers: Vec<&'c Server<'c>>,
+    ) -> Option<Self> {
+        let with = |word: &str| listens.iter().find(|(listen, _)| listen.has(word));
+        Some(Self {
+            number,
+            addresses,
+            default: with("default_server").or(with("default")).or(listens.first())?.1,
+            has_tls: servers.iter().any(|it| it.scope.is_on("ssl")) || with("ssl").is_some(),
+            proxy_protocol: with("proxy_protocol").map(|(listen, _)| *listen),
+            servers,
+        })
+    }
 }
 
 fn read_port<'c>(listens: &[(SocketAddr, &'c Directive, &'c Server<'c>)]) -> Option<Port<'c>> {
@@ -109,7 +159,7 @@ fn read_port<'c>(listens: &[(SocketAddr, &'c Directive, &'c Server<'c>)]) -> Opt
             let why = format!(
                 "routes cannot tell {at} from {main}, so only the servers of {main} are kept"
             );
-            listen.left_out(&why);
+            listen.blocks(Harm::Unreachable, &why);
             continue;
         }
         kept.push((*listen, *server));
@@ -132,28 +182,23 @@ fn read_port<'c>(listens: &[(SocketAddr, &'c Directive, &'c Server<'c>)]) -> Opt
     {
         kept.first()?.0.warn(format!("{main} takes IPv4 connections too"));
     }
-    let with = |word: &str| kept.iter().find(|(listen, _)| listen.has(word));
-    Some(Port {
-        number: main.port(),
-        addresses,
-        default: with("default_server").or(with("default")).or(kept.first())?.1,
-        has_tls: servers.iter().any(|server| server.scope.is_on("ssl")) || with("ssl").is_some(),
-        proxy_protocol: with("proxy_protocol").map(|(listen, _)| *listen),
-        servers,
-    })
+    let written = |ip: &IpAddr| SocketAddr::new(*ip, main.port()).to_string();
+    Port::of(main.port(), addresses.iter().map(written).collect(), &kept, servers)
 }
 
-pub(super) fn sections(ports: &[Port], folder: &Path) -> Vec<Section> {
+/// `orders` says that the gateway gets its own certificates.
+pub(super) fn sections(ports: &[Port], folder: &Path, orders: bool) -> Vec<Section> {
     let mut sections = Vec::new();
     for port in ports {
         let mut comments = Vec::new();
         let tls = port.has_tls.then(|| {
-            Value::list(certificates(port, folder)).unwrap_or_else(|| {
+            let files = Value::list(certificates(port, folder));
+            (if orders { Some("acme".into()) } else { files }).unwrap_or_else(|| {
                 let text = format!(
                     "port {} has no certificate, so a self-signed one stands in",
                     port.number
                 );
-                comments.push(port.default.directive.remark(&text));
+                comments.push(port.default.directive.blocker(Harm::Certificates, &text));
                 "self-signed".into()
             })
         });
@@ -161,7 +206,7 @@ pub(super) fn sections(ports: &[Port], folder: &Path) -> Vec<Section> {
         let client_auth = client_auth::of_listener(&Vec::from_iter(asked), folder);
         for address in &port.addresses {
             let mut entries = Entries::default()
-                .with("address", &SocketAddr::new(*address, port.number).to_string())
+                .with("address", address)
                 .with_some("tls", tls.clone())
                 .with_some("proxy_protocol", port.proxy_protocol.map(|_| Value::Flag(true)));
             entries.0.extend(client_auth.0.clone());
@@ -199,7 +244,7 @@ pub(super) fn file_in(directive: &Directive, folder: &Path) -> Option<Value> {
         || name.trim().is_empty()
         || ["data:", "engine:"].iter().any(|s| name.starts_with(s))
     {
-        directive.left_out("it does not name one file");
+        directive.blocks(Harm::Certificates, "it does not name one file");
         return None;
     }
     Some(Value::Text(folder.join(name).display().to_string()))

@@ -146,6 +146,8 @@ fn read<'c>(directive: &'c Directive, outer: &Scope<'c>) -> Option<Location<'c>>
                 filter.unless.push(Condition::path(exception));
                 Some(rule)
             });
+            let expression =
+                expression.or_else(|| expressions::spell_out_exception(text, any_case));
             Pattern::Regex(expression.unwrap_or_else(|| {
                 doubt = Some("the gateway cannot run its expression");
                 expressions::widen(text, any_case)
@@ -168,19 +170,17 @@ fn read<'c>(directive: &'c Directive, outer: &Scope<'c>) -> Option<Location<'c>>
     })
 }
 
-/// Where nginx sends a rewritten path that starts with `start`, or is just that if `is_whole`.
-/// `None` if that depends on the request.
+/// Where nginx sends this path, if that can be told.
 pub(super) fn destination<'l, 'c>(
     locations: &'l [Location<'c>],
-    start: &str,
-    is_whole: bool,
+    path: &str,
 ) -> Option<&'l Location<'c>> {
-    let known = expressions::starting(start);
-    let first = locations.iter().find(|location| match location.reach.pattern.expression() {
-        expression if is_whole => expressions::matches(&expression, start),
-        expression => expressions::may_overlap(&expression, &known),
-    })?;
-    let is_certain = is_whole
-        || matches!(&first.reach.pattern, Pattern::Prefix(path) if start.starts_with(path));
-    (is_certain && first.reach.filter.is_empty() && first.doubt.is_none()).then_some(first)
+    let holds =
+        |it: &Condition| it.expressions.iter().all(|(_, it)| expressions::matches(it, path));
+    let first = locations.iter().find(|Location { reach: Reach { pattern, filter }, .. }| {
+        pattern.matches(path)
+            && (filter.when.is_empty() || filter.when.iter().any(holds))
+            && !filter.unless.iter().any(holds)
+    });
+    first.filter(|location| location.doubt.is_none())
 }

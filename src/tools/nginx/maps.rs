@@ -14,7 +14,7 @@ const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE PROPFIND PRO
     MOVE LOCK UNLOCK PURGE";
 
 /// The cases of a text, with the variables in it looked up.
-type Expand<'e> = &'e dyn Fn(&[Piece]) -> Outcome;
+pub(super) type Expand<'e> = &'e dyn Fn(&[Piece]) -> Outcome;
 
 pub(super) enum Test {
     Equals { text: String, any_case: bool },
@@ -77,12 +77,17 @@ pub(super) fn map(map: &Directive, expand: Expand) -> Outcome {
     if map.children().len() > MAX_CASES {
         return Err(format!("the map of `{}` has more than {MAX_CASES} entries", map.arg(1)));
     }
+    let (has_wildcards, mut wildcards) = (map.has_child(&["hostnames"]), Vec::new());
     for entry in map.children() {
         let test = match (&*entry.name, entry.args.len()) {
             ("volatile", 0) => continue,
-            ("hostnames", 0) => return Err("a `map` picks by host name".into()),
+            ("hostnames", 0) => continue,
             ("default", 1) => {
                 choice.default = variables::split(entry.arg(0));
+                continue;
+            }
+            (key, 1) if has_wildcards && let Some(expression) = of_wildcard(key) => {
+                wildcards.push((key, expression, variables::split(entry.arg(0))));
                 continue;
             }
             (key, 1) => match key.strip_prefix('~') {
@@ -97,8 +102,13 @@ pub(super) fn map(map: &Directive, expand: Expand) -> Outcome {
                 continue;
             }
         };
-        choice.entries.push((test, variables::split(entry.arg(0))));
+        choice.entries.push((test, variables::with_foreign_groups(entry.arg(0))));
     }
+    // They come before the expressions: those with a fixed end first, and of those the longest.
+    wildcards.sort_by_key(|(key, ..)| (key.ends_with('*'), std::cmp::Reverse(key.len())));
+    choice
+        .entries
+        .splice(..0, wildcards.into_iter().map(|(_, it, value)| (Test::Matches(it), value)));
     choice.entries.sort_by_key(|(test, _)| matches!(test, Test::Matches(_)));
     let chosen = choice.on(map.arg(0), expand)?;
     // Each value is worked out once, however many cases lead to it.
@@ -113,6 +123,16 @@ pub(super) fn map(map: &Directive, expand: Expand) -> Outcome {
     })
 }
 
+fn of_wildcard(name: &str) -> Option<String> {
+    let (start, text, end) = match (name.strip_prefix("*."), name.strip_prefix('.')) {
+        _ if name.starts_with('~') => return None,
+        (Some(domain), _) => (r"\.", domain, "$"),
+        (_, Some(domain)) => (r"(^|\.)", domain, "$"),
+        _ => ("^", name.strip_suffix(".*")?, r"\."),
+    };
+    Some(format!("(?i){start}{}{end}", expressions::escape(text)))
+}
+
 impl Choice<'_> {
     pub(super) fn on(&self, source: &str, expand: Expand) -> Outcome {
         let sources = refine(expand(&variables::split(source))?, spell_out)?;
@@ -120,6 +140,7 @@ impl Choice<'_> {
             [] => Ok(always(self.pick(""))),
             [Piece::Text(text)] => Ok(always(self.pick(text))),
             [Piece::Variable(name)] if name == "remote_addr" => self.by_address(),
+            [Piece::Variable(name)] if name == "server_port" => self.by_port(),
             [Piece::Variable(name)] => self.by_expression("", name),
             [Piece::Text(text), Piece::Variable(name)] => self.by_expression(text, name),
             _ => Err("a condition joins several variables".into()),
@@ -143,10 +164,24 @@ impl Choice<'_> {
         Ok([cases, always(self.default.clone())].concat())
     }
 
+    fn by_port(&self) -> Outcome {
+        let mut cases = Vec::new();
+        for (test, value) in &self.entries {
+            let Test::Equals { text, .. } = test else {
+                return Err("an expression is matched against the port".into());
+            };
+            let on =
+                |port| (Condition { ports: vec![port], ..Condition::default() }, value.clone());
+            cases.extend(text.parse().ok().filter(|port| *port > 0).map(on));
+        }
+        Ok([cases, always(self.default.clone())].concat())
+    }
+
     fn by_expression(&self, known: &str, variable: &str) -> Outcome {
         let subject = match (variable, variables::header_name(variable)) {
             _ if self.entries.is_empty() => return Ok(always(self.default.clone())),
             ("uri" | "document_uri" | "request_uri", _) => Subject::Path,
+            ("host", _) => Subject::Header("Host".into()),
             (_, Some(name)) => Subject::Header(name),
             _ if let Some(field) = client_auth::field(variable).filter(|it| *it != "pem") => {
                 Subject::Cert(field)
@@ -165,11 +200,13 @@ impl Choice<'_> {
             {
                 self.directive.warn("`$request_uri` is matched without its query");
             }
+            let expression =
+                if variable == "host" { expressions::with_port(&expression) } else { expression };
             cases.push((Condition::matching(subject.clone(), expression), value.clone()));
         }
         // A header that is not sent matches no expression, while to nginx it is an empty text.
-        let otherwise =
-            if subject == Subject::Path { self.default.clone() } else { self.pick(known) };
+        let is_always_sent = subject == Subject::Path || variable == "host";
+        let otherwise = if is_always_sent { self.default.clone() } else { self.pick(known) };
         if otherwise != self.default {
             cases.push((Condition::matching(subject, ".".into()), self.default.clone()));
         }

@@ -8,16 +8,21 @@ mod access;
 mod addresses;
 mod auth;
 mod branches;
+mod certbot;
+mod choices;
 mod client_auth;
 mod conditions;
+mod destinations;
 mod directive;
 mod document;
 mod expressions;
 mod grammar;
 mod handlers;
+mod harm;
 mod headers;
 mod ifs;
 mod import;
+mod keep;
 mod keys;
 mod leftovers;
 mod limits;
@@ -32,6 +37,7 @@ mod process;
 mod returns;
 mod rewrites;
 mod route;
+mod script;
 mod servers;
 mod sites;
 mod slashes;
@@ -44,21 +50,32 @@ mod toml;
 mod units;
 mod upstreams;
 mod variables;
+mod verdict;
 
 use std::path::Path;
 
 use directive::{Directive, Place, Scope};
 use import::Import;
+use sources::Tree;
+use verdict::Findings;
 
 pub(crate) use notes::Note;
 #[cfg(any(test, fuzzing))]
 pub(crate) use sources::Dump;
 pub(crate) use sources::{Files, MAX_BYTES};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Goal {
+    /// The gateway takes nginx's place.
+    Replace,
+    /// nginx stays, and asks the gateway in place of its own limits.
+    Keep,
+}
+
 pub(crate) struct Translation {
     pub(crate) toml: String,
-    /// What was left out, and what behaves differently.
-    pub(crate) warnings: Vec<Note>,
+    /// For the user: what differs from nginx, and what to do next.
+    pub(crate) report: String,
 }
 
 /// `text` is the content of the file at `path`. The error lists the mistakes in the input.
@@ -66,21 +83,33 @@ pub(crate) fn translate(
     path: &Path,
     text: &str,
     files: &dyn Files,
+    goal: Goal,
 ) -> Result<Translation, Vec<Note>> {
     let start = Place { file: path.display().to_string().into(), line: 1 };
-    let tree = sources::load(path, text, files).map_err(|mistake| vec![mistake])?;
-    grammar::check(&tree.directives).map_err(|mistake| vec![mistake])?;
-    let top = with_server(tree.directives);
+    let Tree { directives, folder, warnings, blockers } =
+        sources::load(path, text, files).map_err(|mistake| vec![mistake])?;
+    // With `--keep`, what only looks like a template is left to nginx.
+    if goal == Goal::Replace {
+        grammar::check_templates(&directives).map_err(|mistake| vec![mistake])?;
+    }
+    grammar::check(&directives).map_err(|mistake| vec![mistake])?;
+    let top = with_server(directives);
     let http = Scope::of(&top).one("http").map_or(&top[..], Directive::children);
     let http = Scope::of(http);
+    if goal == Goal::Keep {
+        let (toml, report) = keep::translate(&start, &top, &http, warnings, blockers)?;
+        return Ok(Translation { toml, report });
+    }
 
     let servers = listeners::read_servers(&http);
     let ports = listeners::group_by_port(&servers);
     let mut import = Import::default();
-    import.upstreams.folder.clone_from(&tree.folder);
-    let routes = sites::routes(&servers, &ports, &tree.folder, &mut import);
+    import.upstreams.folder.clone_from(&folder);
+    let mut routes = sites::routes(&servers, &ports, &folder, &mut import);
+    let ordered = certbot::ordered_names(&servers, &ports);
     let mut sections = Vec::from_iter(process::section(&http, &servers, &ports));
-    sections.extend(listeners::sections(&ports, &tree.folder));
+    sections.extend(listeners::sections(&ports, &folder, ordered.is_some()));
+    routes.extend(ordered.and_then(|names| certbot::route_naming(names, &routes)));
     sections.extend(import.upstreams.sections());
     sections.extend(import.auth.sections());
     sections.extend(import.limits.sections());
@@ -92,10 +121,9 @@ pub(crate) fn translate(
     if routes.is_empty() {
         return Err(vec![Note::new(&start, "there is no HTTP `server` or `location` to import")]);
     }
-    let mut warnings = notes::gather(&top, |directive| &directive.warnings);
-    warnings.extend(tree.warnings);
-    let warnings = Vec::from_iter(warnings);
-    Ok(Translation { toml: document::write(&start, sections, routes, warnings.len()), warnings })
+    let findings = Findings::gather(&top, &routes, warnings, blockers);
+    let toml = document::write(&start, sections, routes, findings.is_empty());
+    Ok(Translation { toml, report: findings.report(&start.file) })
 }
 
 /// Gives a fragment that holds only the inside of a `server` its server.

@@ -4,17 +4,25 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::directive::{Directive, Place, Texts};
+use super::harm::Harm;
 use super::toml::one_line;
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// How the output's comment on a blocker starts.
+pub(super) const BLOCKER: &str = "BLOCKER ";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Note {
-    at: Place,
-    text: String,
+    pub(super) at: Place,
+    pub(super) text: String,
 }
 
 impl Note {
     pub(super) fn new(at: &Place, text: impl Into<String>) -> Self {
         Self { at: at.clone(), text: text.into() }
+    }
+
+    pub(super) fn as_blocker(&self) -> String {
+        format!("{BLOCKER}{}: {}", self.at.short(), self.text)
     }
 }
 
@@ -50,12 +58,30 @@ impl Directive {
     pub(super) fn left_out(&self, why: &str) -> String {
         self.take().remark(&format!("`{}` is not carried over: {why}", self.name))
     }
+
+    /// Like `remark`, for what must be settled before a switch.
+    pub(super) fn blocker(&self, harm: Harm, text: &str) -> String {
+        self.blockers.borrow_mut().insert((harm, text.into()));
+        Note::new(&self.at, text).as_blocker()
+    }
+
+    /// Like `left_out`, for the same.
+    pub(super) fn blocks(&self, harm: Harm, why: &str) -> String {
+        self.take().blocker(harm, &format!("`{}` is not carried over: {why}", self.name))
+    }
 }
 
 /// The notes of one kind in the whole tree. A file that is included twice has its say once.
 pub(super) fn gather(top: &[Directive], kind: fn(&Directive) -> &Texts) -> BTreeSet<Note> {
+    of_each(Directive::all_in(top), kind)
+}
+
+pub(super) fn of_each<'c>(
+    all: impl IntoIterator<Item = &'c Directive>,
+    kind: fn(&Directive) -> &Texts,
+) -> BTreeSet<Note> {
     let mut notes = BTreeSet::new();
-    for directive in Directive::all_in(top) {
+    for directive in all {
         notes.extend(kind(directive).take().into_iter().map(|text| Note::new(&directive.at, text)));
     }
     notes

@@ -7,12 +7,22 @@ use super::route::{Pattern, Reach};
 use super::variables::{self, Piece, constant, joined};
 
 /// The path that the handler sees.
+#[derive(Clone)]
 pub(super) enum Path {
     Sent,
     /// Rewritten, and then matched to this location.
     Rematched(Vec<Piece>),
     /// Rewritten with `break`, after which nginx ignores the path in `proxy_pass`.
     Final(Vec<Piece>),
+}
+
+impl Path {
+    pub(super) fn rewritten(&self) -> Option<&[Piece]> {
+        match self {
+            Self::Sent => None,
+            Self::Rematched(new) | Self::Final(new) => Some(new),
+        }
+    }
 }
 
 pub(super) const QUERY_PASSES: &str = "the client's query is passed on, where nginx dropped it";
@@ -68,9 +78,8 @@ pub(super) fn replaced_path(
     let start = Piece::Text(uri.into());
     match (path, matched) {
         (Path::Rematched(mut new), _) => {
-            if let Some(Piece::Text(first)) = new.first_mut() {
-                *first = first.strip_prefix(own).unwrap_or(first).into();
-            }
+            let rest = new.get(..1).and_then(constant).and_then(|first| first.strip_prefix(own));
+            new[0] = Piece::Text(rest.ok_or("a `rewrite` gives it only part of its path")?.into());
             whole_path(&joined([start].into_iter().chain(new)), reach)
         }
         _ if uri == own => Ok(None),

@@ -1,11 +1,18 @@
 //! `return`, which answers before any limit or address rule is asked.
 
 use super::directive::{Directive, Scope};
+use super::harm::Harm;
 use super::route::{Action, Reach, Route};
 use super::toml::Entries;
-use super::{handlers, headers};
+use super::{choices, handlers, headers};
 
-pub(super) fn route(directive: &Directive, scope: &Scope, reach: &Reach) -> Route {
+pub(super) fn routes(directive: &Directive, scope: &Scope, reach: &Reach) -> Vec<Route> {
+    let texts = directive.args.iter().map(String::as_str).chain(headers::response_texts(scope));
+    let cases = choices::split(&Vec::from_iter(texts), scope, reach);
+    cases.iter().map(|(scope, reach)| route(directive, scope, reach)).collect()
+}
+
+fn route(directive: &Directive, scope: &Scope, reach: &Reach) -> Route {
     let (first, mut text) = (directive.take().arg(0), directive.arg(1));
     let status = if is_url(first) {
         text = first;
@@ -47,7 +54,7 @@ pub(super) fn redirect(
         Ok(to) => Route::new(reach, Action::Redirect { to, status }),
         Err(why) => Route::refusing(
             reach,
-            vec![directive.left_out(&format!("{why}, so its route refuses"))],
+            vec![directive.blocks(Harm::Refuses, &format!("{why}, so its route refuses"))],
         ),
     }
 }

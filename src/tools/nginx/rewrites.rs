@@ -1,103 +1,125 @@
-//! `rewrite`, where its outcome can be told without the request.
+//! What one `rewrite` matches, and what it makes of that.
 
-use super::directive::Directive;
-use super::handlers::{self, Visit};
-use super::import::Import;
+use super::destinations::known_start;
+use super::directive::{Directive, Scope};
 use super::lookup::Variables;
-use super::paths::{Path, QUERY_PASSES};
-use super::route::{Pattern, Route};
-use super::variables::{Piece, constant, joined};
-use super::{expressions, headers, locations, returns};
+use super::route::{Pattern, Reach, Route};
+use super::variables::{Piece, joined, plain};
+use super::{expressions, handlers, headers, returns};
 
-/// The route for the requests that `rewrite` matches. `later` is the rest of its block.
-pub(super) fn route(
-    rewrite: &Directive,
-    later: &[Directive],
-    visit: Visit,
-    import: &mut Import,
-) -> Route {
-    let (reach, expression) = (visit.reach, expressions::translate(rewrite.take().arg(0), false));
-    let is_exact = expression.is_some();
-    let expression = expression.unwrap_or_else(|| expressions::widen(rewrite.arg(0), false));
+pub(super) struct Found {
+    pub(super) reach: Reach,
+    /// No request is left for the next step.
+    pub(super) takes_all: bool,
+    /// From `$1` on, unless they are the groups of `reach`.
+    groups: Option<Vec<Vec<Piece>>>,
+}
+
+pub(super) enum Outcome {
+    Redirect(Box<Route>),
+    Path(Vec<Piece>),
+}
+
+/// The requests that it matches, if any. `earlier` is their path if that has been rewritten before.
+/// The error comes with all that it might match.
+pub(super) fn find(
+    rule: &Directive,
+    earlier: Option<&[Piece]>,
+    reach: &Reach,
+) -> Result<Option<Found>, (String, Reach)> {
+    let exact = expressions::translate(rule.arg(0), false);
+    let expression = exact.clone().unwrap_or_else(|| expressions::widen(rule.arg(0), false));
+    let fail = |why: &str, reach: &Reach| Err((why.into(), reach.clone()));
+    if let Some(path) = earlier {
+        let (start, is_whole) = known_start(path);
+        let may_match = match is_whole {
+            true => expressions::matches(&expression, start),
+            false => expressions::may_overlap(&expression, &expressions::starting(start)),
+        };
+        return match exact.and_then(|exact| groups_in(path, &exact)) {
+            _ if !may_match => Ok(None),
+            None => fail("it may match a path that has been rewritten", reach),
+            groups => Ok(Some(Found { reach: reach.clone(), takes_all: true, groups })),
+        };
+    }
+    let takes_all = expressions::matches_every_path(rule.arg(0))
+        || match &reach.pattern {
+            Pattern::Exact(path) => expressions::matches(&expression, path),
+            Pattern::Regex(own) => *own == expression,
+            Pattern::Prefix(path) => {
+                let rest = expression.strip_prefix(&expressions::starting(path));
+                rest.is_some_and(|rest| ["", "(.*)", "(.*)$", "/?(.*)", "/?(.*)$"].contains(&rest))
+            }
+        };
     let narrowed = match reach.pattern {
         Pattern::Exact(_) | Pattern::Prefix(_) if expression == "^" => Some(reach.clone()),
         _ => reach.narrowed(expression),
     };
-    let carried = match &narrowed {
-        Some(reach) if is_exact => carry(rewrite, later, Visit { reach, ..visit }, import),
-        Some(_) => Err("the gateway cannot run its expression".into()),
-        None => Err("it is nested in too many expressions".into()),
-    };
-    let mut route = carried.unwrap_or_else(|why| {
-        let comment = rewrite.left_out(&format!("{why}, so its route refuses"));
-        Route::refusing(narrowed.as_ref().unwrap_or(reach), vec![comment])
-    });
-    route.comments.insert(0, rewrite.caption());
-    route
+    match narrowed {
+        Some(reach) if exact.is_some() => Ok(Some(Found { reach, takes_all, groups: None })),
+        Some(wider) => fail("the gateway cannot run its expression", &wider),
+        None => fail("it is nested in too many expressions", reach),
+    }
 }
 
-fn carry(
-    rewrite: &Directive,
-    later: &[Directive],
-    visit: Visit,
-    import: &mut Import,
-) -> Result<Route, String> {
-    let (flag, reach) = (rewrite.arg(2), visit.reach);
+/// What the groups hold, if the expression is sure to match this path.
+fn groups_in(path: &[Piece], expression: &str) -> Option<Vec<Vec<Piece>>> {
+    let (start, is_whole) = known_start(path);
+    if path.iter().any(|piece| matches!(piece, Piece::Text(text) if text.contains('?'))) {
+        return None;
+    }
+    if is_whole {
+        let found = regex::Regex::new(expression).ok()?.captures(start)?;
+        return Some(
+            found.iter().skip(1).map(|it| plain(it.map_or("", |it| it.as_str()))).collect(),
+        );
+    }
+    let text = expressions::start(expression);
+    let rest = start.strip_prefix(&text)?;
+    match expression.strip_prefix(&expressions::starting(&text))? {
+        "" => Some(Vec::new()),
+        "(.*)" | "(.*)$" => {
+            let known = usize::from(!start.is_empty());
+            Some(vec![joined([&plain(rest)[..], &path[known..]].concat())])
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn apply(
+    rule: &Directive,
+    found: &Found,
+    earlier: Option<&[Piece]>,
+    scope: &Scope,
+    reach: &Reach,
+) -> Result<Outcome, String> {
+    let flag = rule.arg(2);
     let known = ["", "last", "break", "redirect", "permanent"].contains(&flag).then_some(());
-    rewrite.require(known, flag, "`last`, `break`, `redirect` or `permanent`");
-    let (text, keeps_query) = match rewrite.arg(1).strip_suffix('?') {
+    rule.require(known, flag, "`last`, `break`, `redirect` or `permanent`");
+    let (text, keeps_query) = match rule.arg(1).strip_suffix('?') {
         Some(text) => (text, false),
-        None => (rewrite.arg(1), true),
+        None => (rule.arg(1), true),
     };
-    let mut new = Variables::in_scope(visit.scope).fixed(text)?;
-
-    if ["redirect", "permanent"].contains(&flag) || returns::is_url(text) {
-        let has_query = keeps_query && end_with_uri(&mut new, rewrite.arg(0));
-        let status = if flag == "permanent" { 301 } else { 302 };
-        let to = headers::template(&new, &reach.pattern);
-        let mut route = returns::redirect(rewrite, to, status, reach);
-        if keeps_query && !has_query {
-            route.comments.push(rewrite.remark("the redirect leaves out the client's query"));
+    let filled_in = |piece: Piece| match (&piece, &found.groups, earlier) {
+        (Piece::Variable(name), _, Some(path)) if name == "uri" => path.into(),
+        (Piece::Variable(name), Some(groups), _)
+            if let Ok(number @ 1..) = name.parse::<usize>() =>
+        {
+            groups.get(number - 1).cloned().unwrap_or_default()
         }
-        return Ok(handlers::finish(route, visit.scope));
-    }
-
-    let start = new.get(..1).and_then(constant).unwrap_or_default();
-    let (start, is_whole) =
-        start.split_once('?').map_or((start, new.len() == 1), |(path, _)| (path, true));
-    let start = start.to_owned();
-    let acts_again = |directive: &Directive| match &*directive.name {
-        "rewrite" => {
-            expressions::translate(directive.arg(0), false).is_none_or(|next| match is_whole {
-                true => expressions::matches(&next, &start),
-                false => expressions::may_overlap(&next, &expressions::starting(&start)),
-            })
-        }
-        name => ["return", "if", "limit_except"].contains(&name),
+        _ => vec![piece],
     };
-    // `break` as the next directive is the same as the flag.
-    let flag = if flag.is_empty() && later.first().is_some_and(|next| next.name == "break") {
-        "break"
-    } else {
-        flag
-    };
-    if flag.is_empty() && later.iter().any(acts_again) {
-        return Err("later directives act on its result".into());
+    let mut new = joined(Variables::in_scope(scope).fixed(text)?.into_iter().flat_map(filled_in));
+    if !["redirect", "permanent"].contains(&flag) && !returns::is_url(text) {
+        return Ok(Outcome::Path(new));
     }
-    let mut route = if flag == "break" && visit.block.name == "location" {
-        handlers::serve(visit, Path::Final(new), import)
-    } else {
-        let target = locations::destination(visit.locations, &start, is_whole)
-            .ok_or("the request decides which location it leads to")?;
-        if target.directive.children().iter().any(acts_again) {
-            return Err("the location that it leads to rewrites or answers again".into());
-        }
-        handlers::serve(visit.at(target), Path::Rematched(new), import)
-    };
-    if !keeps_query && route.forwards() {
-        route.comments.push(rewrite.remark(QUERY_PASSES));
+    let has_query = keeps_query && earlier.is_none() && end_with_uri(&mut new, rule.arg(0));
+    let status = if flag == "permanent" { 301 } else { 302 };
+    let mut route = returns::redirect(rule, headers::template(&new, &reach.pattern), status, reach);
+    if keeps_query && !has_query {
+        route.comments.push(rule.remark("the redirect leaves out the client's query"));
     }
-    Ok(route)
+    Ok(Outcome::Redirect(Box::new(handlers::finish(route, scope))))
 }
 
 /// If `new` ends with the whole path, makes that the path and query, for which there is a placeholder.

@@ -3,6 +3,7 @@
 use super::addresses::Addresses;
 use super::conditions::{Condition, Filter, Subject};
 use super::expressions;
+use super::notes::BLOCKER;
 use super::toml::{Entries, Value};
 use crate::policy::PathPattern;
 
@@ -17,8 +18,13 @@ pub(super) enum Pattern {
 #[derive(Clone, PartialEq)]
 pub(super) enum Action {
     Forward(String),
+    /// For a listener that only decides.
+    Admit,
     Respond(Entries),
-    Redirect { to: String, status: i64 },
+    Redirect {
+        to: String,
+        status: i64,
+    },
 }
 
 /// The requests that a route takes, unless one that nginx tries earlier does.
@@ -45,6 +51,8 @@ pub(super) struct Route {
     pub(super) max_body: Option<Value>,
     pub(super) request_headers: Option<Value>,
     pub(super) response_headers: Option<Value>,
+    pub(super) success_headers: Option<Value>,
+    pub(super) compress: Option<Value>,
 }
 
 impl Pattern {
@@ -63,6 +71,14 @@ impl Pattern {
             || path.contains("//")
             || path.trim() != path
             || PathPattern::fault_in(path, false).is_some()
+    }
+
+    pub(super) fn matches(&self, path: &str) -> bool {
+        match self {
+            Self::Exact(own) => path == own,
+            Self::Regex(expression) => expressions::matches(expression, path),
+            Self::Prefix(own) => path.starts_with(own),
+        }
     }
 
     pub(super) fn takes_all(&self) -> bool {
@@ -124,6 +140,8 @@ impl Route {
             max_body: None,
             request_headers: None,
             response_headers: None,
+            success_headers: None,
+            compress: None,
         }
     }
 
@@ -151,13 +169,10 @@ impl Route {
     }
 
     pub(super) fn entries(&self) -> Entries {
-        let (kind, path) = self.reach.pattern.setting();
-        let entries =
-            Entries::default().with_some("hosts", Value::list(&self.hosts)).with(kind, &path);
-        let entries = (self.reach.filter.add_to(entries))
-            .with_some("priority", Some(self.priority).filter(|priority| *priority != 0));
+        let entries = self.matching();
         let mut entries = match &self.action {
             Action::Forward(upstream) => entries.with("upstream", upstream),
+            Action::Admit => entries,
             Action::Respond(response) => entries.with("respond", response.clone()),
             Action::Redirect { to, status } => {
                 entries.with("redirect", Entries::default().with("to", to).with("status", *status))
@@ -180,5 +195,23 @@ impl Route {
             .with_some("max_body", self.max_body.clone())
             .with_some("request_headers", self.request_headers.clone())
             .with_some("response_headers", self.response_headers.clone())
+            .with_some("success_headers", self.success_headers.clone())
+            .with_some("compress", self.compress.clone())
+            .with_some("unfinished", self.unfinished())
+    }
+
+    /// Why it serves nobody, if that is for want of something that nginx did.
+    pub(super) fn unfinished(&self) -> Option<&str> {
+        let serves = !matches!(self.action, Action::Respond(_)) && !self.admitted.is_empty();
+        self.comments.iter().find_map(|comment| comment.strip_prefix(BLOCKER)).filter(|_| !serves)
+    }
+
+    /// The settings that say which requests it takes.
+    pub(super) fn matching(&self) -> Entries {
+        let (kind, path) = self.reach.pattern.setting();
+        let entries =
+            Entries::default().with_some("hosts", Value::list(&self.hosts)).with(kind, &path);
+        (self.reach.filter.add_to(entries))
+            .with_some("priority", Some(self.priority).filter(|priority| *priority != 0))
     }
 }

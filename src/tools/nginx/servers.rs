@@ -3,11 +3,12 @@
 use super::conditions::Condition;
 use super::directive::{Directive, Scope};
 use super::handlers::{self, Visit};
+use super::harm::Harm;
 use super::import::Import;
 use super::locations::{self, Location};
 use super::paths::Path;
 use super::route::{Reach, Route};
-use super::{branches, client_auth, expressions, returns, rewrites, slashes};
+use super::{client_auth, script, slashes};
 
 pub(super) fn routes(server: &Directive, scope: &Scope, import: &mut Import) -> Vec<Route> {
     let everything = Reach::everything();
@@ -19,52 +20,23 @@ pub(super) fn routes(server: &Directive, scope: &Scope, import: &mut Import) -> 
     let (locations, reach) = (&locations::in_order(scope), &everything);
     let visit = Visit { block: server, scope, matched: &reach.pattern, reach, locations };
     let mut routes = Vec::new();
-    if !run_script(visit, &mut routes, import) {
+    if !script::run(visit, &mut routes, import) {
         let located: Vec<_> =
             locations.iter().flat_map(|it| of_location(it, visit, import)).collect();
         routes.extend(slashes::routes(locations, &located));
         routes.extend(located);
         // Without it a request would fall through to another server.
         if !locations.iter().any(|location| location.reach.pattern.takes_all()) {
-            let mut rest = handlers::serve(visit, Path::Sent, import);
-            rest.comments.insert(0, "No location matches.".into());
-            routes.push(rest);
+            for mut rest in handlers::serve(visit, &Path::Sent, import) {
+                rest.comments.insert(0, "No location matches.".into());
+                routes.push(rest);
+            }
         }
     }
     for route in routes.iter_mut().filter(|route| route.max_body.is_none() && !route.forwards()) {
         route.max_body = handlers::finish(route.clone(), scope).max_body;
     }
     routes
-}
-
-/// Adds the routes of a block's `rewrite`, `if` and `return`. True if they leave no request over.
-fn run_script(visit: Visit, routes: &mut Vec<Route>, import: &mut Import) -> bool {
-    let (script, reach) = (visit.block.children(), visit.reach);
-    for (position, step) in script.iter().enumerate() {
-        let route = match &*step.name {
-            "return" => Some(returns::route(step, visit.scope, reach)),
-            "if" => branches::route(step, visit.scope, reach),
-            "rewrite" => Some(rewrites::route(step, &script[position + 1..], visit, import)),
-            "break" => {
-                step.take();
-                return false;
-            }
-            _ => None,
-        };
-        let Some(mut route) = route else { continue };
-        if step.name == "return" && visit.block.name == "server" {
-            route.comments.insert(0, format!("return {} ({})", step.arg(0), step.at.short()));
-        }
-        let is_last = match &*step.name {
-            "rewrite" => expressions::matches_every_path(step.arg(0)),
-            _ => route.hosts.is_empty() && route.reach.filter == reach.filter,
-        };
-        routes.push(route);
-        if is_last {
-            return true;
-        }
-    }
-    false
 }
 
 fn of_location(location: &Location, server: Visit, import: &mut Import) -> Vec<Route> {
@@ -75,7 +47,7 @@ fn of_location(location: &Location, server: Visit, import: &mut Import) -> Vec<R
     if let Some(doubt) = location.doubt {
         directive.take_whole();
         let why = format!("{doubt}, so a route refuses every path that it might match");
-        routes.push(Route::refusing(reach, vec![directive.left_out(&why)]));
+        routes.push(Route::refusing(reach, vec![directive.blocks(Harm::Refuses, &why)]));
     } else if let Some(internal) = scope.one("internal") {
         directive.take_whole();
         let is_asked = |it: &Directive| {
@@ -90,16 +62,14 @@ fn of_location(location: &Location, server: Visit, import: &mut Import) -> Vec<R
         routes.push(Route::answering(reach, 404, comment));
     } else {
         let rule = scope.own("limit_except").pop();
-        routes.extend(rule.map(|rule| other_methods(rule, visit, import)));
-        if !run_script(visit, &mut routes, import) {
-            routes.push(handlers::serve(visit, Path::Sent, import));
-        }
+        routes.extend(rule.map(|rule| other_methods(rule, visit, import)).unwrap_or_default());
+        script::run(visit, &mut routes, import);
     }
     routes.iter_mut().for_each(|route| route.comments.insert(0, directive.caption()));
     routes
 }
 
-fn other_methods(rule: &Directive, visit: Visit, import: &mut Import) -> Route {
+fn other_methods(rule: &Directive, visit: Visit, import: &mut Import) -> Vec<Route> {
     let methods = rule.args.iter().filter_map(|name| {
         let method = name.to_uppercase().parse::<http::Method>().ok();
         rule.require(method, name, "a method").map(|method| method.to_string())
@@ -108,7 +78,7 @@ fn other_methods(rule: &Directive, visit: Visit, import: &mut Import) -> Route {
     reach.filter.unless.push(Condition { methods: methods.collect(), ..Condition::default() });
     let scope = visit.scope.inside(rule);
     let visit = Visit { scope: &scope, reach: &reach, ..visit };
-    let mut route = handlers::serve(visit, Path::Sent, import);
-    route.comments.insert(0, rule.caption());
-    route
+    let mut routes = handlers::serve(visit, &Path::Sent, import);
+    routes.iter_mut().for_each(|route| route.comments.insert(0, rule.caption()));
+    routes
 }

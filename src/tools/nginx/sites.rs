@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use super::conditions::Condition;
+use super::conditions::{Condition, Filter};
+use super::harm::Harm;
 use super::import::Import;
-use super::listeners::{Port, Server};
+use super::listeners::{Port, Server, UNIX_PORT};
 use super::route::Route;
 use super::{precedence, servers};
 use crate::policy::HostPattern;
@@ -42,7 +43,7 @@ pub(super) fn routes(
         }
         let routes = servers::routes(server.directive, &server.scope, import);
         for site in own {
-            let mut routes = place(&routes, site, server, ports.len());
+            let mut routes = place(&routes, site, server, ports);
             match server.client_auth() {
                 Some(auth) if site.verifies => {
                     let settings = auth.of_routes(cas.len() == 1, folder);
@@ -75,21 +76,28 @@ pub(super) fn routes(
     placed.into_iter().flat_map(|(_, routes)| routes).collect()
 }
 
-fn place(routes: &[Route], site: &Site, server: &Server, port_count: usize) -> Vec<Route> {
+fn place(routes: &[Route], site: &Site, server: &Server, ports: &[Port]) -> Vec<Route> {
     let is_here = |host: &String| site.hosts.is_empty() || site.hosts.contains(host);
     let mut routes: Vec<_> =
         routes.iter().filter(|route| route.hosts.iter().all(is_here)).cloned().collect();
     precedence::assign(&mut routes);
-    for route in &mut routes {
+    let on = |ports| Condition { ports, ..Condition::default() };
+    let others = ports.iter().map(|port| port.number).filter(|it| !site.ports.contains(it));
+    let own_ports = match Vec::from_iter(others) {
+        others if others.is_empty() => Filter::default(),
+        // No condition can name the port of a Unix socket.
+        others if site.ports.contains(&UNIX_PORT) => {
+            Filter { when: Vec::new(), unless: vec![on(others)] }
+        }
+        _ => Filter::when(on(site.ports.clone())),
+    };
+    routes.retain_mut(|route| {
         if route.hosts.is_empty() {
             route.hosts.clone_from(&site.hosts);
         }
-        let when = &mut route.reach.filter.when;
-        if site.ports.len() < port_count {
-            when.extend(when.is_empty().then(Condition::default));
-            when.iter_mut().for_each(|condition| condition.ports.clone_from(&site.ports));
-        }
-    }
+        let filter = route.reach.filter.narrowed(&own_ports).ok().flatten();
+        filter.map(|filter| route.reach.filter = filter).is_some()
+    });
     let names = server.scope.own("server_name").into_iter().flat_map(|names| names.args.clone());
     let title = ["server".into()].into_iter().chain(names.take(3)).collect::<Vec<_>>().join(" ");
     let role = if site.hosts.is_empty() { ", the default for any host" } else { "" };
@@ -106,7 +114,11 @@ fn covers(wildcard: &str, name: &str) -> bool {
 }
 
 fn find_sites(all: &[Server], ports: &[Port]) -> Vec<Site> {
-    let names: Vec<_> = all.iter().map(|server| read_names(server)).collect();
+    let is_default = |server: &Server| {
+        let has = |port: &&Port| port.servers.iter().any(|it| std::ptr::eq(*it, server));
+        ports.iter().filter(has).all(|port| std::ptr::eq(port.default, server))
+    };
+    let names: Vec<_> = all.iter().map(|server| read_names(server, is_default(server))).collect();
     let position = |server: &Server| all.iter().position(|other| std::ptr::eq(other, server));
     let mut sites: Vec<Site> = Vec::new();
     for port in ports {
@@ -151,7 +163,8 @@ fn find_sites(all: &[Server], ports: &[Port]) -> Vec<Site> {
     sites
 }
 
-fn read_names(server: &Server) -> Vec<String> {
+/// A server that `is_default` on all its ports gets every name that no other has.
+fn read_names(server: &Server, is_default: bool) -> Vec<String> {
     let mut hosts = Vec::new();
     for directive in server.scope.own("server_name") {
         for name in directive.args.iter().filter(|name| !["", "_"].contains(&name.as_str())) {
@@ -162,7 +175,14 @@ fn read_names(server: &Server) -> Vec<String> {
             for spelling in spellings {
                 match HostPattern::parse(&spelling) {
                     Some(host) => hosts.push(host.to_string()),
-                    None => directive.warn(format!("the name `{name}` is not carried over: its requests go to the default server")),
+                    None if is_default => {}
+                    None => {
+                        let text = format!(
+                            "the name `{name}` is not carried over: its requests go to the \
+                             default server"
+                        );
+                        directive.blocker(Harm::Unreachable, &text);
+                    }
                 }
             }
         }

@@ -25,8 +25,7 @@ pub(super) fn routes(locations: &[Location], located: &[Route]) -> Vec<Route> {
             continue;
         }
         taken.push(bare.into());
-        let text = format!("the redirect from `{bare}` to `{path}` leaves out the client's query");
-        location.directive.warn(text);
+        location.directive.warn("the redirect that adds the final slash leaves out the query");
         let action = Action::Redirect { to: path.clone(), status: 301 };
         let mut route = Route::new(&Reach::of(Pattern::Exact(bare.into())), action);
         route.comments.push(format!("nginx adds the slash of {}", location.directive.caption()));

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 
 use super::directive::{Directive, Place};
+use super::harm::Harm;
 use super::notes::Note;
 use super::syntax;
 
@@ -14,6 +15,17 @@ pub(crate) const MAX_BYTES: usize = 8 << 20;
 const MAX_INCLUDES: usize = 10_000;
 /// Where site fragments are kept, one below the folder that includes start from.
 const SITE_FOLDERS: [&str; 4] = ["sites-available", "sites-enabled", "conf.d", "http.d"];
+/// The stock files that set nothing which an import carries over, so that their absence is no loss.
+const WITHOUT_RULES: [&str; 8] = [
+    "mime.types",
+    "options-ssl-nginx.conf",
+    "modules-enabled/",
+    "nginx/modules/",
+    "fastcgi_params",
+    "fastcgi.conf",
+    "uwsgi_params",
+    "scgi_params",
+];
 
 pub(crate) trait Files {
     fn read(&self, path: &Path) -> io::Result<String>;
@@ -26,6 +38,7 @@ pub(super) struct Tree {
     pub(super) folder: PathBuf,
     /// Of the includes, which are not in the tree.
     pub(super) warnings: Vec<Note>,
+    pub(super) blockers: Vec<(Harm, Note)>,
 }
 
 pub(super) fn load(path: &Path, text: &str, files: &dyn Files) -> Result<Tree, Note> {
@@ -42,10 +55,15 @@ pub(super) fn load(path: &Path, text: &str, files: &dyn Files) -> Result<Tree, N
     if SITE_FOLDERS.iter().any(|name| folder.ends_with(name)) {
         folder = folder.parent().unwrap_or(folder);
     }
-    let (warnings, open) = (Vec::new(), Vec::new());
-    let mut loader = Loader { files, warnings, folder, open, bytes: 0, includes: 0 };
+    let (warnings, blockers, open) = (Vec::new(), Vec::new(), Vec::new());
+    let mut loader = Loader { files, warnings, blockers, folder, open, bytes: 0, includes: 0 };
     let directives = loader.file(path, text, &at, 0)?;
-    Ok(Tree { directives, folder: folder.into(), warnings: loader.warnings })
+    Ok(Tree {
+        directives,
+        folder: folder.into(),
+        warnings: loader.warnings,
+        blockers: loader.blockers,
+    })
 }
 
 fn too_large(at: &Place) -> Note {
@@ -55,6 +73,7 @@ fn too_large(at: &Place) -> Note {
 struct Loader<'l> {
     files: &'l dyn Files,
     warnings: Vec<Note>,
+    blockers: Vec<(Harm, Note)>,
     folder: &'l Path,
     open: Vec<PathBuf>,
     bytes: usize,
@@ -119,7 +138,8 @@ impl Loader<'_> {
             paths = self.files.matching(&pattern.to_string_lossy().replace("**", "*"), options);
             paths.sort();
         }
-        if paths.is_empty() {
+        let holds_no_rules = WITHOUT_RULES.iter().any(|part| name.contains(part));
+        if paths.is_empty() && !holds_no_rules {
             self.warnings.push(Note::new(at, format!("no file matches the include `{name}`")));
         }
         self.includes += paths.len().max(1);
@@ -133,7 +153,8 @@ impl Loader<'_> {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     let text =
                         format!("the include `{name}` is missing, so its rules are left out");
-                    self.warnings.push(Note::new(at, text));
+                    self.blockers
+                        .extend((!holds_no_rules).then(|| (Harm::Unread, Note::new(at, text))));
                 }
                 Err(error) => {
                     return Err(Note::new(at, format!("cannot read {}: {error}", path.display())));

@@ -137,9 +137,14 @@ fn client_speeds<'c>(scope: &Scope<'c>) -> Option<(&'c Directive, Cases)> {
 }
 
 /// The speeds after an `if` that sets one.
-fn under_condition(branch: &Directive, inner: &Directive, before: Cases, scope: &Scope) -> Cases {
+fn under_condition<'c>(
+    branch: &'c Directive,
+    inner: &Directive,
+    before: Cases,
+    scope: &Scope<'c>,
+) -> Cases {
     let own = values(inner, scope);
-    let chosen = ifs::cases(branch, scope).and_then(|cases| {
+    let chosen = Variables::in_scope(&scope.at(branch)).holds(branch).and_then(|cases| {
         refine(cases, |holds| Ok(if holds.is_empty() { before.clone() } else { own.clone() }))
     });
     chosen.unwrap_or_else(|why| {

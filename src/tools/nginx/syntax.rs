@@ -77,7 +77,14 @@ impl Parser<'_> {
                 }
             }
         };
-        Ok(Directive { name, args, block, at, ..Directive::default() })
+        Ok(Directive {
+            name,
+            args,
+            block,
+            at,
+            last_line: Some(self.at.line),
+            ..Directive::default()
+        })
     }
 
     fn word(&mut self) -> Result<String, Note> {

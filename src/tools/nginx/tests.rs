@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::addresses::Addresses;
-use super::{Files, MAX_BYTES, Note, translate};
+use super::{Files, Goal, MAX_BYTES, Note, translate};
 use crate::policy::parse_network;
 use crate::tools::fuzz::load;
 use crate::tools::testing::seeded;
@@ -32,11 +32,14 @@ fn lines(notes: &[Note]) -> String {
     notes.iter().map(|note| format!("{note}\n")).collect()
 }
 
-/// The TOML and the warnings, or the mistakes. The gateway must accept the TOML.
+/// The TOML and the report, or the mistakes. The gateway must accept the TOML, with `--keep` too.
 fn import(text: &str) -> Result<(String, String), String> {
-    let done = translate(Path::new("n.conf"), text, &Endless).map_err(|notes| lines(&notes))?;
+    let towards = |goal| translate(Path::new("n.conf"), text, &Endless, goal);
+    let (kept, done) = (towards(Goal::Keep), towards(Goal::Replace));
+    kept.inspect(|kept| drop(load(&kept.toml))).ok();
+    let done = done.map_err(|notes| lines(&notes))?;
     load(&done.toml);
-    Ok((done.toml, lines(&done.warnings)))
+    Ok((done.toml, done.report))
 }
 
 const SITE: &str = "\
@@ -90,7 +93,7 @@ path = "/"
 upstream = "app"
 limits = [{ name = "api", burst = 10, queue = 0 }]
 "#;
-    assert_eq!(import(SITE), Ok((expected.into(), String::new())));
+    assert_eq!(import(SITE), Ok((expected.into(), "Ready to switch.\n".into())));
 }
 
 #[test]
@@ -103,10 +106,10 @@ fn line_ends_marks_and_spacing_change_nothing() {
 fn a_dump_is_read_with_its_own_files_and_lines() {
     let dump = "nginx: the configuration file /e/nginx.conf syntax is ok\n\
         # configuration file /e/nginx.conf:\nhttp { include on/*; }\n\n\
-        # configuration file /e/on/a:\nserver {\n gzip on; return 201; }\n";
+        # configuration file /e/on/a:\nserver {\n charset a; return 201; }\n";
     let (toml, warnings) = import(dump).unwrap();
     assert!(
-        toml.contains("status = 201") && warnings.starts_with("/e/on/a:2: `gzip`"),
+        toml.contains("status = 201") && warnings.contains("/e/on/a:2: `charset`"),
         "{warnings}"
     );
 }
@@ -141,22 +144,59 @@ fn bad_input_gives_file_line_and_cause() {
 #[test]
 fn whatever_is_left_out_is_reported_at_its_line() {
     for (directive, words) in [
-        ("root /srv;", "serves no files"),
+        ("autoindex on;", "serves no files"),
         ("proxy_cache pages;", "no cache"),
-        ("proxy_redirect off;", "rewrites an upstream's redirects"),
-        ("gzip on;", "does not compress"),
+        ("proxy_redirect /a /b;", "rewrites an upstream's redirects"),
+        ("expires @15h;", "counts only from the response"),
+        ("expires $upstream_http_a;", "the response gives its time"),
+        ("add_header A $upstream_addr;", "no placeholder"),
+        ("if ($args ~ a) { return 403; }", "its route refuses all"),
         ("log_by_lua_block { --[[ } ]] }", "runs no scripts"),
-        ("if (-f $request_filename) { expires 1h; }", "`if` is not carried over"),
+        ("if (-f $request_filename) { break; }", "to be absent"),
         ("some_module on;", "`some_module` is not carried over"),
         ("auth_basic staff;", "refuse every request"),
         ("set_real_ip_from 0.0.0.0/0;", "lets any client choose its address"),
         ("limit_req zone=elsewhere;", "no file here defines the zone"),
-        ("server_name ~^a;", "go to the default server"),
+        ("listen app:80; listen 81;", "not on host names"),
     ] {
         let site = format!("server {{\n{directive}\nlocation / {{ proxy_pass http://a; }} }}");
         let (_, warnings) = import(&site).unwrap();
-        assert!(warnings.starts_with("n.conf:2: ") && warnings.contains(words), "{warnings}");
+        let is_it = |line: &str| line.contains("n.conf:2: ") && line.contains(words);
+        assert!(warnings.lines().any(is_it), "{warnings}");
     }
+}
+
+#[test]
+fn a_name_that_is_an_expression_blocks_unless_its_server_is_the_default() {
+    let named = "server { server_name ~^a; return 201; }";
+    assert_eq!(import(named).unwrap().1, "Ready to switch.\n");
+    let (_, report) = import(&format!("server {{ return 202; }} {named}")).unwrap();
+    assert!(
+        report.contains("Not ready") && report.contains("go to the default server"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_group_of_a_map_or_an_if_is_not_taken_for_the_locations() {
+    for (before, inside) in
+        [("map $http_a $b { ~(.+) $1; }", ""), ("", "if ($http_a ~ (.+)) { set $b $1; }")]
+    {
+        let site = format!("{before} location ~ ^/(.*) {{ {inside} return 302 /to/$b; }}");
+        let (toml, report) = import(&site).unwrap();
+        assert!(!toml.contains("param:1") && report.contains("Not ready"), "{toml}{report}");
+    }
+}
+
+#[test]
+fn scripts_that_multiply_or_circle_come_to_an_end() {
+    let branches: String =
+        (0..40).map(|it| format!("if ($http_a{it}) {{ expires {it}; }}")).collect();
+    let mistakes =
+        import(&format!("location / {{ {branches} proxy_pass http://a; }}")).unwrap_err();
+    assert!(mistakes.contains("more than 20000 cases"), "{mistakes}");
+    let circle = "location /a { rewrite ^ /b last; } location /b { rewrite ^ /a last; }";
+    assert!(import(circle).unwrap().1.contains("round in a circle"));
 }
 
 #[test]
@@ -195,7 +235,10 @@ const STEPS: &str = "limit_req zone=r|limit_req zone=r burst=3|limit_conn c 2|de
     return 200 <@>|return 301 <@>|rewrite <@> <@>|rewrite ^/(.*) </@> break|rewrite ^/a </@> last|set $v <@>|\
     add_header A <@>|add_header <@> b|proxy_set_header B <@>|proxy_read_timeout 1m|auth_basic <@>|\
     if ($m) { return 403; } break|if ($uri ~ <@>) { return 302 <@>; } gzip on|server_name <@>|\
-    default_type <@>|limit_except GET { deny all; } root <@>|proxy_ssl_name <@>";
+    default_type <@>|limit_except GET { deny all; } root <@>|proxy_ssl_name <@>|\
+    if ($http_a ~ <@>) { set $v <@>; } expires <@>|if ($v) { rewrite <@> <@>; } root a|\
+    rewrite ^/a/(.*) </@$1> last|if ($host = <@>) { add_header A $m; } try_files $uri <@>|\
+    proxy_pass <http://$m@>|error_page 403 <@>|limit_req_status 429|return 200 <$arg_@>";
 
 fn awkward_text() -> impl Strategy<Value = String> {
     r"(/|a|é|\$1|\$v|\$m|\$uri|\$host|\$|\{|\}|\{a\}|\(\.\*\)|\(\?!b\)|\^|\*|\?|%|#|'|\.\.| |\\n){0,4}"

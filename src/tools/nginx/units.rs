@@ -21,7 +21,7 @@ fn in_largest_unit(amount: u64, units: &[(&str, u64)]) -> String {
 
 const DAY: u64 = 86_400_000;
 
-fn milliseconds(text: &str) -> Option<u64> {
+pub(super) fn milliseconds(text: &str) -> Option<u64> {
     let (mut rest, mut total) = (Some(text.trim()).filter(|text| !text.is_empty())?, 0_u64);
     while !rest.is_empty() {
         let (number, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
@@ -58,11 +58,16 @@ pub(super) fn duration(directive: &Directive, text: &str) -> Option<String> {
     Some(in_largest_unit(length.min(3650 * DAY), &units))
 }
 
-pub(super) fn rate(text: &str) -> Option<String> {
-    let (count, period) = match text.strip_suffix("r/m") {
-        Some(count) => (count, "min"),
-        None => (text.strip_suffix("r/s").unwrap_or(text), "s"),
+/// How many in how many seconds.
+pub(super) fn requests(rate: &str) -> Option<(u64, u64)> {
+    let (count, seconds) = match rate.strip_suffix("r/m") {
+        Some(count) => (count, 60),
+        None => (rate.strip_suffix("r/s").unwrap_or(rate), 1),
     };
-    let count = count.parse::<u64>().ok().filter(|count| *count > 0)?;
-    Some(format!("{}/{period}", count.min(1_000_000_000)))
+    Some((count.parse::<u64>().ok().filter(|count| *count > 0)?.min(1_000_000_000), seconds))
+}
+
+pub(super) fn rate(text: &str) -> Option<String> {
+    let (count, seconds) = requests(text)?;
+    Some(format!("{count}/{}", if seconds == 1 { "s" } else { "min" }))
 }

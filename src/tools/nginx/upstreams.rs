@@ -72,6 +72,7 @@ impl Upstreams {
         let entries = Entries::default()
             .with_some("connect_timeout", time("connect_timeout").as_ref())
             .with_some("response_timeout", time("read_timeout").as_ref())
+            .with_some("stream_timeout", time("read_timeout").as_ref())
             .with_some("retries", retries);
         if target.scheme != "https" {
             return entries;
@@ -121,21 +122,19 @@ fn read_group(group: &Directive, scheme: &str) -> Result<Entries, String> {
     let scope = Scope::of(group.children());
     let mut members = scope.own("server");
     members.retain(|member| !member.has("down"));
-    if members.iter().any(|member| !member.has("backup")) {
-        for backup in members.extract_if(.., |member| member.has("backup")) {
-            backup.left_out("the gateway has no backup servers");
-        }
-    }
+    let has_primary = members.iter().any(|member| !member.has("backup"));
     let mut servers = Vec::new();
     for member in &members {
         // Here the port is 80 whatever the scheme.
         let has_port = member.arg(0).rsplit(']').next().is_some_and(|end| end.contains(':'));
         let port = if scheme == "https" && !has_port { ":80" } else { "" };
         let url = url(scheme, &format!("{}{port}", member.arg(0)))?;
-        servers.push(match number(member, "weight").filter(|weight| *weight > 1) {
-            Some(weight) => Entries::default().with("url", &url).with("weight", weight).into(),
-            None => Value::from(&url),
-        });
+        let is_backup = has_primary && member.has("backup");
+        let entries = Entries::default()
+            .with("url", &url)
+            .with_some("weight", number(member, "weight").filter(|weight| *weight > 1))
+            .with_some("backup", is_backup.then_some(Value::Flag(true)));
+        servers.push(if entries.0.len() > 1 { entries.into() } else { Value::from(&url) });
         let carried = ["weight", "max_fails", "fail_timeout", "backup", "resolve"];
         for name in member.args.iter().skip(1).filter_map(|arg| arg.split('=').next()) {
             if !carried.contains(&name) {

@@ -99,3 +99,36 @@ pub(super) fn concatenate(starts: Cases, ends: &Cases) -> Outcome {
         Ok(ends.iter().map(|(condition, end)| (condition.clone(), whole(end))).collect())
     })
 }
+
+/// For a text whose `$1` is a group of a `map`'s or an `if`'s expression, and so not the route's.
+pub(super) fn with_foreign_groups(text: &str) -> Vec<Piece> {
+    let renamed = |piece| match piece {
+        Piece::Variable(name) if name.parse::<u8>().is_ok() => {
+            Piece::Variable(format!("{{{name}}}"))
+        }
+        piece => piece,
+    };
+    split(text).into_iter().map(renamed).collect()
+}
+
+/// Whether nginx itself defines a variable of this name, in any letter case.
+pub(super) fn is_built_in(name: &str) -> bool {
+    const STARTS: &str = "http_ arg_ cookie_ request_ remote_ server_ ssl_ upstream_ proxy_ \
+        document_ binary_remote_ query_string is_args";
+    let name = name.to_lowercase();
+    ["host", "uri", "scheme", "https", "args"].contains(&&*name)
+        || STARTS.split(' ').any(|start| name.starts_with(start))
+}
+
+/// The gateway's attribute for a header, a query parameter or a cookie.
+pub(super) fn sent_part(variable: &str) -> Option<String> {
+    let is_name = |name: &&str| {
+        !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it))
+    };
+    let named = |prefix, kind| {
+        variable.strip_prefix(prefix).filter(is_name).map(|name| format!("{kind}:{name}"))
+    };
+    (header_name(variable).filter(|it| is_name(&&**it)).map(|name| format!("header:{name}")))
+        .or_else(|| named("arg_", "query"))
+        .or_else(|| named("cookie_", "cookie"))
+}

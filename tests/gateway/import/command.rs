@@ -31,19 +31,19 @@ fn the_result_passes_check() {
 }
 
 #[test]
-fn includes_are_read_in_order_and_a_missing_one_is_a_warning() {
+fn includes_are_read_in_order_and_a_missing_one_blocks_a_switch() {
     let imported = import(&[
         ("etc/nginx.conf", "http {\n include absent.conf;\n include sites/*.conf;\n}"),
         ("etc/sites/b.conf", "server { server_name b.test; return 202; }"),
         ("etc/sites/a.conf", "server { server_name a.test; include answer; }"),
         ("etc/sites/.hidden.conf", "broken"),
-        ("etc/answer", "\ngzip on; return 201;"),
+        ("etc/answer", "\ncharset utf-8; return 201;"),
     ]);
     assert_eq!(imported.code, 0, "{}", imported.stderr);
     assert!(imported.stdout.contains("a.test (a.conf:1), the default"), "{}", imported.stdout);
     assert!(imported.stdout.contains("hosts = [\"b.test\"]"));
-    assert!(imported.stderr.contains("warning: etc/nginx.conf:2: the include `absent.conf`"));
-    assert!(imported.stderr.contains("warning: etc/answer:2: `gzip` is not carried over"));
+    assert!(imported.stderr.contains("     etc/nginx.conf:2: the include `absent.conf`"));
+    assert!(imported.stderr.contains("warning: etc/answer:2: `charset` is not carried over"));
 }
 
 #[test]
@@ -58,6 +58,68 @@ fn an_include_cycle_fails_and_writes_nothing() {
     let imported = import(&[("a.conf", "include b.conf;"), ("b.conf", "\ninclude ./a.conf;")]);
     assert_eq!((imported.code, &*imported.stdout), (1, ""));
     assert!(imported.stderr.starts_with("error: b.conf:2: the includes form a cycle"));
+}
+
+#[test]
+fn the_verdict_is_last_and_has_the_worst_first() {
+    let site = "access_log /var/log/a; ssl_protocols TLSv1.3; server { listen 127.0.0.1:8080;
+        access_log /var/log/b; proxy_set_header X-Forwarded-Proto $scheme;
+        location /cached { proxy_cache pages; proxy_pass http://127.0.0.1:3000; }
+        location /staff { auth_basic staff; proxy_pass http://127.0.0.1:3000; }
+        location / { root /srv; } }";
+    let imported = import(&[("site.conf", site)]);
+    let expected = "\
+note: left out, and not needed for a switch: access_log (2), ssl_protocols
+
+Not ready to switch. What blocks it, worst first:
+  1. The gateway serves no files.
+     site.conf:5: `location /` serves files, and its route answers 404 (the main route)
+  2. Requests that nginx serves would get 403.
+     site.conf:4: `auth_basic` is not carried over: its routes refuse every request
+  3. nginx does work that the gateway does not.
+     site.conf:3: `proxy_cache` is not carried over: the gateway has no cache, so upstreams get every request
+To avoid all of these, keep nginx and move only its limits:
+  sluicegate import nginx --keep site.conf
+";
+    assert_eq!((imported.code, &*imported.stderr), (0, expected));
+
+    let checked = Folder::with_config(&imported.stdout).run(&["check"]);
+    assert_eq!(checked.code, 0);
+    for said in
+        ["`/staff*` refuses everyone", "site.conf:4: `auth_basic`", "`/` answers everyone with 404"]
+    {
+        assert!(checked.stderr.contains(said), "{said}: {}", checked.stderr);
+    }
+}
+
+#[test]
+fn what_nginx_refused_too_blocks_nothing() {
+    for name in ["access", "scripts", "expiry", "balanced", "trusted", "backup"] {
+        let imported = import(&[("site.conf", &fixture(&format!("{name}.conf")))]);
+        let verdict = imported.stderr.lines().last().unwrap();
+        assert!(verdict.starts_with("Ready to switch"), "{name}: {}", imported.stderr);
+        assert!(!imported.stdout.contains("unfinished"), "{name}");
+    }
+}
+
+#[test]
+fn certbots_certificates_are_ordered_anew_where_that_is_sure_to_work() {
+    let site = fixture("certbot.conf");
+    let imported = import(&[("site.conf", &site)]);
+    assert!(imported.stdout.contains("tls = \"acme\""), "{}", imported.stderr);
+    assert!(imported.stderr.contains("`certbot delete`") && imported.stderr.contains("\nReady"));
+    let alone = import(&[("site.conf", &site[..site.rfind("server {").unwrap()])]);
+    assert!(alone.stdout.contains(r#"hosts = ["example.com", "www.example.com"]"#));
+
+    for (site, said) in [
+        (site.replace("www.example.com;", "*.example.com;"), "by DNS, which goes on working"),
+        (format!("{site} server {{ server_name staff.example.com; }}"), "no longer renewed"),
+        (site.replace("443", "8443").replace("80;", "8080;"), "no longer renewed"),
+    ] {
+        let imported = import(&[("site.conf", &site)]);
+        assert!(imported.stdout.contains("live/example.com/privkey.pem"), "{}", imported.stdout);
+        assert!(imported.stderr.contains(said), "{}", imported.stderr);
+    }
 }
 
 #[test]

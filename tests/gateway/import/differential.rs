@@ -2,6 +2,7 @@
 //!
 //! A fixture lists its traffic in comments: `#> METHOD TARGET [HEADER=VALUE]... => STATUS...`, sent
 //! once for each status. `Port=8081` picks the second listener, and `Body=N` sends so many bytes.
+//! `#+ NAME...` names further headers to compare, in the upstream's request and in the response.
 
 use std::time::{Duration, Instant};
 
@@ -19,9 +20,11 @@ struct Treatment {
     location: String,
     /// The body and `X-Probe` of a success. Each server has its own error pages.
     content: Option<(String, String)>,
+    /// The further headers of the request, and those of the response.
+    headers: Vec<(Option<String>, String)>,
 }
 
-fn call(side: Side, request: &str) -> Call {
+pub fn call(side: Side, request: &str) -> Call {
     let words: Vec<_> = request.split(' ').collect();
     let address = side.0[usize::from(words.contains(&"Port=8081"))];
     let settings = words[2..].iter().map(|word| word.split_once('=').unwrap());
@@ -32,33 +35,53 @@ fn call(side: Side, request: &str) -> Call {
     })
 }
 
-async fn treatment(side: Side, request: &str, api: &Api) -> Treatment {
-    let text = |headers: &HeaderMap, name| {
-        headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned()
+async fn treatment(side: Side, request: &str, api: &Api, further: &[&str]) -> Treatment {
+    let text = |headers: &HeaderMap, name: &str| {
+        Vec::from_iter(headers.get_all(name).iter().map(|it| it.to_str().unwrap())).join(", ")
     };
     let before = api.count();
     let answer = call(side, request).await;
     let seen = (api.count() > before).then(|| api.last());
+    let both = |name: &&str| {
+        (seen.as_ref().map(|it| text(&it.headers, name)), text(&answer.headers, name))
+    };
+    // nginx is told to leave its own name out of redirects.
+    let own_name = format!("http://{}", request_host(&call(side, request).text()));
     Treatment {
+        headers: further.iter().map(both).collect(),
         status: answer.status,
         forwarded: seen.map(|s| (s.target, text(&s.headers, "host"), text(&s.headers, "x-probe"))),
-        location: text(&answer.headers, "location"),
+        location: text(&answer.headers, "location").trim_start_matches(&own_name).into(),
         content: (answer.status < 300).then(|| (answer.body, text(&answer.headers, "x-probe"))),
     }
 }
 
-async fn assert_same_treatment(name: &str) {
-    let text = fixture(name);
-    let pair = Pair::start(&text).await;
-    for line in text.lines().filter_map(|line| line.strip_prefix("#> ")) {
-        let (request, statuses) = line.split_once(" => ").unwrap();
-        for status in statuses.split(' ') {
-            let original = treatment(pair.nginx, request, &pair.api).await;
-            assert_eq!(original.status.to_string(), status, "nginx: {line}");
-            assert_eq!(treatment(pair.gateway, request, &pair.api).await, original, "{line}");
-        }
+fn request_host(request: &str) -> &str {
+    let mut fields = request.lines().filter_map(|line| line.split_once(": "));
+    fields.find(|(name, _)| name.eq_ignore_ascii_case("host")).unwrap().1
+}
+
+/// A fixture's requests in order, each with its status.
+pub fn traffic(text: &str) -> Vec<(&str, &str)> {
+    let lines = text.lines().filter_map(|line| line.strip_prefix("#> ")?.split_once(" => "));
+    let all =
+        lines.flat_map(|(request, statuses)| statuses.split(' ').map(move |it| (request, it)));
+    Some(Vec::from_iter(all)).filter(|all| !all.is_empty()).expect("the fixture has no traffic")
+}
+
+pub async fn assert_alike(text: &str) {
+    let pair = Pair::start(text).await;
+    let further = text.lines().filter_map(|line| line.strip_prefix("#+ "));
+    let further = Vec::from_iter(further.flat_map(|names| names.split(' ')));
+    for (request, status) in traffic(text) {
+        let original = treatment(pair.nginx, request, &pair.api, &further).await;
+        assert_eq!(original.status.to_string(), status, "nginx: {request}");
+        assert_eq!(
+            treatment(pair.gateway, request, &pair.api, &further).await,
+            original,
+            "{request}"
+        );
     }
-    assert!(text.contains("#> "), "{name} has no traffic");
 }
 
 macro_rules! same_treatment {
@@ -66,7 +89,7 @@ macro_rules! same_treatment {
         #[tokio::test]
         #[ignore = "needs nginx"]
         async fn $promise() {
-            assert_same_treatment($fixture).await;
+            assert_alike(&fixture($fixture)).await;
         }
     )*};
 }
@@ -83,6 +106,14 @@ same_treatment! {
     rewrites_lead_to_the_same_places: "rewrites.conf",
     the_same_clients_are_denied: "access.conf",
     headers_and_body_sizes_are_the_same: "headers.conf",
+    names_of_variables_parameters_and_cookies_have_no_case: "names.conf",
+    one_zone_keeps_one_count_under_several_statuses: "statuses.conf",
+    an_upstreams_redirects_are_mapped_back: "redirects.conf",
+    a_balancers_headers_are_passed_on_alike: "balanced.conf",
+    a_trusted_proxy_is_believed_about_no_more_than_the_address: "trusted.conf",
+    origins_are_echoed_and_only_successes_expire: "expiry.conf",
+    set_if_rewrite_and_map_lead_to_the_same_places: "scripts.conf",
+    a_backup_server_is_used_only_when_the_others_are_down: "backup.conf",
     the_auth_service_is_asked_and_obeyed_alike: "auth.conf",
 }
 
@@ -129,6 +160,8 @@ async fn as_many_requests_may_be_in_progress() {
         let mut wires = [held.begin().await, held.begin().await];
         pair.api.wait_for(before + 2).await;
         assert_eq!(call(side, "GET /").status().await, 429);
+        assert_eq!(call(side, "GET /wider").status().await, 200);
+        assert_eq!(call(side, "GET /narrower").status().await, 503);
         pair.api.release();
         for wire in &mut wires {
             assert_eq!(wire.answer().await.status, 200);

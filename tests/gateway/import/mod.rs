@@ -3,5 +3,7 @@
 mod client_certs;
 mod command;
 mod differential;
+mod edges;
+mod keep;
 mod pair;
 mod speeds;

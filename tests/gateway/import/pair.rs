@@ -11,6 +11,7 @@ pub struct Pair {
     pub api: Api,
     pub nginx: Side,
     pub gateway: Side,
+    pub toml: String,
     _running: (Nginx, Gateway),
 }
 
@@ -18,7 +19,7 @@ pub struct Pair {
 #[derive(Clone, Copy)]
 pub struct Side(pub [SocketAddr; 2]);
 
-struct Nginx {
+pub struct Nginx {
     child: Child,
     folder: Folder,
 }
@@ -36,16 +37,17 @@ impl Pair {
         let imported = folder.run(&["import", "nginx", "site.conf"]);
         assert_eq!(imported.code, 0, "{}", imported.stderr);
         // The test shows this only if it fails.
-        eprintln!("{}", imported.stdout);
-        folder.write("gateway.toml", imported.stdout);
+        eprintln!("{}\n{}", imported.stdout, imported.stderr);
+        folder.write("gateway.toml", &imported.stdout);
         let original = Nginx::start(&nginx.fill_in(text, &api)).await;
-        Self { api, nginx, gateway, _running: (original, Gateway::start_in(&folder).await) }
+        let _running = (original, Gateway::start_in(&folder).await);
+        Self { api, nginx, gateway, toml: imported.stdout, _running }
     }
 }
 
 impl Side {
     /// nginx cannot listen on port 0. On a loopback address of its own, a free port stays free.
-    fn free() -> Self {
+    pub fn free() -> Self {
         static NEXT: AtomicU8 = AtomicU8::new(2);
         let [.., high, low] = std::process::id().to_be_bytes();
         let address = Ipv4Addr::new(127, high, low, NEXT.fetch_add(1, Ordering::Relaxed));
@@ -53,7 +55,7 @@ impl Side {
         Self(bound.map(|listener| listener.local_addr().unwrap()))
     }
 
-    fn fill_in(&self, text: &str, api: &Api) -> String {
+    pub fn fill_in(&self, text: &str, api: &Api) -> String {
         text.replace("127.0.0.1:3000", &api.address.to_string())
             .replace("127.0.0.1:8080", &self.0[0].to_string())
             .replace("127.0.0.1:8081", &self.0[1].to_string())
@@ -61,12 +63,12 @@ impl Side {
 }
 
 impl Nginx {
-    async fn start(site: &str) -> Self {
+    pub async fn start(site: &str) -> Self {
         let folder = Folder::new();
         let modules = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
         let scratch = modules.map(|name| format!("{name}_temp_path {name};")).concat();
         let process = "daemon off; master_process off; pid nginx.pid; error_log error.log;";
-        let http = format!("access_log off; absolute_redirect off; {scratch}\n{site}");
+        let http = format!("access_log off; absolute_redirect off; {scratch}\n{site}\n");
         folder.write("nginx.conf", format!("{process} events {{}} http {{ {http} }}"));
         let mut command = Command::new(Self::program());
         command.arg("-p").arg(folder.path("")).args(["-c", "nginx.conf"]).stdin(Stdio::null());

@@ -1,0 +1,165 @@
+//! Which blocks of a server can ask the gateway in place of their `limit_req`.
+//!
+//! `auth_request` runs later than `limit_req`, among the checks of access, and a block has only
+//! one. Where that would change who is limited or who gets in, the limit stays in nginx.
+
+use crate::tools::nginx::access::GUARDS;
+use crate::tools::nginx::conditions::Subject;
+use crate::tools::nginx::directive::{Directive, Scope};
+use crate::tools::nginx::limits::{self, Limits};
+use crate::tools::nginx::toml::Value;
+use crate::tools::nginx::variables::{self, Piece};
+use crate::tools::nginx::{auth, client_auth, keys};
+
+/// The question to the gateway has its own.
+const REPLACED_HEADERS: &str = "Connection Content-Length X-Forwarded-For X-Forwarded-Host \
+    X-Forwarded-Method X-Forwarded-Proto X-Forwarded-Uri";
+
+/// A `server`, or a `location` at any depth.
+pub(super) struct Block<'c> {
+    pub(super) directive: &'c Directive,
+    pub(super) scope: Scope<'c>,
+    /// Its position among the server's blocks.
+    pub(super) parent: Option<usize>,
+    /// Its own `limit_req`s, or those that it inherits.
+    pub(super) uses: Vec<&'c Directive>,
+    pub(super) fate: Fate,
+    /// The entries of its route's `limits`.
+    pub(super) limits: Vec<Value>,
+    /// The route that it must name, since the URL does not tell.
+    pub(super) route: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Fate {
+    Unlimited,
+    /// It answers with `return`, which comes before any limit.
+    Returns,
+    /// With the reason, unless it only inherits the limit.
+    Stays(Option<String>),
+    Asks,
+}
+
+impl<'c> Block<'c> {
+    pub(super) fn zones(&self) -> impl Iterator<Item = &'c Directive> {
+        self.uses.iter().filter_map(|usage| limits::zone_of(usage, &self.scope))
+    }
+}
+
+/// The server comes first, and each block before those inside it.
+pub(super) fn of_server<'c>(
+    server: &'c Directive,
+    http: &Scope<'c>,
+    limits: &mut Limits,
+) -> Vec<Block<'c>> {
+    let all = Directive::all_in(server.children()).into_iter().chain(http.http());
+    let leads = Vec::from_iter(
+        all.filter(|it| ["auth_request", "mirror", "error_page"].contains(&&*it.name)),
+    );
+    let mut blocks: Vec<Block> = Vec::new();
+    let mut waiting = vec![(server, http.inside(server), None)];
+    while let Some((directive, scope, parent)) = waiting.pop() {
+        let uses = scope.list(&["limit_req"]);
+        let fate = match parent.map(|at: usize| &blocks[at].fate) {
+            _ if uses.is_empty() => Fate::Unlimited,
+            // nginx has no `limit_req off`, by which a block could shed its parent's.
+            Some(Fate::Stays(_)) => {
+                let why = "it is inside a block whose limit stays";
+                Fate::Stays(directive.has_child(&["limit_req"]).then(|| why.into()))
+            }
+            _ if always_returns(server) || always_returns(directive) => Fate::Returns,
+            _ => obstacle(directive, &scope, &leads)
+                .or_else(|| uses.iter().find_map(|usage| unknown_key(usage, &scope)))
+                .map_or(Fate::Asks, |why| Fate::Stays(Some(why))),
+        };
+        let asked = uses.iter().filter(|_| fate == Fate::Asks);
+        let entries = asked.filter_map(|usage| limits.add_use(usage, &scope)).flatten().collect();
+        let inner = directive.children().iter().rev().filter(|it| it.name == "location");
+        waiting.extend(inner.map(|it| (it, scope.inside(it), Some(blocks.len()))));
+        blocks.push(Block { directive, scope, parent, uses, fate, limits: entries, route: None });
+    }
+    blocks
+}
+
+fn always_returns(block: &Directive) -> bool {
+    let may_leave = |it: &Directive| it.name == "break" || it.name == "rewrite";
+    let steps = block.children().iter().filter(|it| it.name != "location");
+    steps.take_while(|step| !step.holds(&may_leave)).any(|step| step.name == "return")
+}
+
+/// Whether an `error_page` is for this status.
+pub(super) fn is_page_for(page: &Directive, status: i64) -> bool {
+    page.has(&status.to_string())
+}
+
+/// `leads` are the server's directives that lead to another location.
+fn obstacle(block: &Directive, scope: &Scope, leads: &[&Directive]) -> Option<String> {
+    let parts = block.children().iter().filter(|it| ["limit_except", "if"].contains(&&*it.name));
+    let scopes =
+        Vec::from_iter([scope.clone()].into_iter().chain(parts.clone().map(|it| scope.inside(it))));
+    let passwords = GUARDS.iter().filter(|name| name.starts_with("auth_"));
+    let mut guards = passwords.flat_map(|name| scopes.iter().filter_map(|scope| scope.one(name)));
+    let module = block.children().iter().find_map(|it| it.name.strip_suffix("_pass"));
+    let intercepts =
+        module.is_some_and(|module| scope.is_on(&format!("{module}_intercept_errors")));
+    let is_led_to_by = |name: &str| {
+        let path = block.args.last().filter(|_| block.has_child(&["limit_req"]));
+        leads.iter().any(|it| it.name == name && path.is_some() && it.args.last() == path)
+    };
+    Some(if auth::request_in(scope).is_some() {
+        "it has an `auth_request` already, and nginx allows only one".into()
+    } else if scope.one("satisfy").is_some_and(|it| it.has("any")) {
+        "under `satisfy any`, the gateway's yes would let anyone in".into()
+    } else if let Some(guard) = guards.find(|it| !it.has("off")) {
+        format!(
+            "`{}` runs before `auth_request`, so wrong guesses would not be counted",
+            guard.name
+        )
+    } else if intercepts && !scope.list(&["error_page"]).iter().any(|it| is_page_for(it, 403)) {
+        "it intercepts errors, so an `error_page 403` would replace the application's own 403s"
+            .into()
+    } else if parts.into_iter().any(|it| it.has_child(&["error_page"])) {
+        "an `if` in it has its own `error_page`, under which a refusal would be a 403".into()
+    } else if is_led_to_by("auth_request") || is_led_to_by("mirror") {
+        "it serves subrequests, for which nginx skips `auth_request`".into()
+    } else if is_led_to_by("error_page") && !scope.is_on("recursive_error_pages") {
+        "an `error_page` leads to it, after which a refusal would be a 403".into()
+    } else {
+        return None;
+    })
+}
+
+/// Why the gateway could not count as this zone does.
+fn unknown_key(usage: &Directive, scope: &Scope) -> Option<String> {
+    let Some(zone) = limits::zone_of(usage, scope) else {
+        return Some("no file here defines its zone, so import the whole configuration".into());
+    };
+    let is_replaced =
+        |name: &str| REPLACED_HEADERS.split(' ').any(|it| it.eq_ignore_ascii_case(name));
+    let is_client = scope.one("real_ip_header").is_some_and(|it| it.has("proxy_protocol"));
+    let is_untold = |piece: &Piece| match piece {
+        Piece::Variable(name) => {
+            variables::header_name(name).is_some_and(|it| is_replaced(&it))
+                || client_auth::field(name).is_some()
+                || (name == "proxy_protocol_addr" && !is_client)
+        }
+        Piece::Text(_) => false,
+    };
+    keys::read(zone, scope).into_iter().find_map(|key| {
+        let tests_untold = key.filter.subjects().any(|on| match on {
+            Subject::Path => false,
+            Subject::Header(name) => is_replaced(name),
+            Subject::Cert(_) | Subject::AnyCert => true,
+        });
+        let has_ports =
+            key.filter.when.iter().chain(&key.filter.unless).any(|it| !it.ports.is_empty());
+        let why = match key.doubt {
+            Some(doubt) => doubt,
+            None if tests_untold || has_ports || key.value.iter().any(is_untold) => {
+                "the gateway is not told what it reads".into()
+            }
+            None => return None,
+        };
+        Some(format!("the key `{}` would change ({why})", zone.arg(0)))
+    })
+}
