@@ -73,7 +73,8 @@ fn divided(cases: &[Case], name: &str, scope: &Scope, reach: &Reach) -> Option<V
     for case in all.into_iter().rev() {
         let differs =
             |it: &Case| it.known != case.known && it.condition.and(&case.condition).is_some();
-        if needed.is_empty() || needed.iter().any(differs) {
+        let is_covered = needed.iter().any(|later| case.condition.implies(&later.condition));
+        if !is_covered || needed.iter().any(differs) {
             needed.push(case);
         }
     }

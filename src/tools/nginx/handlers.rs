@@ -71,7 +71,10 @@ fn of_files(visit: Visit) -> Route {
     };
     let comment = if certbot::holds_challenges(block, scope) {
         "It held the challenges of an ACME client.".into()
-    } else if has_files(scope) && !is_error_page() || block.has_child(&["try_files", "index"]) {
+    } else if has_files(scope) && !is_error_page()
+        || block.has_child(&["try_files", "index"])
+        || (block.name == "location" && path == "/")
+    {
         let text = format!("`{}` serves files, and its route answers 404", block.written());
         block.blocker(Harm::Files, &text)
     } else if block.name == "server" {

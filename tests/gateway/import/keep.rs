@@ -134,10 +134,7 @@ async fn a_limit_stays_where_asking_would_change_who_gets_in() {
     let stays = |line: &&str| line.contains("`limit_req` stays in nginx");
     let staying = moved.report.lines().filter(stays).map(|line| line.split('`').nth(3).unwrap());
     let staying: Vec<_> = staying.map(|block| block.trim_start_matches("location ")).collect();
-    assert_eq!(
-        staying,
-        ["/own", "/either", "/basic", "/intercepted", "/urls", "/relayed", "@slow"]
-    );
+    assert_eq!(staying, ["/own", "/either", "/basic", "/intercepted", "/versions", "@slow"]);
     assert!(moved.report.contains("counts apart from the rest of `site`"));
 }
 

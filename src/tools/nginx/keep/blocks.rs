@@ -13,7 +13,13 @@ use crate::tools::nginx::{auth, client_auth, keys};
 
 /// The question to the gateway has its own.
 const REPLACED_HEADERS: &str = "Connection Content-Length X-Forwarded-For X-Forwarded-Host \
-    X-Forwarded-Method X-Forwarded-Proto X-Forwarded-Uri";
+    X-Forwarded-Method X-Forwarded-Proto";
+
+/// The variables that the gateway lacks, each with the header of the question that can hold it.
+const IN_HEADERS: [(&str, &str); 2] = [
+    ("request_uri", "http_x_forwarded_uri"),
+    ("http_x_forwarded_for", "http_x_sluicegate_forwarded_for"),
+];
 
 /// A `server`, or a `location` at any depth.
 pub(super) struct Block<'c> {
@@ -28,6 +34,8 @@ pub(super) struct Block<'c> {
     pub(super) limits: Vec<Value>,
     /// The route that it must name, since the URL does not tell.
     pub(super) route: Option<String>,
+    /// A limit of its reads the client's own `X-Forwarded-For`.
+    pub(super) reads_forwarded_for: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -60,6 +68,7 @@ pub(super) fn of_server<'c>(
     let mut waiting = vec![(server, http.inside(server), None)];
     while let Some((directive, scope, parent)) = waiting.pop() {
         let uses = scope.list(&["limit_req"]);
+        let keyed: Result<Vec<_>, _> = uses.iter().map(|usage| key_scope(usage, &scope)).collect();
         let fate = match parent.map(|at: usize| &blocks[at].fate) {
             _ if uses.is_empty() => Fate::Unlimited,
             // nginx has no `limit_req off`, by which a block could shed its parent's.
@@ -69,14 +78,25 @@ pub(super) fn of_server<'c>(
             }
             _ if always_returns(server) || always_returns(directive) => Fate::Returns,
             _ => obstacle(directive, &scope, &leads)
-                .or_else(|| uses.iter().find_map(|usage| unknown_key(usage, &scope)))
+                .or_else(|| keyed.as_ref().err().cloned())
                 .map_or(Fate::Asks, |why| Fate::Stays(Some(why))),
         };
-        let asked = uses.iter().filter(|_| fate == Fate::Asks);
-        let entries = asked.filter_map(|usage| limits.add_use(usage, &scope)).flatten().collect();
+        let keyed = keyed.ok().filter(|_| fate == Fate::Asks).unwrap_or_default();
+        let asked = uses.iter().zip(&keyed);
+        let entries = asked.filter_map(|(usage, it)| limits.add_use(usage, it)).flatten().collect();
+        let reads_forwarded_for = keyed.iter().any(|it| it.known.len() == IN_HEADERS.len());
         let inner = directive.children().iter().rev().filter(|it| it.name == "location");
         waiting.extend(inner.map(|it| (it, scope.inside(it), Some(blocks.len()))));
-        blocks.push(Block { directive, scope, parent, uses, fate, limits: entries, route: None });
+        blocks.push(Block {
+            directive,
+            scope,
+            parent,
+            uses,
+            fate,
+            limits: entries,
+            route: None,
+            reads_forwarded_for,
+        });
     }
     blocks
 }
@@ -129,6 +149,19 @@ fn obstacle(block: &Directive, scope: &Scope, leads: &[&Directive]) -> Option<St
     })
 }
 
+/// The scope in which to read a zone's key. It has as few of `IN_HEADERS` as will do.
+fn key_scope<'c>(usage: &Directive, scope: &Scope<'c>) -> Result<Scope<'c>, String> {
+    let Some(why) = unknown_key(usage, scope) else { return Ok(scope.clone()) };
+    let mut scope = scope.clone();
+    for (variable, header) in IN_HEADERS {
+        scope.known.push((variable.into(), vec![Piece::Variable(header.into())]));
+        if unknown_key(usage, &scope).is_none() {
+            return Ok(scope);
+        }
+    }
+    Err(why)
+}
+
 /// Why the gateway could not count as this zone does.
 fn unknown_key(usage: &Directive, scope: &Scope) -> Option<String> {
     let Some(zone) = limits::zone_of(usage, scope) else {
@@ -145,6 +178,8 @@ fn unknown_key(usage: &Directive, scope: &Scope) -> Option<String> {
         }
         Piece::Text(_) => false,
     };
+    // What an earlier reading has said of the zone is not true of this one.
+    zone.warnings.take();
     keys::read(zone, scope).into_iter().find_map(|key| {
         let tests_untold = key.filter.subjects().any(|on| match on {
             Subject::Path => false,

@@ -140,8 +140,12 @@ impl Changes {
         let waits = asking()
             .flat_map(|it| it.uses.iter().map(|usage| limits::longest_wait(usage, &it.scope)));
         let is_recursive = settled[0][RECURSIVE] != lines_of(&server.scope, RECURSIVE);
-        let question =
-            Question { names_routes, is_recursive, longest_wait: waits.max().unwrap_or(0) };
+        let question = Question {
+            names_routes,
+            passes_forwarded_for: asking().any(|block| block.reads_forwarded_for),
+            is_recursive,
+            longest_wait: waits.max().unwrap_or(0),
+        };
         let mut added = question.locations(&server.scope);
         for (position, settings) in refusals.iter().enumerate() {
             added.extend(lines::refusal(&refusal_name(position), settings, &statuses));

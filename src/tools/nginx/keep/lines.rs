@@ -43,6 +43,7 @@ pub(super) fn skip_script(path: &str) -> String {
 /// What a server needs in order to ask.
 pub(super) struct Question {
     pub(super) names_routes: bool,
+    pub(super) passes_forwarded_for: bool,
     /// `recursive_error_pages` is being switched on for the whole server.
     pub(super) is_recursive: bool,
     /// In seconds.
@@ -67,6 +68,8 @@ impl Question {
             "proxy_set_header X-Forwarded-Proto $scheme;",
             "proxy_set_header X-Forwarded-For $remote_addr;",
         ].map(String::from));
+        let passed = "proxy_set_header X-Sluicegate-Forwarded-For $http_x_forwarded_for;";
+        lines.extend(self.passes_forwarded_for.then(|| passed.into()));
         // Where routes have names, no client may choose one.
         lines.extend(self.names_routes.then(|| format!("proxy_set_header {ROUTE_HEADER} $uri;")));
         let is_set = |name: &str| {
