@@ -147,6 +147,11 @@ fn read_names(routes: &[RouteEntry], is_public: bool, report: &Report) -> Vec<St
     names
 }
 
+/// Whether Let's Encrypt would issue for this host.
+pub(crate) fn can_be_ordered(host: &HostPattern) -> bool {
+    obstacle(host, true).is_none()
+}
+
 /// Why a CA would not issue for this host, and what to do.
 fn obstacle(host: &HostPattern, is_public: bool) -> Option<(&'static str, &'static str)> {
     const FROM_FILES: &str = "serve it on a listener whose certificate is in a file";

@@ -62,7 +62,7 @@ use setting::section;
 
 pub(crate) use self::redis::{Redis, RedisLayout};
 pub(crate) use self::tracing::Tracing;
-pub(crate) use acme::Acme;
+pub(crate) use acme::{Acme, can_be_ordered};
 pub(crate) use address_urls::{AddressUrl, FetchRecord};
 pub(crate) use admin::Admin;
 pub(crate) use auth::can_be_copied;
