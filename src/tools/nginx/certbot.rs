@@ -6,13 +6,12 @@ use super::directive::{Directive, Scope};
 use super::harm::Harm;
 use super::listeners::{Port, Server};
 use super::route::{Action, Pattern, Reach, Route};
+use crate::config::can_be_ordered;
 use crate::policy::HostPattern;
 
-/// Endings that no public CA issues for.
-const PRIVATE_ENDINGS: &str = "arpa corp home internal invalid lan local localhost test";
-
-const ORDERS_ITSELF: &str = "the gateway orders its own certificates from Let's Encrypt when it \
-    starts, and agrees to its terms; once it has them, stop certbot's renewals with `certbot delete`";
+const ORDERS_ITSELF: &str = "the gateway orders its own certificates when it starts, and agrees \
+    to Let's Encrypt's terms, so the names must reach it from the Internet; once it has them, stop \
+    certbot's renewals with `certbot delete`";
 const BY_DNS: &str = "certbot renews a wildcard by DNS, which goes on working; let the gateway's \
     user read these files, and have certbot's hook reload the gateway";
 const STOPS_RENEWING: &str = "this certificate is no longer renewed through nginx; renew it by \
@@ -36,12 +35,7 @@ fn names(server: &Server) -> Vec<String> {
 }
 
 fn is_public(name: &str) -> bool {
-    let ending = name.rsplit_once('.').map_or("", |(_, ending)| ending);
-    matches!(HostPattern::parse(name), Some(HostPattern::Exact(_)))
-        && !name.starts_with('.')
-        && !name.contains('_')
-        && ending.starts_with(char::is_alphabetic)
-        && PRIVATE_ENDINGS.split(' ').all(|private| private != ending)
+    !name.starts_with('.') && HostPattern::parse(name).is_some_and(|host| can_be_ordered(&host))
 }
 
 /// Whether a location only serves the files by which an ACME client proves its names.
@@ -60,13 +54,13 @@ pub(super) fn holds_challenges(location: &Directive, scope: &Scope) -> bool {
 pub(super) fn ordered_names(servers: &[Server], ports: &[Port]) -> Option<BTreeSet<String>> {
     let secure = || ports.iter().filter(|port| port.has_tls).flat_map(|port| &port.servers);
     let ordered: BTreeSet<_> = secure().flat_map(|server| names(server)).collect();
-    let can_be_ordered = |server: &&Server| {
+    let is_replaceable = |server: &&Server| {
         // A nameless default, with whatever certificate, only turns strangers away.
         let is_certbots = certificates(server).into_iter().all(is_certbots);
         (is_certbots || names(server).is_empty()) && server.client_auth().is_none()
     };
     let is_validated = |port: &Port| port.number == if port.has_tls { 443 } else { 80 };
-    let is_right = secure().all(can_be_ordered)
+    let is_right = secure().all(is_replaceable)
         && secure().flat_map(|server| certificates(server)).any(is_certbots)
         && ports.iter().any(is_validated)
         && !ordered.is_empty()
