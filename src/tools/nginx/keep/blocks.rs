@@ -167,8 +167,10 @@ fn unknown_key(usage: &Directive, scope: &Scope) -> Option<String> {
     let Some(zone) = limits::zone_of(usage, scope) else {
         return Some("no file here defines its zone, so import the whole configuration".into());
     };
-    let is_replaced =
-        |name: &str| REPLACED_HEADERS.split(' ').any(|it| it.eq_ignore_ascii_case(name));
+    let is_replaced = |name: &str| {
+        REPLACED_HEADERS.split(' ').any(|it| it.eq_ignore_ascii_case(name))
+            || (name == "X-Forwarded-Uri" && scope.known.is_empty())
+    };
     let is_client = scope.one("real_ip_header").is_some_and(|it| it.has("proxy_protocol"));
     let is_untold = |piece: &Piece| match piece {
         Piece::Variable(name) => {
