@@ -13,7 +13,9 @@ use self_cell::self_cell;
 use super::charges::Charges;
 use super::metering::Meter;
 use super::reason::Reason;
-use super::{Downstream, WorkerState, billing, compression, forwarding, rate_headers};
+use super::{
+    Downstream, WorkerState, billing, compression, forwarding, rate_headers, route_headers,
+};
 use crate::gateway::admission::Permit;
 use crate::gateway::clock;
 use crate::gateway::shield::{Account, Action};
@@ -21,10 +23,10 @@ use crate::gateway::store::bans::Bans;
 use crate::gateway::telemetry::{Outcome, RequestRecord, Trace};
 use crate::gateway::tls::Validity;
 use crate::gateway::upstream::{Failure, Occupancy, UpstreamBody};
-use crate::http::response::{Fields, Response};
+use crate::http::response::Response;
 use crate::http::{Buffered, Compressor, Holder};
 use crate::limit::{BanScope, Claim, Nanos};
-use crate::policy::{Escape, Request, Scope, Target};
+use crate::policy::{Request, Scope, Target};
 
 /// The memory of a request, besides its head's text and its buffers.
 const REQUEST_BYTES: usize = 2 * 1024;
@@ -213,7 +215,7 @@ impl<'a> Context<'a> {
                 self.now(),
             );
         }
-        edit_response(target, response.status, &mut response.fields);
+        route_headers::add(target, response.status, &mut response.fields);
     }
 
     /// The response's next frame, counted and charged.
@@ -287,33 +289,5 @@ impl Drop for Context<'_> {
     fn drop(&mut self) {
         self.settle_units(true);
         self.log();
-    }
-}
-
-fn edit_response(target: &Target, status: http::StatusCode, fields: &mut Fields) {
-    let route = target.route;
-    // Also on a refusal, since the service may have ended the session that these replace.
-    for cookie in target.request.approval().iter().flat_map(|approval| &approval.cookies) {
-        fields.push(http::header::SET_COOKIE, cookie.clone());
-    }
-    if let Some(cors) = &route.cors {
-        cors.apply(&target.request.head.headers, target.is_preflight, fields);
-    }
-    if status.as_u16() < 400 {
-        apply(&route.success_headers, target, fields);
-    }
-    apply(&route.response_headers, target, fields);
-}
-
-fn apply(edits: &crate::policy::HeaderEdits, target: &Target, fields: &mut Fields) {
-    for name in &edits.dropped {
-        fields.remove(&[name.as_str()]);
-    }
-    for (name, template) in &edits.added {
-        let value =
-            Some(template.render(target.scope(), Escape::Line)).filter(|text| !text.is_empty());
-        if let Some(value) = value.and_then(|text| text.try_into().ok()) {
-            fields.append(name.as_str(), &value);
-        }
     }
 }

@@ -22,6 +22,7 @@ mod redirects;
 mod refusal;
 mod request_guard;
 mod response_body;
+mod route_headers;
 mod snapshot;
 #[cfg(test)]
 mod tests;
