@@ -14,6 +14,9 @@ use crate::http::Deadline;
 
 /// A connection that is closing with nothing under way gets this long to finish writing.
 const CLOSING_GRACE: Duration = Duration::from_secs(1);
+/// A drain closes no connection sooner. One that looks idle may have a request that the worker has
+/// yet to hear of, above all after the pause of an upgrade.
+const SHORTEST_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) enum Verdict {
     /// Take no more requests, and finish those under way.
@@ -102,7 +105,10 @@ impl Timeouts {
         }
         // HTTP/1 can announce a close only in a response, so it waits a little for a last request.
         let drain = self.worker.drain.get();
-        let at_most_grace = |usual: Duration| drain.map_or(usual, |drain| drain.grace.min(usual));
+        let at_most_grace = |since: Instant, usual: Duration| {
+            let draining = drain.map(|it| (since + it.grace).max(it.since + SHORTEST_GRACE));
+            draining.map_or(since + usual, |sooner| sooner.min(since + usual))
+        };
         let is_ending = (drain.is_some() && !is_http1) || downstream.is_outdated.get();
         if self.finishing.is_none() && is_ending {
             return self.finish();
@@ -124,11 +130,10 @@ impl Timeouts {
         let idle_since = downstream.idle_since();
         let cut_at = match (self.finishing, self.head_began) {
             (Some(since), _) => since.max(idle_since.unwrap_or(since)) + CLOSING_GRACE,
-            (None, Some(began)) => extend(began + at_most_grace(settings.header_timeout)),
+            (None, Some(began)) => extend(at_most_grace(began, settings.header_timeout)),
             (None, None) => {
                 let first_head = self.opened + settings.header_timeout;
-                let next_head =
-                    idle_since.map(|since| since + at_most_grace(settings.idle_timeout));
+                let next_head = idle_since.map(|since| at_most_grace(since, settings.idle_timeout));
                 ready!(self.deadline.poll(context, next_head.unwrap_or(first_head)));
                 return self.finish();
             }
