@@ -1,5 +1,6 @@
 //! Starts the jobs that are due. A reload interrupts none, unless it changes the CA.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -33,9 +34,15 @@ const LAST_WAIT: Duration = Duration::from_secs(2);
 pub(crate) struct Manager {
     names: Option<Rc<Names>>,
     task: JoinSet<()>,
+    is_held: Rc<Cell<bool>>,
 }
 
 impl Manager {
+    /// While another process takes the connections, the CA's challenges would go to that one.
+    pub(crate) fn hold_orders(&self, is_held: bool) {
+        self.is_held.set(is_held);
+    }
+
     /// Takes up a configuration that is now in force.
     pub(crate) async fn follow(
         &mut self,
@@ -59,7 +66,7 @@ impl Manager {
         let names = self.names.insert(Names::new(managed.clone(), surroundings.clone()).into());
         names.follow(prepared, surroundings);
         let (exchanged, first_exchange) = oneshot::channel();
-        self.task.spawn_local(keep(names.clone(), exchanged));
+        self.task.spawn_local(keep(names.clone(), self.is_held.clone(), exchanged));
         timeout(FIRST_WAIT, first_exchange).await.ok();
     }
 
@@ -74,16 +81,17 @@ impl Manager {
     }
 }
 
-async fn keep(names: Rc<Names>, exchanged: oneshot::Sender<()>) {
+async fn keep(names: Rc<Names>, is_held: Rc<Cell<bool>>, exchanged: oneshot::Sender<()>) {
     let (mut sharing, mut exchanged) = (Sharing::default(), Some(exchanged));
     let (mut jobs, mut running) = (JoinSet::new(), HashMap::<Id, String>::new());
     loop {
         names.retry_if_asked(now());
-        let wants_turn = !running.is_empty() || !due(&names, Turn::Everything).is_empty();
+        let due = |turn| if is_held.get() { Vec::new() } else { due(&names, turn) };
+        let wants_turn = !running.is_empty() || !due(Turn::Everything).is_empty();
         let (turn, ()) = tokio::join!(sharing.exchange(&names, wants_turn), names.save());
         exchanged.take();
         names.watch_expiry(now());
-        for name in due(&names, turn) {
+        for name in due(turn) {
             if running.len() < MAX_JOBS && !running.values().any(|other| *other == name) {
                 running.insert(jobs.spawn_local(jobs::run(names.clone(), name.clone())).id(), name);
             }
