@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::gateway::server::ask_to_upgrade;
+use crate::tools::terminal::printable;
+
+const LONGEST_LINE: usize = 500;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -22,9 +25,9 @@ pub(super) fn run(Arguments { config }: &Arguments) -> Result<ExitCode, String> 
     runtime.map_err(|error| error.to_string())?.block_on(ask_to_upgrade(config, |outcome| {
         gateways += 1;
         match outcome {
-            Ok(what) => drop(writeln!(stdout(), "{what}")),
+            Ok(what) => drop(writeln!(stdout(), "{}", shown(&what))),
             Err(why) => {
-                super::output::complain(&why);
+                super::output::complain(&shown(&why));
                 status = ExitCode::FAILURE;
             }
         }
@@ -35,4 +38,9 @@ pub(super) fn run(Arguments { config }: &Arguments) -> Result<ExitCode, String> 
         return Err(format!("no gateway runs from {}; {help}", path.display()));
     }
     Ok(status)
+}
+
+/// Any user's program can answer.
+fn shown(answer: &str) -> String {
+    answer.lines().map(|line| printable(line, LONGEST_LINE)).collect::<Vec<_>>().join("\n")
 }

@@ -49,6 +49,20 @@ async fn an_upgrade_serves_the_same_certificate_and_orders_none() {
 
 #[tokio::test]
 #[ignore = "needs pebble"]
+async fn an_upgrade_orders_a_new_name_only_once_it_can_answer_the_challenge() {
+    let pebble = Pebble::start().await;
+    let gateway = pebble.gateway(&pebble.config(&["a.test"], TLS)).await;
+    pebble.wait_for(&gateway, "a.test").await;
+    gateway.folder.write_config(&pebble.config(&["b.test"], TLS));
+    // The old process waits for this one's request, and takes the connections meanwhile.
+    let _silent = Wire::connect(gateway.admin_address()).await;
+    gateway.upgrade().await;
+    pebble.wait_for(&gateway, "b.test").await;
+    assert_eq!(pebble.orders(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
 async fn another_directory_never_serves_the_last_ones_certificate() {
     let (staging, production) = (Pebble::start().await, Pebble::start().await);
     let gateway = staging.gateway(&staging.config(&["a.test"], TLS)).await;

@@ -5,9 +5,11 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use rustix::process::{Pid, geteuid, kill_process};
-use tokio::net::TcpStream;
+use rustix::process::{Pid, geteuid, kill_process, test_kill_process};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use super::load::Load;
 use crate::admin::config;
@@ -15,6 +17,9 @@ use crate::proxy::kit::program;
 use crate::support::*;
 
 const ANSWERING: &str = "[[routes]]\nrespond = { body = 'first' }\n";
+/// With these a script says what a new process with no limits would.
+const SAY_READY: &str = r"printf '\3\0\0\0\0\0\0\0\1\0\0' >&0";
+const SAY_LOADED: &str = r"printf '\1\0\0\0\0\0\0\0\2' >&0";
 
 fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
@@ -72,9 +77,10 @@ async fn a_new_process_that_fails_at_any_step_leaves_the_old_one_serving() {
     install_script(&folder, &format!("SLUICEGATE_UPGRADE=0 exec {BINARY}"));
     fails("ended with exit status: 1").await;
     gateway.wait_for_log("needs a restart").await;
+    install_script(&folder, r"printf '\5\0\0\0\0\0\0\0\0\3\33[H' >&0; exec cat >/dev/null");
+    fails(r"\u{1b}[H").await;
     // It says that it is ready, with no limits, and so the old one pauses. Then it never answers.
-    let ready = r"printf '\3\0\0\0\0\0\0\0\1\0\0' >&0";
-    install_script(&folder, &format!("{ready}; exec cat >/dev/null"));
+    install_script(&folder, &format!("{SAY_READY}; exec cat >/dev/null"));
     fails("did not answer in time").await;
 
     load.end(5).await;
@@ -83,6 +89,81 @@ async fn a_new_process_that_fails_at_any_step_leaves_the_old_one_serving() {
     gateway.stop().await;
     let again = Gateway::start_in(&folder).await;
     assert_eq!(again.get("/").header("X-Key", "last").await.status, 429);
+}
+
+#[tokio::test]
+async fn stopping_a_new_process_that_is_slow_to_start_calls_off_only_the_upgrade() {
+    let gateway = start_by_link(ANSWERING).await;
+    let publisher = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let list = format!("url:http://{}/", publisher.local_addr().unwrap());
+    gateway.folder.write_config(&format!("server.trusted_proxies = ['{list}']\n{ANSWERING}"));
+    install_script(&gateway.folder, &format!("echo $$ >id; exec {BINARY}"));
+    let meanwhile = async {
+        let (mut fetch, _) = in_time(publisher.accept()).await.unwrap();
+        assert!(fetch.read(&mut [0; 4096]).await.unwrap() > 0);
+        let id = fs::read_to_string(gateway.folder.path("id")).unwrap();
+        signal(id.trim().parse().unwrap(), Signal::TERM);
+        fetch.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\n192.0.2.1\n").await.unwrap();
+    };
+    let (Finished { code, stderr, .. }, ()) = tokio::join!(gateway.try_upgrade(), meanwhile);
+    assert!(code == 1 && stderr.contains("it was told to stop"), "{stderr}");
+    assert_eq!(gateway.get("/").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_stop_leaves_no_hung_new_process_with_the_port() {
+    let mut gateway = start_by_link(ANSWERING).await;
+    install_script(&gateway.folder, "echo $$ >id.new; mv id.new id; exec sleep 60");
+    gateway.signal(Signal::USR2);
+    let id = gateway.folder.path("id");
+    eventually("it runs", async || id.exists()).await;
+    gateway.signal(Signal::TERM);
+    gateway.wait_for_log("INFO stopped").await;
+    let id = Pid::from_raw(fs::read_to_string(id).unwrap().trim().parse().unwrap()).unwrap();
+    assert!(test_kill_process(id).is_err());
+    assert!(gateway.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn requests_that_come_on_long_idle_connections_during_the_pause_are_answered() {
+    let gateway = start_by_link(&format!("server.workers = 8\n{ANSWERING}")).await;
+    let mut wires = Vec::new();
+    for _ in 0..32 {
+        let mut wire = gateway.get("/").begin().await;
+        wire.answer().await;
+        wires.push(wire);
+    }
+    // Longer than a drain keeps an idle connection.
+    tokio::time::sleep(Duration::from_millis(5100)).await;
+    // The state, which is sent in the pause, starts with a line of its own.
+    let script = format!(
+        "{SAY_READY}; grep -qa 'sluicegate state'; touch paused
+         until [ -e sent ]; do sleep 0.01; done; {SAY_LOADED}; exec cat >/dev/null"
+    );
+    install_script(&gateway.folder, &script);
+    gateway.signal(Signal::USR2);
+    eventually("it pauses", async || gateway.folder.path("paused").exists()).await;
+    for wire in &mut wires {
+        wire.send(gateway.get("/").text()).await;
+    }
+    gateway.folder.write("sent", "");
+    for wire in &mut wires {
+        assert_eq!(wire.answer().await.status, 200);
+    }
+    gateway.wait_for_log("upgraded to").await;
+}
+
+#[tokio::test]
+async fn a_gateway_that_hangs_holds_up_the_upgrade_of_no_other() {
+    let folder = Folder::with_config(ANSWERING);
+    let [hung, other] = [Gateway::start_in(&folder).await, Gateway::start_in(&folder).await];
+    hung.signal(Signal::STOP);
+    let meanwhile = async {
+        other.wait_for_drains(1).await;
+        hung.signal(Signal::CONT);
+    };
+    let (finished, ()) = tokio::join!(hung.try_upgrade(), meanwhile);
+    assert_eq!(finished.stdout.matches("upgraded to").count(), 2);
 }
 
 #[tokio::test]
@@ -108,6 +189,11 @@ async fn the_first_process_still_takes_every_signal() {
     fs::rename(&log, gateway.folder.path("rotated.log")).unwrap();
     gateway.signal(Signal::USR1);
     eventually("the log is reopened", async || log.exists()).await;
+    eventually("the first process lets go of the rotated log", async || {
+        let open = fs::read_dir(format!("/proc/{}/fd", gateway.pid())).into_iter().flatten();
+        !open.flatten().flat_map(|it| it.path().read_link()).any(|it| it.ends_with("rotated.log"))
+    })
+    .await;
     gateway.stop().await;
     assert!(TcpStream::connect(gateway.address).await.is_err());
 }
@@ -192,7 +278,8 @@ async fn the_command_upgrades_each_gateway_of_its_file_and_no_other() {
         let mut stranger = Command::new("/proc/self/fd/0");
         stranger.args(["upgrade", "-c"]).arg(folder.path("gateway.toml"));
         let said = stranger.stdin(binary).uid(65534).output().unwrap();
-        let refusals = String::from_utf8(said.stderr).unwrap().matches("only root and").count();
+        let refusals =
+            String::from_utf8(said.stderr).unwrap().matches("user 0: only root and").count();
         assert_eq!((said.status.code(), refusals), (Some(1), 2));
     }
 

@@ -20,7 +20,7 @@ use tracing::{error, warn};
 
 use super::generation::Generation;
 use super::listeners::Bound;
-use super::upgrade::{CommandSocket, Draining, Predecessor, Request, Successor};
+use super::upgrade::{CommandSocket, Draining, Place, Predecessor, Request, Successor};
 use super::watch::Watch;
 use super::workers::Workers;
 use super::{Options, StartError, address_lists, geo, jwks, maintenance};
@@ -48,6 +48,7 @@ struct Control {
     command_socket: Option<CommandSocket>,
     /// The process that this one took over from.
     predecessor: Option<Draining>,
+    successors_place: Place,
     watch: Watch,
     acme: acme::Manager,
     admin: Admin,

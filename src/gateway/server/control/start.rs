@@ -1,11 +1,14 @@
 //! A start, afresh or as the new process of an upgrade.
 
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sd_notify::NotifyState;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tracing::info;
 
 use super::signals::{Signals, notify};
@@ -16,7 +19,7 @@ use crate::gateway::acme;
 use crate::gateway::admin::{self, Admin, Phase};
 use crate::gateway::server::generation::LoadedConfig;
 use crate::gateway::server::listeners::{self, Bound};
-use crate::gateway::server::upgrade::{CommandSocket, Inheritance, Predecessor};
+use crate::gateway::server::upgrade::{CommandSocket, Inheritance, Place, Predecessor};
 use crate::gateway::server::watch::Watch;
 use crate::gateway::server::workers::Workers;
 use crate::gateway::server::{Options, StartError, address_lists, self_check, systemd};
@@ -25,6 +28,7 @@ use crate::gateway::telemetry::{access, main_log};
 use crate::gateway::tls::Acceptors;
 
 const MAX_ROUTES_LOGGED: usize = 50;
+const LOOK_FOR_SIGNALS: Duration = Duration::from_millis(1);
 
 impl Control {
     pub(super) async fn start(
@@ -93,6 +97,7 @@ impl Control {
                 _ => None,
             },
             predecessor: None,
+            successors_place: Place::default(),
             from_systemd,
             usage_file,
             workers,
@@ -107,13 +112,19 @@ impl Control {
         if predecessor.is_none() {
             control.admin.adopt(control.generation.view(), admin_socket.clone());
         }
+        control.acme.hold_orders(predecessor.is_some());
         control.restart_tasks().await;
         // Only now are Redis's servers known, for the workers to connect to.
         if control.generation.snapshot.fleet.is_some() {
             control.workers.adopt(&control.generation.snapshot).await;
         }
         if let Some(old) = predecessor {
-            match old.take_over(control.generation.snapshot.clone()).await {
+            // Whoever stops this process wants the upgrade off, and not the gateway.
+            let taken = match timeout(LOOK_FOR_SIGNALS, signals.stop()).await {
+                Ok(()) => Err(io::Error::other("it was told to stop")),
+                Err(_) => old.take_over(control.generation.snapshot.clone()).await,
+            };
+            match taken {
                 Ok((draining, line, put_off)) => {
                     control.predecessor = Some(draining);
                     signals.took_over(line, put_off);
@@ -129,6 +140,7 @@ impl Control {
         // This also removes the files of the sockets that only the old process wanted.
         open.into_iter().for_each(|socket| socket.set_file_ours(true));
         control.accept(&[]);
+        control.acme.hold_orders(false);
         control.admin.enter(Phase::Ready);
         control.admin.adopt(control.generation.view(), admin_socket);
         control.warn_of_unused_sockets();

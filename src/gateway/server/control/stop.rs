@@ -89,7 +89,10 @@ impl Control {
         self.workers.stop();
         // The successor waits for this before its last save.
         drop(successor);
-        self.close().await?;
+        let closed = self.close().await;
+        // The first process stays, and would keep a rotated log on the disk.
+        access::switch_to(None);
+        closed?;
         info!("{}", if is_upgraded { "the old process has drained" } else { "stopped" });
         Ok(())
     }
@@ -117,6 +120,7 @@ impl Control {
             self.background_tasks.shutdown().await;
             fleet.leave().await;
         }
+        self.successors_place.until_free().await;
         saved.map_err(|why| StartError::System(why.into()))
     }
 }

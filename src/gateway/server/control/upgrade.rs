@@ -27,14 +27,16 @@ impl Control {
         let offer = self.check_upgrade().and_then(|()| {
             self.offer(signals).map_err(|error| format!("cannot pass the sockets on: {error}"))
         });
-        let snapshot = self.generation.snapshot.clone();
+        let (place, snapshot) = (self.successors_place.clone(), self.generation.snapshot.clone());
         async move {
             if let Some(asker) = &mut asker {
                 asker.has_asked().await.then_some(())?;
             }
             info!("upgrading");
             let successor = match offer {
-                Ok((offer, descriptors)) => Successor::start(offer, descriptors, snapshot).await,
+                Ok((offer, descriptors)) => {
+                    Successor::start(place, offer, descriptors, snapshot).await
+                }
                 Err(why) => Err(why),
             };
             Some(Begun { successor, asker })

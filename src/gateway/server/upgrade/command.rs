@@ -2,16 +2,20 @@
 //!
 //! Its name is in Linux's abstract namespace, and comes from the configuration's path. So it needs
 //! no setting and no folder, and leaves nothing behind. It has no permissions either, so the
-//! gateway looks at who is asking.
+//! gateway looks at who is asking, and the command at who answers.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rustix::process::geteuid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
+use tracing::warn;
 
 use crate::policy::key_digest;
 
@@ -37,7 +41,11 @@ pub(crate) struct CommandSocket(UnixListener);
 impl CommandSocket {
     /// None on a system without such names, where the signal is the only way to ask.
     pub(crate) fn open(config: &Path) -> Option<Self> {
-        names(config).find_map(|name| UnixListener::bind(name).ok()).map(Self)
+        let socket = names(config).find_map(|name| UnixListener::bind(name).ok());
+        if socket.is_none() && cfg!(target_os = "linux") {
+            warn!("`sluicegate upgrade` has no socket to find this gateway by; use SIGUSR2");
+        }
+        socket.map(Self)
     }
 
     pub(crate) fn inherit(descriptor: OwnedFd) -> Option<Self> {
@@ -51,16 +59,18 @@ impl CommandSocket {
     /// The next connection from root or from the gateway's own user.
     pub(crate) async fn accept(socket: Option<&Self>) -> Asker {
         let Some(Self(listener)) = socket else { return std::future::pending().await };
-        let allowed = [0, rustix::process::geteuid().as_raw()];
+        let allowed = [0, geteuid().as_raw()];
         loop {
-            if let Ok((stream, _)) = listener.accept().await {
-                if stream.peer_cred().is_ok_and(|peer| allowed.contains(&peer.uid())) {
-                    return Asker(stream);
-                }
-                let refusal = format!("{FAILED}only root and the gateway's user may upgrade it");
-                socket2::SockRef::from(&stream).send(refusal.as_bytes()).ok();
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(PAUSE_AFTER_ERROR).await;
+                continue;
+            };
+            if stream.peer_cred().is_ok_and(|peer| allowed.contains(&peer.uid())) {
+                return Asker(stream);
             }
-            sleep(PAUSE_AFTER_ERROR).await;
+            // With no pause, or another user's connections would keep the operator's waiting.
+            let refusal = format!("{FAILED}only root and the gateway's user may upgrade it");
+            socket2::SockRef::from(&stream).send(refusal.as_bytes()).ok();
         }
     }
 }
@@ -81,28 +91,31 @@ impl Asker {
     }
 }
 
-/// Upgrades each gateway that runs from this file in turn, and tells `report` how it went.
-pub(crate) async fn ask_to_upgrade(config: &Path, mut report: impl FnMut(Result<&str, &str>)) {
-    for name in names(config) {
-        let asked = timeout(ANSWER_WITHIN, ask(&name)).await.map_err(io::Error::from).flatten();
-        match asked {
-            Ok(None) => {}
-            Ok(Some(text)) => report(text.strip_prefix(DONE).ok_or_else(|| {
-                text.strip_prefix(FAILED).unwrap_or("the gateway gave no answer; see its log")
-            })),
-            Err(error) => report(Err(&format!("cannot ask the gateway: {error}"))),
-        }
+/// Upgrades the gateways that run from this file, and tells `report` how each went. All are asked
+/// at once, so that one that hangs, or a program that poses as one, holds up no other.
+pub(crate) async fn ask_to_upgrade(config: &Path, mut report: impl FnMut(Result<String, String>)) {
+    let mut outcomes: FuturesUnordered<_> = names(config).map(ask).collect();
+    while let Some(outcome) = outcomes.next().await {
+        outcome.map(&mut report);
     }
 }
 
-async fn ask(name: &Path) -> io::Result<Option<String>> {
-    let mut stream = match UnixStream::connect(name).await {
-        Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Ok(None),
-        stream => stream?,
+/// None if nothing has this name.
+async fn ask(name: PathBuf) -> Option<Result<String, String>> {
+    let connected = UnixStream::connect(name).await;
+    let (user, mut stream) = match connected.and_then(|it| Ok((it.peer_cred()?.uid(), it))) {
+        Ok(found) => found,
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => return None,
+        Err(error) => return Some(Err(format!("cannot ask the gateway: {error}"))),
     };
     // A refusal comes with the request unread, which fails the write or the end of the read.
     stream.write_all(REQUEST).await.ok();
     let mut answer = Vec::new();
-    stream.take(LONGEST_ANSWER).read_to_end(&mut answer).await.ok();
-    Ok(Some(String::from_utf8_lossy(&answer).into()))
+    timeout(ANSWER_WITHIN, stream.take(LONGEST_ANSWER).read_to_end(&mut answer)).await.ok();
+    let answer = String::from_utf8_lossy(&answer);
+    let whose = if user == geteuid().as_raw() { String::new() } else { format!("user {user}: ") };
+    Some(match (answer.strip_prefix(DONE), answer.strip_prefix(FAILED)) {
+        (Some(what), _) => Ok(whose + what),
+        (_, why) => Err(whose + why.unwrap_or("the gateway gave no answer; see its log")),
+    })
 }

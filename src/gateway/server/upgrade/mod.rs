@@ -20,4 +20,4 @@ pub(super) use command::{Asker, CommandSocket};
 pub(super) use counts::seeds;
 pub(super) use messages::{Offer, OfferedListener, OfferedStateFile, Request};
 pub(super) use predecessor::{Draining, Inheritance, Predecessor};
-pub(super) use successor::Successor;
+pub(super) use successor::{Place, Successor};

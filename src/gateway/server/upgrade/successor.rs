@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 use tracing::error;
 
@@ -31,9 +32,20 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const END_WITHIN: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
+/// One new process at a time. One that is not wanted has the place until it has ended, as it holds
+/// the ports until then.
+#[derive(Clone, Default)]
+pub(crate) struct Place(Arc<tokio::sync::Mutex<()>>);
+
+impl Place {
+    pub(crate) async fn until_free(&self) {
+        drop(self.0.lock().await);
+    }
+}
+
 /// Dropped before its commit, the process is ended.
 pub(crate) struct Successor {
-    process: Option<Child>,
+    process: Option<(Child, OwnedMutexGuard<()>)>,
     is_committed: bool,
     channel: Channel,
     /// Its release, binary and process id, for the operator.
@@ -45,10 +57,12 @@ pub(crate) struct Successor {
 impl Successor {
     /// Runs this process's own command line again, and waits until that is ready to take over.
     pub(crate) async fn start(
+        place: Place,
         offer: Offer,
         descriptors: Vec<OwnedFd>,
         snapshot: Arc<Snapshot>,
     ) -> Result<Self, String> {
+        let place = place.0.lock_owned().await;
         // Not the executable that the system reports, which is the old file behind any symlink.
         let mut arguments = std::env::args_os();
         let binary = PathBuf::from(arguments.next().unwrap_or_default());
@@ -61,7 +75,7 @@ impl Successor {
         let binary = binary.display();
         let (process, channel) =
             spawn().map_err(|error| format!("cannot run {binary}: {error}"))?;
-        let (id, process, description) = (process.id(), Some(process), binary.to_string());
+        let (id, process, description) = (process.id(), Some((process, place)), binary.to_string());
         let mut new =
             Self { process, is_committed: false, channel, description, limits: Vec::new() };
         let offering = new.exchange(move |channel| {
@@ -127,7 +141,7 @@ impl Successor {
 
     pub(crate) async fn end(&mut self) -> ExitStatus {
         loop {
-            if let Some(Ok(Some(status))) = self.process.as_mut().map(Child::try_wait) {
+            if let Some(Ok(Some(status))) = self.process.as_mut().map(|(it, _)| it.try_wait()) {
                 return status;
             }
             tokio::time::sleep(LOOK_EVERY).await;
@@ -138,13 +152,16 @@ impl Successor {
 impl Drop for Successor {
     fn drop(&mut self) {
         self.channel.close();
-        let Some(mut process) = self.process.take().filter(|_| !self.is_committed) else { return };
+        let Some((mut process, place)) = self.process.take().filter(|_| !self.is_committed) else {
+            return;
+        };
         let ending = std::thread::Builder::new().spawn(move || {
             let began = std::time::Instant::now();
             while matches!(process.try_wait(), Ok(None)) && began.elapsed() < END_WITHIN {
                 std::thread::sleep(LOOK_EVERY);
             }
             process.kill().and_then(|()| process.wait()).ok();
+            drop(place);
         });
         ending.inspect_err(|error| error!("cannot end the new process: {error}")).ok();
     }
