@@ -1,6 +1,7 @@
 //! What an `if` tests, and whether all that it does is to set a speed.
 
 use super::directive::Directive;
+use super::harm::Harm;
 use super::maps::{Choice, Expand, Test};
 use super::variables::{self, Outcome, Piece, always};
 
@@ -30,7 +31,12 @@ pub(super) fn cases(branch: &Directive, expand: Expand) -> Outcome {
         [test @ ("-f" | "-d" | "-e" | "-x" | "!-f" | "!-d" | "!-e" | "!-x"), file]
             if is_about_url(file) =>
         {
-            branch.warn("the gateway has no files, so it takes the one in this `if` to be absent");
+            let text = "the gateway has no files, so it takes the one in this `if` to be absent";
+            // One fixed file is a switch, as for maintenance, that is usually off.
+            match variables::split(file).iter().any(is_path) {
+                true => drop(branch.blocker(Harm::Files, text)),
+                false => branch.warn(text),
+            }
             return Ok(always(answer(test.starts_with('!'))));
         }
         _ => return Err("the gateway has no such condition".into()),
@@ -38,6 +44,10 @@ pub(super) fn cases(branch: &Directive, expand: Expand) -> Outcome {
     let entries = tests.into_iter().map(|test| (test, answer(holds_on_match))).collect();
     let choice = Choice { directive: branch, entries, default: answer(!holds_on_match) };
     choice.on(source, expand)
+}
+
+fn is_path(piece: &Piece) -> bool {
+    matches!(piece, Piece::Variable(name) if ["request_filename", "uri", "request_uri"].contains(&&**name))
 }
 
 /// Whether a text says nothing of who is asking.

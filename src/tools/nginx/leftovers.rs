@@ -1,8 +1,10 @@
 //! Reports the directives that nothing has taken.
 
+use std::collections::BTreeSet;
+
 use super::directive::Directive;
-use super::grammar;
 use super::harm::Harm;
+use super::{grammar, handlers};
 
 /// They tune nginx's own process, and change no answer. A `*` at either end stands for any text.
 const TUNING: &str = "user pid daemon master_process worker_* events load_module pcre_jit env \
@@ -67,14 +69,29 @@ fn has_no_effect(directive: &Directive) -> bool {
         || (directive.arg(0) == "off" && lists(OFF_ALREADY, name))
 }
 
-pub(super) fn report(block: &[Directive]) {
+pub(super) fn report(top: &[Directive]) {
+    let all = Directive::all_in(top);
+    let handled = all.iter().filter(|it| {
+        it.name == "location" && it.arg(0).starts_with('@') && it.holds(&handlers::is_handler)
+    });
+    let handled = BTreeSet::from_iter(handled.map(|it| it.arg(0)));
+    for page in all.iter().filter(|it| it.name == "error_page") {
+        // Such a page is a part of the routing.
+        if let Some(name) = page.args.last().filter(|it| handled.contains(it.as_str())) {
+            page.blocks(Harm::Features, &format!("its requests no longer reach `{name}`"));
+        }
+    }
+    report_block(top);
+}
+
+fn report_block(block: &[Directive]) {
     for directive in block {
         if directive.args.iter().any(|arg| arg.contains(char::REPLACEMENT_CHARACTER)) {
             directive.warn("this line is not UTF-8, so its other bytes are not carried over");
         }
         if directive.taken.get() {
             if grammar::holds_directives(&directive.name) {
-                report(directive.children());
+                report_block(directive.children());
             }
         } else if !has_no_effect(directive) {
             report_one(directive);

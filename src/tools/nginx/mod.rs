@@ -16,6 +16,7 @@ mod destinations;
 mod directive;
 mod document;
 mod expressions;
+mod fragments;
 mod grammar;
 mod handlers;
 mod harm;
@@ -86,14 +87,21 @@ pub(crate) fn translate(
     goal: Goal,
 ) -> Result<Translation, Vec<Note>> {
     let start = Place { file: path.display().to_string().into(), line: 1 };
-    let Tree { directives, folder, warnings, blockers } =
+    let Tree { directives, folder, main, warnings, mut blockers } =
         sources::load(path, text, files).map_err(|mistake| vec![mistake])?;
     // With `--keep`, what only looks like a template is left to nginx.
     if goal == Goal::Replace {
         grammar::check_templates(&directives).map_err(|mistake| vec![mistake])?;
     }
     grammar::check(&directives).map_err(|mistake| vec![mistake])?;
-    let top = with_server(directives);
+    let top = fragments::with_server(directives);
+    let main = main.filter(|_| Scope::of(&top).one("http").is_none());
+    if let Some((main, text)) = &main {
+        if goal == Goal::Keep {
+            return Err(vec![fragments::cannot_keep(&start, main)]);
+        }
+        blockers.extend(fragments::unread_rules(&start, main, text, files));
+    }
     let http = Scope::of(&top).one("http").map_or(&top[..], Directive::children);
     let http = Scope::of(http);
     if goal == Goal::Keep {
@@ -123,19 +131,6 @@ pub(crate) fn translate(
     }
     let findings = Findings::gather(&top, &routes, warnings, blockers);
     let toml = document::write(&start, sections, routes, findings.is_empty());
-    Ok(Translation { toml, report: findings.report(&start.file) })
-}
-
-/// Gives a fragment that holds only the inside of a `server` its server.
-fn with_server(top: Vec<Directive>) -> Vec<Directive> {
-    let has = |name| top.iter().find(|directive| directive.name == name);
-    let Some(location) = has("location").filter(|_| has("server").or(has("http")).is_none()) else {
-        return top;
-    };
-    let at = location.at.clone();
-    location.warn("no `server` surrounds this location, so one is assumed");
-    let (mut outer, inner): (Vec<_>, _) =
-        top.into_iter().partition(|directive| grammar::is_definition(&directive.name));
-    outer.push(Directive { name: "server".into(), block: Some(inner), at, ..Directive::default() });
-    outer
+    let whole = main.as_ref().map_or(path, |(main, _)| main);
+    Ok(Translation { toml, report: findings.report(&whole.to_string_lossy()) })
 }

@@ -36,6 +36,8 @@ pub(super) struct Tree {
     pub(super) directives: Vec<Directive>,
     /// Where relative paths start.
     pub(super) folder: PathBuf,
+    /// The `nginx.conf` above the folder of a site's file, and its text.
+    pub(super) main: Option<(PathBuf, String)>,
     /// Of the includes, which are not in the tree.
     pub(super) warnings: Vec<Note>,
     pub(super) blockers: Vec<(Harm, Note)>,
@@ -52,8 +54,11 @@ pub(super) fn load(path: &Path, text: &str, files: &dyn Files) -> Result<Tree, N
         None => (path, text, files),
     };
     let mut folder = path.parent().unwrap_or(Path::new(""));
+    let mut main = None;
     if SITE_FOLDERS.iter().any(|name| folder.ends_with(name)) {
         folder = folder.parent().unwrap_or(folder);
+        let path = folder.join("nginx.conf");
+        main = files.read(&path).ok().map(|text| (path, text));
     }
     let (warnings, blockers, open) = (Vec::new(), Vec::new(), Vec::new());
     let mut loader = Loader { files, warnings, blockers, folder, open, bytes: 0, includes: 0 };
@@ -61,6 +66,7 @@ pub(super) fn load(path: &Path, text: &str, files: &dyn Files) -> Result<Tree, N
     Ok(Tree {
         directives,
         folder: folder.into(),
+        main,
         warnings: loader.warnings,
         blockers: loader.blockers,
     })

@@ -69,7 +69,7 @@ impl Findings {
         self.warnings.is_empty() && self.blockers.is_empty()
     }
 
-    /// `file` is the one that was imported.
+    /// `file` is the one to import with `--keep`.
     pub(super) fn report(&self, file: &str) -> String {
         let unshown = self.blockers.values().flat_map(|notes| notes.iter().skip(MAX_SHOWN));
         let mut lines = warning_lines(self.warnings.iter().chain(unshown));

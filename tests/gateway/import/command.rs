@@ -54,6 +54,33 @@ fn a_sites_includes_start_from_nginxs_folder() {
 }
 
 #[test]
+fn a_site_is_not_ready_without_the_rules_that_it_inherits() {
+    let site = ("conf.d/a.conf", "deny 192.0.2.1; server { return 204; }");
+    let alone = import(&[site, ("nginx.conf", "http { gzip on; include conf.d/*; }")]);
+    assert!(alone.stderr.contains("Ready to switch"), "{}", alone.stderr);
+    let guarded = import(&[site, ("nginx.conf", "http { deny all; include conf.d/*; }")]);
+    let blocker = "     nginx.conf:1: the site inherits this `deny`";
+    assert!(guarded.stderr.contains(blocker), "{}", guarded.stderr);
+    assert!(guarded.stderr.ends_with("--keep nginx.conf\n"), "{}", guarded.stderr);
+}
+
+#[test]
+fn routing_by_files_or_by_error_pages_blocks_a_switch() {
+    for (directive, is_ready) in [
+        ("if (!-e $request_filename) { rewrite ^ /index.php last; }", false),
+        ("if (-f $document_root$uri) { break; }", false),
+        ("if (-f $document_root/down.html) { return 503; }", true),
+        ("error_page 418 = @app; location @app { proxy_pass http://127.0.0.1:3001; }", false),
+        ("error_page 429 = @slow; location @slow { return 429 wait; }", true),
+    ] {
+        let site =
+            format!("server {{ {directive} location / {{ proxy_pass http://127.0.0.1:3000; }} }}");
+        let report = import(&[("site.conf", &site)]).stderr;
+        assert_eq!(report.contains("Ready to switch"), is_ready, "{report}");
+    }
+}
+
+#[test]
 fn an_include_cycle_fails_and_writes_nothing() {
     let imported = import(&[("a.conf", "include b.conf;"), ("b.conf", "\ninclude ./a.conf;")]);
     assert_eq!((imported.code, &*imported.stdout), (1, ""));

@@ -5,16 +5,16 @@ use super::pair::{Nginx, Side, fixture};
 use crate::support::{Api, Folder, Gateway, eventually};
 
 /// Makes the changes of a report, as its reader would.
-fn changed(site: &str, report: &str) -> String {
+fn changed(name: &str, site: &str, report: &str) -> String {
     let mut lines: Vec<_> = site.lines().map(String::from).collect();
     let report: Vec<_> = report.lines().collect();
     // What is added may be the same as what is removed.
     for removes in [true, false] {
         for (position, heading) in report.iter().enumerate() {
-            let Some(heading) = heading.strip_prefix("site.conf:") else { continue };
+            let Some(heading) = heading.strip_prefix(&format!("{name}:")) else { continue };
             let (number, what) = heading.split_once(": ").unwrap();
             let line = &mut lines[number.parse::<usize>().unwrap() - 1];
-            let rest = report[position..].iter().skip_while(|it| it.starts_with("site.conf:"));
+            let rest = report[position..].iter().skip_while(|it| !it.starts_with("    "));
             let added = rest.take_while(|it| it.starts_with("    ")).map(|it| format!("\n{it}\n"));
             match (what.strip_prefix("remove "), removes) {
                 (Some(text), true) => {
@@ -42,6 +42,11 @@ fn changed(site: &str, report: &str) -> String {
     lines.join("\n")
 }
 
+/// The parts of a fixture: the site, and what follows `#= snippet`, for which `include snippet;` stands.
+fn parts(fixture: &str) -> (&str, &str) {
+    fixture.split_once("#= snippet\n").unwrap_or((fixture, ""))
+}
+
 /// nginx with a site as it was, and nginx and the gateway after the import.
 struct Move {
     api: Api,
@@ -61,7 +66,10 @@ impl Move {
             folder.write(name, name);
         }
         let site = site.replace("FILES", folder.path("").to_str().unwrap());
-        folder.write("site.conf", after.fill_in(&site, &api));
+        let (old, new) = (before.fill_in(&site, &api), after.fill_in(&site, &api));
+        let (old, new) = (parts(&old), parts(&new));
+        folder.write("site.conf", new.0);
+        folder.write("snippet", new.1);
         let imported = folder.run(&["import", "nginx", "--keep", "site.conf"]);
         // The test shows this only if it fails.
         eprintln!("{}\n{}", imported.stdout, imported.stderr);
@@ -70,9 +78,11 @@ impl Move {
         folder.write("gateway.toml", imported.stdout.replace(usual, "127.0.0.1:0"));
         let gateway = Gateway::start_in(&folder).await;
         let report = imported.stderr.replace(usual, &gateway.address.to_string());
+        let (site, snippet) =
+            (changed("site.conf", new.0, &report), changed("snippet", new.1, &report));
         let _running = [
-            Nginx::start(&before.fill_in(&site, &api)).await,
-            Nginx::start(&changed(&after.fill_in(&site, &api), &report)).await,
+            Nginx::start(&old.0.replace("include snippet;", old.1)).await,
+            Nginx::start(&site.replace("include snippet;", &snippet)).await,
         ];
         Self { api, before, after, report, gateway, _running }
     }
@@ -111,6 +121,8 @@ async fn the_limits_of_the_other_fixtures_move_whole() {
         "scripts",
         "trusted",
         "keep_servers",
+        "keep_shared_location",
+        "keep_shared_lines",
     ] {
         let moved = assert_same_treatment(&format!("{name}.conf")).await;
         assert!(moved.report.contains("Every `limit_req` moves."), "{name}");
@@ -134,7 +146,10 @@ async fn a_limit_stays_where_asking_would_change_who_gets_in() {
     let stays = |line: &&str| line.contains("`limit_req` stays in nginx");
     let staying = moved.report.lines().filter(stays).map(|line| line.split('`').nth(3).unwrap());
     let staying: Vec<_> = staying.map(|block| block.trim_start_matches("location ")).collect();
-    assert_eq!(staying, ["/own", "/either", "/basic", "/intercepted", "/versions", "@slow"]);
+    assert_eq!(
+        staying,
+        ["/own", "/either", "/basic", "/intercepted", "/versions", "/first", "/second", "@slow"]
+    );
     assert!(moved.report.contains("counts apart from the rest of `site`"));
 }
 
@@ -184,6 +199,43 @@ fn whatever_else_a_file_holds_is_left_alone() {
     folder.write("gateway.toml", imported.stdout);
     let checked = folder.run(&["check"]);
     assert_eq!((checked.code, &*checked.stderr), (0, ""));
+}
+
+#[test]
+fn no_changes_are_given_that_suit_only_some_who_include_a_block() {
+    let folder = Folder::new();
+    folder.write("php", "location ~ php$ { limit_req zone=a; }");
+    let site = "limit_req_zone $binary_remote_addr zone=a:1m rate=1r/s;
+        server { include php; }
+        server { server_name b.test; auth_basic staff; include php; }";
+    folder.write("site.conf", site);
+    let imported = folder.run(&["import", "nginx", "--keep", "site.conf"]);
+    assert_eq!((imported.code, &*imported.stdout), (1, ""));
+    assert!(imported.stderr.starts_with("error: php:1: this block is included in places"));
+}
+
+#[test]
+fn a_site_is_not_changed_without_what_it_inherits() {
+    let folder = Folder::new();
+    std::fs::create_dir(folder.path("conf.d")).unwrap();
+    folder.write("conf.d/a.conf", fixture("bursts.conf"));
+    let import = || folder.run(&["import", "nginx", "--keep", "conf.d/a.conf"]);
+    assert!(import().stderr.starts_with("warning: conf.d/a.conf:1: this file has no `http` block"));
+
+    folder.write("nginx.conf", "http { auth_request /auth; include conf.d/*; }");
+    let imported = import();
+    assert_eq!((imported.code, &*imported.stdout), (1, ""));
+    assert!(imported.stderr.contains("from nginx.conf, so import that file instead"));
+}
+
+#[test]
+fn every_page_that_could_now_fail_is_named() {
+    let folder = Folder::new();
+    let pages = "error_page 404 /404.html;\nerror_page 503 /50x.html;\n";
+    folder.write("site.conf", pages.to_owned() + &fixture("bursts.conf"));
+    let report = folder.run(&["import", "nginx", "--keep", "site.conf"]).stderr;
+    assert!(report.contains("site.conf:1: `recursive_error_pages` is switched on"), "{report}");
+    assert!(report.contains("to a 500 (also site.conf:2)"), "{report}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::tools::nginx::directive::{Directive, Scope};
 use crate::tools::nginx::limits::{self, Limits};
 use crate::tools::nginx::toml::Value;
 use crate::tools::nginx::variables::{self, Piece};
-use crate::tools::nginx::{auth, client_auth, keys};
+use crate::tools::nginx::{auth, client_auth, keys, locations};
 
 /// The question to the gateway has its own.
 const REPLACED_HEADERS: &str = "Connection Content-Length X-Forwarded-For X-Forwarded-Host \
@@ -68,23 +68,18 @@ pub(super) fn of_server<'c>(
     let mut waiting = vec![(server, http.inside(server), None)];
     while let Some((directive, scope, parent)) = waiting.pop() {
         let uses = scope.list(&["limit_req"]);
-        let keyed: Result<Vec<_>, _> = uses.iter().map(|usage| key_scope(usage, &scope)).collect();
+        // An `error_page` can lead from a server's `return` to a named location.
+        let is_named = directive.arg(0).starts_with('@');
         let fate = match parent.map(|at: usize| &blocks[at].fate) {
             _ if uses.is_empty() => Fate::Unlimited,
-            // nginx has no `limit_req off`, by which a block could shed its parent's.
-            Some(Fate::Stays(_)) => {
-                let why = "it is inside a block whose limit stays";
-                Fate::Stays(directive.has_child(&["limit_req"]).then(|| why.into()))
+            Some(Fate::Stays(_)) => inside_staying(directive),
+            _ if (always_returns(server) && !is_named) || always_returns(directive) => {
+                Fate::Returns
             }
-            _ if always_returns(server) || always_returns(directive) => Fate::Returns,
             _ => obstacle(directive, &scope, &leads)
-                .or_else(|| keyed.as_ref().err().cloned())
+                .or_else(|| uses.iter().find_map(|usage| key_scope(usage, &scope).err()))
                 .map_or(Fate::Asks, |why| Fate::Stays(Some(why))),
         };
-        let keyed = keyed.ok().filter(|_| fate == Fate::Asks).unwrap_or_default();
-        let asked = uses.iter().zip(&keyed);
-        let entries = asked.filter_map(|(usage, it)| limits.add_use(usage, it)).flatten().collect();
-        let reads_forwarded_for = keyed.iter().any(|it| it.known.len() == IN_HEADERS.len());
         let inner = directive.children().iter().rev().filter(|it| it.name == "location");
         waiting.extend(inner.map(|it| (it, scope.inside(it), Some(blocks.len()))));
         blocks.push(Block {
@@ -93,12 +88,68 @@ pub(super) fn of_server<'c>(
             parent,
             uses,
             fate,
-            limits: entries,
+            limits: Vec::new(),
             route: None,
-            reads_forwarded_for,
+            reads_forwarded_for: false,
         });
     }
+    stay_before_staying(&mut blocks);
+    for block in blocks.iter_mut().filter(|it| it.fate == Fate::Asks) {
+        for usage in &block.uses {
+            let Ok(scope) = key_scope(usage, &block.scope) else { continue };
+            block.limits.extend(limits.add_use(usage, &scope).into_iter().flatten());
+            block.reads_forwarded_for |= scope.known.len() == IN_HEADERS.len();
+        }
+    }
     blocks
+}
+
+/// nginx has no `limit_req off`, by which a block could shed its parent's.
+fn inside_staying(block: &Directive) -> Fate {
+    let why = "it is inside a block whose limit stays";
+    Fate::Stays(block.has_child(&["limit_req"]).then(|| why.into()))
+}
+
+/// nginx applies only the first `limit_req` that a request meets. If that one moved and the next
+/// one stayed, the request would meet both.
+fn stay_before_staying(blocks: &mut [Block]) {
+    let stays = |block: &Block| matches!(block.fate, Fate::Stays(_));
+    if !blocks.iter().any(stays) {
+        return;
+    }
+    let all = locations::in_order(&blocks[0].scope);
+    let fallback = |block: &Block| {
+        let last = block.scope.own("try_files").pop()?.args.last()?;
+        if last.starts_with('@') {
+            return blocks.iter().position(|it| it.directive.arg(0) == last);
+        }
+        let path = last.split(['?', '$']).next().filter(|it| it.starts_with('/'))?;
+        let location = locations::destination(&all, path)?;
+        blocks.iter().position(|it| std::ptr::eq(it.directive, location.directive))
+    };
+    let fallbacks = Vec::from_iter(blocks.iter().map(fallback));
+    let mut has_changed = true;
+    while std::mem::take(&mut has_changed) {
+        for (at, fallback) in fallbacks.iter().enumerate() {
+            let block = &blocks[at];
+            let is_staying = |other: &usize| stays(&blocks[*other]);
+            let fate = match (&block.fate, fallback.filter(is_staying)) {
+                (Fate::Stays(_), _) => continue,
+                _ if block.parent.as_ref().is_some_and(is_staying) => {
+                    inside_staying(block.directive)
+                }
+                (Fate::Asks, Some(next)) => {
+                    let next = blocks[next].directive.written();
+                    Fate::Stays(Some(format!(
+                        "its `try_files` leads to `{next}`, whose limit stays and would count as well"
+                    )))
+                }
+                _ => continue,
+            };
+            blocks[at].fate = fate;
+            has_changed = true;
+        }
+    }
 }
 
 fn always_returns(block: &Directive) -> bool {

@@ -33,34 +33,43 @@ type Settings = HashMap<&'static str, Vec<String>>;
 struct Changes {
     /// With the lines that are added.
     all: BTreeMap<(Place, Change), Vec<String>>,
+    /// The names of which a block gets lines of its own, in any place that includes it.
+    spelt_out: BTreeSet<(Place, String, &'static str)>,
     clashes: BTreeSet<Place>,
 }
 
-/// As lines of the report. None if no block asks.
+/// As lines of the report. None if no block asks. The error names the blocks that no lines suit.
 pub(super) fn of(
     servers: &[Vec<Block>],
     http: &Scope,
     address: &str,
     notes: &mut BTreeSet<Note>,
-) -> Vec<String> {
+) -> Result<Vec<String>, Vec<Note>> {
     let asks = |blocks: &&Vec<Block>| blocks.iter().any(|block| block.fate == Fate::Asks);
-    let Some(first) = servers.iter().find(asks) else { return Vec::new() };
+    let Some(first) = servers.iter().find(asks) else { return Ok(Vec::new()) };
     let mut changes = Changes::default();
     if first[0].directive.last_line.is_none() {
         let text = "no `server` surrounds this location, so the lines for `server` belong in the \
             one that includes it";
         notes.insert(Note::new(&first[0].directive.at, text));
     }
-    changes.add(&first[0].directive.at, Change::Above, vec![lines::upstream(address)]);
     changes.remove_limits(servers, http);
     let names_routes = servers.iter().flatten().any(|block| block.route.is_some());
-    for blocks in servers {
-        changes.add_to_server(blocks, names_routes, notes);
+    // A change to an included file holds wherever it is included, so the first round finds those.
+    for _ in 0..2 {
+        changes.all.retain(|(_, change), _| matches!(change, Change::Remove(_)));
+        changes.clashes.clear();
+        for blocks in servers {
+            changes.add_to_server(blocks, names_routes, notes);
+        }
     }
-    let text = "this block is included in places that need different lines; give each its own \
-        copy, and import again before you change anything";
-    notes.extend(changes.clashes.iter().map(|at| Note::new(at, text)));
-    changes.written()
+    if !changes.clashes.is_empty() {
+        let text = "this block is included in places that need different lines; give each its own \
+            copy, and import again";
+        return Err(changes.clashes.iter().map(|at| Note::new(at, text)).collect());
+    }
+    changes.add(&first[0].directive.at, Change::Above, vec![lines::upstream(address)]);
+    Ok(changes.written())
 }
 
 fn line(directive: &Directive) -> String {
@@ -131,7 +140,10 @@ impl Changes {
                     asking().map(|it| lines::question_path(it.route.as_deref())).collect();
                 added.splice(..0, paths.iter().map(|path| lines::skip_script(path)));
             }
-            self.add(&block.directive.at, Change::AtTop(block.directive.written()), added);
+            // Lines that it gets for the sake of another server never run here.
+            if block.fate != Fate::Returns || !added.is_empty() {
+                self.add(&block.directive.at, Change::AtTop(block.directive.written()), added);
+            }
             settled.push(settings);
         }
         if asking().next().is_none() {
@@ -143,6 +155,7 @@ impl Changes {
         let question = Question {
             names_routes,
             passes_forwarded_for: asking().any(|block| block.reads_forwarded_for),
+            has_staying: blocks.iter().any(|block| matches!(block.fate, Fate::Stays(_))),
             is_recursive,
             longest_wait: waits.max().unwrap_or(0),
         };
@@ -177,12 +190,15 @@ impl Changes {
             let inherited = inherited.get(name).cloned().unwrap_or_default();
             // Such a block never gets as far as these.
             let is_idle = block.fate == Fate::Returns;
-            if own.is_empty() && wanted.is_empty() && !inherited.is_empty() && !is_idle {
+            let key = (block.directive.at.clone(), block.directive.written(), name);
+            let can_inherit = wanted == inherited && !self.spelt_out.contains(&key);
+            if own.is_empty() && wanted.is_empty() && !can_inherit && !is_idle {
                 wanted.extend(undoing(name));
             }
-            if own.is_empty() && (wanted == inherited || wanted.is_empty() || is_idle) {
+            if own.is_empty() && (can_inherit || wanted.is_empty() || is_idle) {
                 settings.insert(name, inherited);
             } else {
+                self.spelt_out.insert(key);
                 added.extend(wanted.iter().filter(|it| !own.contains(it)).cloned());
                 settings.insert(name, wanted);
             }
@@ -250,10 +266,10 @@ fn ask(
     } else if was_recursive {
         settings.extend(undoing("error_page"));
     }
-    if let Some(page) = needed.filter(|_| !was_recursive) {
-        let text = "to keep this page, `recursive_error_pages` is switched on; make sure that the \
-            page exists, since one that fails now leads on to the next, or to a 500";
-        notes.insert(Note::new(&page.at, text));
+    if needed.is_some() && !was_recursive {
+        let text = "`recursive_error_pages` is switched on, so that refusals keep their page; make \
+            sure that this page exists, since one that fails now leads on to the next, or to a 500";
+        notes.extend(pages.iter().map(|page| Note::new(&page.at, text)));
     }
     let position = refusals.iter().position(|known| *known == settings).unwrap_or_else(|| {
         refusals.push(settings);

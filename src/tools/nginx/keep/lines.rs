@@ -44,6 +44,8 @@ pub(super) fn skip_script(path: &str) -> String {
 pub(super) struct Question {
     pub(super) names_routes: bool,
     pub(super) passes_forwarded_for: bool,
+    /// Some `limit_req` stays in the server.
+    pub(super) has_staying: bool,
     /// `recursive_error_pages` is being switched on for the whole server.
     pub(super) is_recursive: bool,
     /// In seconds.
@@ -68,6 +70,11 @@ impl Question {
             "proxy_set_header X-Forwarded-Proto $scheme;",
             "proxy_set_header X-Forwarded-For $remote_addr;",
         ].map(String::from));
+        // nginx has counted this request itself, in a location that then redirected it.
+        lines.splice(
+            3..3,
+            self.has_staying.then(|| "if ($limit_req_status) { return 204; }".into()),
+        );
         let passed = "proxy_set_header X-Sluicegate-Forwarded-For $http_x_forwarded_for;";
         lines.extend(self.passes_forwarded_for.then(|| passed.into()));
         // Where routes have names, no client may choose one.

@@ -55,7 +55,13 @@ pub(super) fn translate(
         Note::new(&note.at, note.text.clone() + text)
     };
     notes.extend(unread.into_iter().map(unseen));
-    let changes = changes::of(&servers, http, &address, &mut notes);
+    let changes = changes::of(&servers, http, &address, &mut notes)?;
+    if !changes.is_empty() && Scope::of(top).one("http").is_none() {
+        let text = "this file has no `http` block; if the one that includes it has `auth_request`, \
+            `auth_basic`, `satisfy`, `error_page` or `limit_req`, these changes could open the site or \
+            limit it twice, so import the output of `nginx -T` instead";
+        notes.insert(Note::new(start, text));
+    }
     let report = report(&servers, &all, notes, &changes);
     Ok((toml::document(&[title], sections), report))
 }
@@ -113,7 +119,10 @@ fn report(
         lines.push("Nothing to move: no `limit_req` here can be left to the gateway.".into());
         lines.push("To have nginx ask about new limits, see docs/deciding.md.".into());
     } else {
-        lines.push("Change these lines, numbered as the files are now:".into());
+        lines.push(
+            "Change these lines, from the bottom of each file up, as they are numbered now.".into(),
+        );
+        lines.push("Places that are listed together each get the lines below them.".into());
         lines.push(String::new());
         lines.extend_from_slice(changes);
         lines.push(String::new());

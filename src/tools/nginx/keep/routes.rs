@@ -3,7 +3,7 @@
 //! Most go by the URL, as a person would write them and as `explain` and `replay` need them. Where
 //! the URL does not tell which block nginx has chosen, the block names its route.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::blocks::{Block, Fate};
 use super::jumps::Jumps;
@@ -29,13 +29,18 @@ pub(super) fn sections(servers: &mut [Vec<Block>]) -> Vec<Section> {
     let known = tell_apart(servers);
     let has_rest = known.contains(&Some(Known::AsTheRest));
     let (mut routes, mut named) = (Vec::new(), Vec::<(String, Vec<Value>, Vec<String>)>::new());
-    for (blocks, known) in servers.iter_mut().zip(known) {
+    // A block that several servers include has one text, so it names its route in all or in none.
+    let text_of = |block: &Block| (block.directive.at.clone(), block.directive.written());
+    let mut unsure = BTreeSet::new();
+    for (blocks, known) in servers.iter().zip(known) {
         let Some(known) = known else { continue };
         let (own, is_sure) = by_url(blocks, &known, has_rest);
         routes.extend(own);
-        for (block, _) in
-            blocks.iter_mut().zip(is_sure).filter(|(it, sure)| it.fate == Fate::Asks && !sure)
-        {
+        let asking = blocks.iter().zip(is_sure).filter(|(it, sure)| it.fate == Fate::Asks && !sure);
+        unsure.extend(asking.map(|(block, _)| text_of(block)));
+    }
+    for block in servers.iter_mut().flatten() {
+        if block.fate == Fate::Asks && unsure.contains(&text_of(block)) {
             let position = named.iter().position(|(_, limits, _)| *limits == block.limits);
             let position = position.unwrap_or_else(|| {
                 let zone = block.uses.first().and_then(|it| it.option("zone")).unwrap_or_default();
@@ -43,7 +48,8 @@ pub(super) fn sections(servers: &mut [Vec<Block>]) -> Vec<Section> {
                 named.push((name, block.limits.clone(), Vec::new()));
                 named.len() - 1
             });
-            named[position].2.push(block.directive.caption());
+            let (captions, caption) = (&mut named[position].2, block.directive.caption());
+            captions.extend((!captions.contains(&caption)).then_some(caption));
             block.route = Some(named[position].0.clone());
         }
     }
