@@ -8,7 +8,7 @@ use super::key::Tag;
 use super::source::credentials;
 use super::{
     ANONYMOUS_PLAN, Attribute, Basis, Consumer, DEFAULT_PLAN, LimitPolicy, OnMissing, Policy,
-    Source, host, parse_network, path,
+    Rules, Source, host, parse_network, path,
 };
 use crate::limit::{Key, Rule};
 
@@ -186,9 +186,19 @@ impl Policy {
         consumer: Option<&'p Consumer>,
         plan: &str,
     ) -> Subject<'p> {
-        let (basis, rule) = limit.rules.pick(|| self.position_of(consumer?), || plan);
+        let (basis, rule) = self.rule_of_client(&limit.rules, consumer, plan);
         let ban_key = limit.limit.ban.map(|_| key);
         Subject { key, ban_key, consumer, plan: plan.into(), basis, rule, is_fallback: false }
+    }
+
+    /// Which of a limit's or a route's rules a client gets, unless it is unlimited.
+    pub(crate) fn rule_of_client(
+        &self,
+        rules: &Rules,
+        consumer: Option<&Consumer>,
+        plan: &str,
+    ) -> (Basis, Option<Rule>) {
+        rules.pick(|| self.position_of(consumer?), || plan)
     }
 
     /// The listed consumer whose count has this hash, if some have terms of their own.
