@@ -144,6 +144,30 @@ impl Shield {
         })
     }
 
+    /// What [`Self::screen`] holds against the source now. It changes nothing.
+    pub(crate) fn objections(&self, source: Key, settings: &config::Server) -> Vec<Action> {
+        let (settings, now) = (&settings.shield, clock::now());
+        let open = self.connections.lock().open(source);
+        let (is_paced, is_too_fast) = (self.reputation)
+            .with(source, now, |it| {
+                let wait = settings.connection_rate.map(|quota| it.connection_wait(quota, now));
+                (it.are_handshakes_paced(now), wait > Some(0))
+            })
+            .unwrap_or_default();
+        let all = [
+            (Action::BufferShare, self.budget.has_taken_share(source)),
+            (Action::ConnectionsPerIp, open >= self.most_connections(settings.connections_per_ip)),
+            (Action::HandshakePaced, is_paced && settings.pace_handshakes),
+            (Action::ConnectionRate, is_too_fast),
+        ];
+        all.into_iter().filter_map(|(action, holds)| holds.then_some(action)).collect()
+    }
+
+    /// Forgets how the source has behaved. Its open connections and its memory stay its own.
+    pub(crate) fn forget(&self, source: Key) {
+        self.reputation.with(source, clock::now(), std::mem::take);
+    }
+
     /// Counts a new connection in. At `max_connections`, another has to give way. That is put off
     /// if it `awaits_proxy_header`, since who gives way depends on who has come.
     pub(crate) fn admit(
@@ -194,10 +218,14 @@ impl Shield {
     }
 
     /// Without a setting, an address's connections may take half as much memory as the budget.
-    /// Past that, it loses an unused one for each new one.
+    fn most_connections(&self, connections_per_ip: Option<usize>) -> usize {
+        connections_per_ip.unwrap_or(self.budget.size() / 2 / CONNECTION_BYTES)
+    }
+
+    /// Past the default, an address loses an unused connection for each new one.
     fn has_room_for(&self, source: Key, connections_per_ip: Option<usize>) -> bool {
         let mut connections = self.connections.lock();
-        let most = connections_per_ip.unwrap_or(self.budget.size() / 2 / CONNECTION_BYTES);
+        let most = self.most_connections(connections_per_ip);
         connections.open(source) < most
             || connections_per_ip.is_none()
                 && self.evict_for(Some(source), most, &mut connections).is_ok()

@@ -65,14 +65,22 @@ impl Reputation {
         now >= self.handshakes_paced_until || self.handshakes.add(now) <= FLOOD
     }
 
+    pub(super) fn are_handshakes_paced(&self, now: Nanos) -> bool {
+        now < self.handshakes_paced_until
+    }
+
+    /// The time until `connection_rate` has a token.
+    pub(super) fn connection_wait(&self, quota: Quota, now: Nanos) -> Nanos {
+        let depth = quota.interval.saturating_mul(quota.capacity);
+        (self.connections_rest_at.saturating_sub(now) + quota.interval).saturating_sub(depth)
+    }
+
     /// A token bucket as deep as the rate's count. The error is the time until it has a token.
     pub(super) fn connect(&mut self, quota: Quota, now: Nanos) -> Result<(), Nanos> {
-        let rests_at = self.connections_rest_at.max(now) + quota.interval;
-        let depth = quota.interval.saturating_mul(quota.capacity);
-        if let wait @ 1.. = (rests_at - now).saturating_sub(depth) {
+        if let wait @ 1.. = self.connection_wait(quota, now) {
             return Err(wait);
         }
-        self.connections_rest_at = rests_at;
+        self.connections_rest_at = self.connections_rest_at.max(now) + quota.interval;
         Ok(())
     }
 }

@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::limit::{Claim, Key, Nanos, SECOND};
@@ -13,6 +14,7 @@ use crate::policy::Target;
 
 const SETS: usize = 32;
 const PLACES: usize = 4;
+const LONGEST_CONSUMER: usize = 256;
 /// Counts are of this period and the last.
 const PERIOD: Nanos = 30 * SECOND;
 
@@ -40,22 +42,36 @@ struct Place {
     label: Option<Arc<Label>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Label {
     pub(crate) text: String,
     /// Where the limit has plans.
     pub(crate) plan: Option<String>,
     pub(crate) has_own_terms: bool,
+    /// Whose it is, where the text is cut short and so does not tell.
+    pub(crate) consumer: Option<String>,
+    /// One that the key has come from.
+    pub(crate) address: Option<IpAddr>,
 }
 
 impl Label {
     /// `body` is what the claim's key was read from.
     pub(crate) fn of(target: &Target, claim: &Claim, body: &[u8]) -> Self {
+        let text = target.key_label(claim, body);
         Self {
-            text: target.key_label(claim, body),
+            consumer: text.contains('…').then(|| Self::consumer_of(target)).flatten(),
+            address: Some(target.request.client),
+            text,
             plan: target.plan_in(claim.id).map(String::from),
             has_own_terms: target.has_own_terms(claim.id),
         }
+    }
+
+    /// No token is verified and no service asked just to tell.
+    pub(super) fn consumer_of(Target { request, .. }: &Target) -> Option<String> {
+        let is_known = request.approved_consumer().is_some() || request.identity_in_use().is_some();
+        let name = is_known.then(|| request.billed_name());
+        name.filter(|name| (1..=LONGEST_CONSUMER).contains(&name.len())).map(String::from)
     }
 }
 
@@ -171,7 +187,7 @@ mod tests {
     use super::*;
 
     fn label() -> Label {
-        Label { text: String::new(), plan: None, has_own_terms: false }
+        Label::default()
     }
 
     fn read(sketch: &mut Sketch, now: Nanos) -> HashMap<Key, Heavy> {

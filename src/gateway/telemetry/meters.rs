@@ -9,6 +9,8 @@ use super::Outcome;
 use super::heaviest::{self, Heavy, Label, Sketch};
 use super::networks::Networks;
 use super::overload_log::OverloadLog;
+use super::refusals::{Cause, Details, Refusals, Refuser};
+use super::upstream_health::HealthWatch;
 use crate::config::AccessFormat;
 use crate::gateway::counters::{Counter, Histogram, PerThread};
 use crate::gateway::store::usage::Ledger;
@@ -64,6 +66,10 @@ pub(crate) struct UpstreamTotals {
     pub(crate) responses: [u64; 5],
     /// Requests that got no response, retries or not.
     pub(crate) errors: u64,
+    /// Requests whose client left before its response.
+    pub(crate) abandoned: u64,
+    /// Responses that it broke off, or left unfinished for too long.
+    pub(crate) cut: u64,
     pub(crate) latency: Histogram,
 }
 
@@ -81,7 +87,9 @@ pub(crate) struct Meters {
     pub(super) limits: Named<Locked<(LimitTotals, Sketch)>>,
     pub(super) upstreams: Named<Locked<UpstreamTotals>>,
     overload_logs: Named<Mutex<OverloadLog>>,
+    health_watches: Named<Mutex<HealthWatch>>,
     pub(crate) networks: Arc<Networks>,
+    pub(crate) refusals: Arc<Refusals>,
     pub(super) access_log: Option<AccessFormat>,
     pub(crate) ledger: Option<Arc<Ledger>>,
     /// By limit, whether it puts a price on requests.
@@ -107,8 +115,10 @@ impl Meters {
             routes: hand_on(policy.routes.iter().map(|route| &route.name), old.map(|o| &o.routes)),
             limits: hand_on(limit_names, old.map(|old| &old.limits)),
             overload_logs: hand_on(upstreams.clone(), old.map(|old| &old.overload_logs)),
+            health_watches: hand_on(upstreams.clone(), old.map(|old| &old.health_watches)),
             upstreams: hand_on(upstreams, old.map(|old| &old.upstreams)),
             networks: old.map(|old| old.networks.clone()).unwrap_or_default(),
+            refusals: old.map(|old| old.refusals.clone()).unwrap_or_default(),
             is_billed: ledger.is_some() || (access_log.is_some() && priced_limits.contains(&true)),
             access_log,
             ledger,
@@ -205,7 +215,13 @@ impl Meters {
     }
 
     pub(crate) fn note_refused_body(&self, id: usize, key: Key, label: &Label, now: Nanos) {
-        let (totals, sketch) = &mut *self.limits[id].1.mine().lock();
+        let (name, meter) = &self.limits[id];
+        if let Some(address) = label.address {
+            let refuser = Some(Refuser { limit: id, key, is_aggregate: false });
+            let details = || Some(Details::of_body(name, key, label));
+            self.refusals.note(Cause::Limit, address, refuser, now, details);
+        }
+        let (totals, sketch) = &mut *meter.mine().lock();
         totals.refused += 1;
         sketch.count(key, true, now, || label.clone());
     }
@@ -220,12 +236,18 @@ impl Meters {
         self.overload_logs[position].1.lock()
     }
 
+    pub(crate) fn health_watch(&self, position: usize) -> MutexGuard<'_, HealthWatch> {
+        self.health_watches[position].1.lock()
+    }
+
     pub(crate) fn upstream(&self, position: usize) -> UpstreamTotals {
         let mut sum = UpstreamTotals::default();
         for lane in self.upstreams[position].1.all() {
             let part = lane.lock();
             sum.in_flight += part.in_flight;
             sum.errors += part.errors;
+            sum.abandoned += part.abandoned;
+            sum.cut += part.cut;
             sum.responses.iter_mut().zip(part.responses).for_each(|(count, more)| *count += more);
             sum.latency.absorb(&part.latency);
         }

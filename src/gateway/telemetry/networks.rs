@@ -32,7 +32,7 @@ impl Network {
         } else {
             format!("{}/{IPV6_NETWORK}", Ipv6Addr::from_bits(u128::from(self.0) << IPV6_HOST))
         };
-        Label { text, plan: None, has_own_terms: false }
+        Label { text, ..Label::default() }
     }
 }
 

@@ -9,13 +9,14 @@ use super::access::{self, Entry};
 use super::heaviest::Label;
 use super::meters::Requests;
 use super::networks::Network;
+use super::refusals::{Cause, Details, Refuser};
 use super::traces::{Ending, Trace};
 use super::{Meters, Outcome};
 use crate::gateway::clock;
 use crate::gateway::counters::PerThread;
 use crate::gateway::store::usage::{Account, Counts, KeptAccount};
 use crate::limit::{Claim, Kind, Nanos, Unit, Units};
-use crate::policy::{ANONYMOUS_PLAN, Policy, Request, Scope, Target};
+use crate::policy::{ANONYMOUS_PLAN, Action, Policy, Request, Scope, Target};
 
 /// nginx's status for a request whose client left.
 const CLIENT_LEFT: u16 = 499;
@@ -23,7 +24,7 @@ const CLIENT_LEFT: u16 = 499;
 pub(crate) struct RequestRecord<'a> {
     meters: &'a Meters,
     entry: Entry,
-    network: Network,
+    client: IpAddr,
     /// The limit that the client is told of.
     limit: Option<usize>,
     /// The holds that are charged in full unless a response says otherwise, by limit.
@@ -52,7 +53,7 @@ impl<'a> RequestRecord<'a> {
         Self {
             meters,
             entry,
-            network: Network::of(client),
+            client,
             limit: None,
             owed: SmallVec::new(),
             forwarded: None,
@@ -63,6 +64,24 @@ impl<'a> RequestRecord<'a> {
 
     pub(crate) fn note_outcome(&mut self, outcome: Outcome, limit: Option<usize>) {
         (self.entry.outcome, self.limit) = (outcome, limit);
+    }
+
+    /// Enters it in the account of refusals, once its outcome is noted. `body` is what its keys
+    /// were read from.
+    pub(crate) fn note_turned_away<'c, 'l: 'c>(
+        &self,
+        cause: Cause,
+        target: Option<&Target>,
+        claims: impl Iterator<Item = &'c Claim<'l>> + Clone,
+        body: &[u8],
+        now: Nanos,
+    ) {
+        // With several keys under one limit, any may be the one that is used up.
+        let named = claims.clone().filter(|claim| Some(claim.id) == self.limit);
+        let refuser = named.min_by_key(|claim| claim.standing.map_or(u64::MAX, |it| it.remaining));
+        let details =
+            || Some(Details::of(target?, self.limit, refuser.into_iter().chain(claims), body));
+        self.meters.refusals.note(cause, self.client, refuser.map(Refuser::from), now, details);
     }
 
     /// Counts the request in each of its limits, once they have decided and any refusal is noted.
@@ -210,6 +229,7 @@ impl<'a> RequestRecord<'a> {
         let mut totals = self.meters.upstreams[upstream].1.mine().lock();
         totals.in_flight -= 1;
         totals.errors += u64::from(self.entry.outcome == Outcome::UpstreamError);
+        totals.abandoned += u64::from(self.entry.outcome == Outcome::Abandoned);
         if let Some(status) = status {
             totals.responses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1] += 1;
             totals.latency.record(clock::now().saturating_sub(since));
@@ -259,9 +279,14 @@ impl<'a> RequestRecord<'a> {
         if !self.is_in_totals {
             self.count_in(&self.meters.all);
         }
+        if let Outcome::CutUpstreamFailed | Outcome::CutUpstreamSilent = self.entry.outcome
+            && let Some(Action::Forward(upstream)) = target.map(|target| &target.route.action)
+        {
+            self.meters.upstreams[*upstream].1.mine().lock().cut += 1;
+        }
         let position = target.and_then(|target| policy.routes.element_offset(target.route));
         self.count_in(position.map_or(&self.meters.unrouted, |at| &self.meters.routes[at].1));
-        self.meters.networks.count(self.network, self.entry.outcome.is_refusal(), now);
+        self.meters.networks.count(Network::of(self.client), self.entry.outcome.is_refusal(), now);
 
         let Some(format) = self.meters.access_log else { return };
         if !self.is_in_totals {
