@@ -149,6 +149,12 @@ impl<'a> Context<'a> {
         if let Reason::OverBufferShare = reason {
             self.inputs.downstream.permit.shield().note(Action::BufferShare);
         }
+        // The meter has entered a limit's refusal of a body.
+        let is_entered = self.permit.is_admitted() && limit.is_some();
+        if let Some(cause) = reason.cause().filter(|_| !is_entered) {
+            let (target, claims) = (self.target.as_ref().ok(), self.permit.own_claims());
+            self.record.note_turned_away(cause, target, claims, body, self.now());
+        }
         if self.permit.is_admitted() {
             return;
         }

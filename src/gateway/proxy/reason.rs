@@ -6,7 +6,7 @@ use http::StatusCode;
 use http::request::Parts;
 
 use crate::gateway::admission::Declined;
-use crate::gateway::telemetry::Outcome;
+use crate::gateway::telemetry::{Cause, Outcome};
 use crate::gateway::upstream::Failure;
 use crate::http::BodyError;
 use crate::limit::Denial;
@@ -155,6 +155,36 @@ impl Reason {
                     | Self::AuthBusy { .. }
                     | Self::AuthUnavailable
             )
+    }
+
+    /// None where the client was not turned away: it left, or its upstream failed.
+    pub(super) fn cause(self) -> Option<Cause> {
+        Some(match self {
+            Self::Unreadable(..) | Self::Malformed(_) | Self::BodyStalled => Cause::Invalid,
+            Self::MissingKey(_) => Cause::MissingKey,
+            Self::AuthRefused(_) => Cause::AuthRefused,
+            Self::TooManyBadKeys { .. } => Cause::BadKeys,
+            Self::AuthBusy { .. } => Cause::AuthBusy,
+            Self::AuthUnavailable => Cause::AuthUnavailable,
+            Self::Banned => Cause::Banned,
+            Self::Forbidden => Cause::Forbidden,
+            Self::ClientCert(_) | Self::OutdatedConnection => Cause::ClientCert,
+            Self::NoRoute => Cause::NoRoute,
+            Self::BodyTooLarge => Cause::BodyTooLarge,
+            Self::OverLimit(_) => Cause::Limit,
+            Self::UpstreamPaused { .. } => Cause::UpstreamPaused,
+            Self::TooManyWaiting => Cause::MaxWaiting,
+            Self::OverBufferShare => Cause::BufferShare,
+            Self::OverUpstreamShare => Cause::UpstreamShare,
+            Self::Overloaded { .. } => Cause::Shed,
+            Self::StoreUnavailable => Cause::StoreUnavailable,
+            Self::ClientLeft
+            | Self::NoHealthyServer
+            | Self::UpstreamBroken
+            | Self::UpstreamSlow => {
+                return None;
+            }
+        })
     }
 
     /// With the limit that the client is told of.

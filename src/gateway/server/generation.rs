@@ -58,6 +58,7 @@ impl Generation {
             snapshot,
             certificates,
             address_urls,
+            fleet_key: self.usage_key,
         }
     }
 }

@@ -78,6 +78,7 @@ impl Schedule {
 
 /// One line for each limit that has acted since the last time, however large the flood.
 pub(super) fn sum_up(snapshot: &Snapshot, workers: &Workers) {
+    snapshot.meters.refusals.sum_up();
     let take = |count: &AtomicU64| Some(count.swap(0, Relaxed)).filter(|count| *count > 0);
     for (id, limit) in snapshot.policy.limits.iter().map(|policy| &policy.limit).enumerate() {
         let (name, tally) = (&limit.name, &limit.memory.tally);

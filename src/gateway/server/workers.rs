@@ -22,6 +22,7 @@ use crate::config;
 use crate::gateway::admin::{Heartbeat, Readiness};
 use crate::gateway::proxy::{Snapshot, WorkerState};
 use crate::gateway::shield::{Action, Shield};
+use crate::gateway::telemetry::Cause;
 use crate::gateway::upstream;
 
 /// For listeners, files, lookups and the runtimes.
@@ -134,7 +135,11 @@ impl Workers {
         };
         let permit = match source.and_then(admit) {
             Ok(permit) => permit,
-            Err(refusal) => return refuse(&stream, refusal, &self.shield, listener_config),
+            Err(refusal) => {
+                let cause = Cause::of_action(refusal.cause);
+                self.snapshot.borrow().meters.refusals.note_connection(cause, address);
+                return refuse(&stream, refusal, &self.shield, listener_config);
+            }
         };
         let workers = self.handles.iter().zip(&self.readiness.workers);
         let best = workers.min_by_key(|((commands, load), heartbeat)| {

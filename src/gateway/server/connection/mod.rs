@@ -27,6 +27,7 @@ use super::worker::{Accepted, Worker};
 use crate::gateway::clock;
 use crate::gateway::proxy::Downstream;
 use crate::gateway::shield::ConnectionPermit;
+use crate::gateway::telemetry::Cause;
 use crate::gateway::telemetry::Outcome;
 use crate::gateway::tls::{ALPN_HTTP2, Acceptor, Greeting, LARGEST_HELLO, Opening, Proof};
 use crate::http::Stream;
@@ -114,6 +115,8 @@ async fn negotiate(
 ) -> io::Result<(ClientStream, (ConnectionInfo, Proof), ConnectionPermit, bool)> {
     stream.set_nonblocking(true)?;
     let (mut stream, mut early) = (TcpStream::from_std(stream)?, BytesMut::new());
+    let note_refusal =
+        |cause, address| worker.state().snapshot.meters.refusals.note_connection(cause, address);
     // From anyone else, such a header is just a malformed request.
     if listener_config.proxy_protocol
         && worker.state().snapshot.policy.trust.proxies.contains(address.to_canonical())
@@ -121,6 +124,7 @@ async fn negotiate(
         address = preface::read_proxy_header(&mut stream, &mut early).await?.unwrap_or(address);
         let source = screen(permit.shield(), &worker.state().snapshot, address, listener_config);
         if let Err(refusal) = source.and_then(|source| permit.assign(source)) {
+            note_refusal(Cause::of_action(refusal.cause), address);
             refuse(&stream.into_std()?, refusal, permit.shield(), listener_config);
             return Err(io::ErrorKind::PermissionDenied.into());
         }
@@ -132,7 +136,9 @@ async fn negotiate(
         return Ok((client, (info, Proof::NotAsked), permit, is_http2));
     };
     let (stream, Greeting { fingerprint, proof, client_cert }) =
-        handshake_tls(acceptor, Socket::new(stream, early.freeze()), address, &permit).await?;
+        handshake_tls(acceptor, Socket::new(stream, early.freeze()), address, &permit)
+            .await
+            .inspect_err(|error| note_refusal(Cause::of_handshake(error), address))?;
     let stream = Box::new(stream);
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
     let mut info = ConnectionInfo::new(address, Scheme::Https, listener_config.port);
