@@ -30,7 +30,7 @@ const A_NETWORK: &str = "an address or a network, such as \"192.0.2.7\" or \"200
 pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
     query.allow(&["ip"])?;
     if let Some(client) = query.optional("ip", A_NETWORK, network_in)? {
-        let bans = covering(snapshot, client);
+        let bans = describe_covering(snapshot, client);
         return answer::ok(&json!({ "total": bans.len(), "bans": bans }));
     }
     let now = clock::now();
@@ -60,11 +60,23 @@ fn network_in(field: &Value) -> Option<IpNet> {
     parse_network(field.as_str()?.trim())
 }
 
-/// The operators' bans that shut out all of `client`.
-fn covering(snapshot: &Snapshot, client: IpNet) -> Vec<Value> {
-    let mut live = snapshot.bans.networks.live(clock::now());
-    live.retain(|(id, _)| parse_network(id).is_some_and(|network| network.contains(&client)));
-    live.iter().map(|(id, ban)| describe_network(id, ban)).collect()
+/// The operators' bans that shut out all of one of these.
+pub(super) fn covering(snapshot: &Snapshot, clients: &[IpNet]) -> Vec<(IpNet, Ban)> {
+    if !clients.iter().any(|client| snapshot.bans.covers_all_of(*client)) {
+        return Vec::new();
+    }
+    let live = snapshot.bans.networks.live(clock::now()).into_iter();
+    let live = live.filter_map(|(id, ban)| Some((parse_network(&id)?, ban)));
+    live.filter(|(network, _)| clients.iter().any(|client| network.contains(client))).collect()
+}
+
+fn describe_covering(snapshot: &Snapshot, client: IpNet) -> Vec<Value> {
+    let all = covering(snapshot, &[client]);
+    all.iter().map(|(network, ban)| describe_network(&network.to_string(), ban)).collect()
+}
+
+pub(super) fn id_of(network: &str) -> String {
+    network.replace('/', "-")
 }
 
 pub(super) fn count_of_limit(snapshot: &Snapshot, limit: &LimitPolicy) -> u64 {
@@ -94,9 +106,9 @@ fn each_of_limit(
 }
 
 pub(super) fn add(body: &Fields, snapshot: &Snapshot) -> Outcome {
-    body.allow(&["ip", "ips", "duration", "reason"])?;
+    body.allow(&["ip", "ips", "duration", "reason", "keep_longer", "dry_run"])?;
     let is_list = body.has("ips");
-    let networks = if is_list { listed_networks(body)? } else { [one_network(body)?].into() };
+    let mut networks = if is_list { listed_networks(body)? } else { [one_network(body)?].into() };
     let wanted = "a length of time up to ten years, such as \"15min\" or \"1h\"";
     let duration = body.required("duration", wanted, |length| {
         parse_duration(length.as_str()?.trim()).filter(|length| *length > 0)
@@ -106,6 +118,16 @@ pub(super) fn add(body: &Fields, snapshot: &Snapshot) -> Outcome {
     })?;
 
     let (ledger, now) = (&snapshot.bans.networks, clock::now());
+    let earlier = networks.iter().filter_map(|id| Some((id.clone(), ledger.get(id, now)?)));
+    let keeps_longer = body.flag("keep_longer")?;
+    let (kept, replaced): (Vec<_>, Vec<_>) =
+        earlier.partition(|(_, ban)| keeps_longer && ban.until > now + duration);
+    kept.iter().for_each(|(id, _)| _ = networks.remove(id));
+    if body.flag("dry_run")? {
+        let (total, kept, replaced) =
+            (networks.len(), describe_all(&kept), describe_all(&replaced));
+        return answer::ok(&json!({ "total": total, "kept": kept, "replaced": replaced }));
+    }
     let Some(bans) = ledger.record_all(networks, now + duration, reason.as_deref(), now) else {
         let detail = format!(
             "{} networks are banned, and at most {MAX_BANNED_NETWORKS} can be; use `deny_ips` for more",
@@ -115,10 +137,23 @@ pub(super) fn add(body: &Fields, snapshot: &Snapshot) -> Outcome {
         return Err(Problem::new(StatusCode::CONFLICT, detail).in_field(field));
     };
     snapshot.bans.enforce(now);
-    info!("admin: {} banned for {}s", in_short(&bans), whole_seconds(duration));
-    let total = bans.len();
-    let mut bans: Value = bans.iter().map(|(id, ban)| describe_network(id, ban)).collect();
-    let made = if is_list { json!({ "bans": bans, "total": total }) } else { bans[0].take() };
+    if !bans.is_empty() {
+        info!("admin: {} banned for {}s", in_short(&bans), whole_seconds(duration));
+    }
+    let shortened: Vec<_> =
+        replaced.iter().filter(|(_, ban)| ban.until > now + duration).cloned().collect();
+    if !shortened.is_empty() {
+        info!("admin: {} no longer banned for as long as before", in_short(&shortened));
+    }
+    let mut made = match bans.iter().chain(&kept).next().filter(|_| !is_list) {
+        Some((id, ban)) => describe_network(id, ban),
+        None => json!({ "bans": describe_all(&bans), "total": bans.len() }),
+    };
+    for (name, some) in [("kept", kept), ("replaced", replaced)] {
+        if !some.is_empty() {
+            made[name] = describe_all(&some);
+        }
+    }
     Ok(answer::json(StatusCode::CREATED, &made))
 }
 
@@ -161,7 +196,7 @@ fn in_short(bans: &[(String, Ban)]) -> String {
 
 pub(super) async fn lift(id: &str, counts: &Counts<'_>) -> Outcome {
     let unknown = || Problem::not_found("id", "no ban with this id is in force");
-    let bans = &counts.snapshot.bans;
+    let (bans, mut covered_by) = (&counts.snapshot.bans, Vec::new());
     if let Some((name, key)) = id.split_once('~') {
         let (limit, key) = counts.limit_named(name).zip(Key::from_hex(key)).ok_or_else(unknown)?;
         let is_listed = bans.offenders(&limit.limit).get(id, clock::now()).is_some();
@@ -172,7 +207,7 @@ pub(super) async fn lift(id: &str, counts: &Counts<'_>) -> Outcome {
     } else {
         let network: IpNet = parse_network(&id.replace('-', "/")).ok_or_else(unknown)?;
         if !bans.networks.lift(&network.trunc().to_string(), clock::now()) {
-            let hint = match covering(counts.snapshot, network).first() {
+            let hint = match describe_covering(counts.snapshot, network).first() {
                 Some(wider) => format!("it lies within the ban {}", wider["id"]),
                 None => "a limit's ban goes by the `id` in the list of bans".into(),
             };
@@ -182,14 +217,19 @@ pub(super) async fn lift(id: &str, counts: &Counts<'_>) -> Outcome {
             ));
         }
         bans.enforce(clock::now());
+        covered_by = describe_covering(counts.snapshot, network);
     }
     info!("admin: the ban {id} is lifted");
-    answer::ok(&json!({ "id": id, "lifted": true }))
+    answer::ok(&json!({ "id": id, "lifted": true, "covered_by": covered_by }))
+}
+
+fn describe_all(bans: &[(String, Ban)]) -> Value {
+    bans.iter().map(|(network, ban)| describe_network(network, ban)).collect()
 }
 
 fn describe_network(network: &str, ban: &Ban) -> Value {
     json!({
-        "id": network.replace('/', "-"),
+        "id": id_of(network),
         "source": "operator",
         "ip": network,
         "reason": ban.note,

@@ -46,6 +46,23 @@ impl<'g> Counts<'g> {
         })
     }
 
+    /// While Redis is away: this gateway's share and its size, if the limit falls back on one.
+    pub(super) fn local_standing(
+        &self,
+        limit: &LimitPolicy,
+        subject: &Subject,
+    ) -> Option<(Standing, u64)> {
+        let (claim, now) = (count_claim(limit, subject), clock::now());
+        let gateways = self.snapshot.fleet.as_ref().filter(|_| claim.falls_back())?.gateways();
+        let share = Claim::new(claim.limit, 0, &claim.rule, claim.key, 1).fall_back(gateways, now);
+        Some((share.look(now), share.rule.quota.capacity))
+    }
+
+    /// While Redis is away: the end of a ban that this gateway has begun alone.
+    pub(super) fn locally_banned_until(&self, limit: &LimitPolicy, ban_key: Key) -> Option<Nanos> {
+        ban_claim(limit, ban_key).local_share(1).banned_until(clock::now())
+    }
+
     /// What the subject's bans fall on: its own key or address, and any address it got banned.
     pub(super) fn ban_keys(&self, limit: &LimitPolicy, subject: &Subject) -> Vec<Key> {
         let live = self.snapshot.bans.offenders(&limit.limit).live(clock::now());
@@ -115,7 +132,9 @@ impl<'g> Counts<'g> {
         };
         let detail = match op.verb {
             Verb::Look => "Redis, which has this limit's counts, does not answer",
-            _ => "Redis does not answer, so only this gateway has forgotten the key",
+            _ => {
+                "Redis does not answer, so only this gateway has forgotten the key; what Redis has applies again when it is back"
+            }
         };
         let answer = link.ask(vec![op]).answers().await.first().copied().unwrap_or_default();
         match answer.status {

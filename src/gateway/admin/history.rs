@@ -2,14 +2,17 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::answer::{self, Outcome};
+use super::upstreams;
 use crate::gateway::clock;
-use crate::gateway::telemetry::{self, RequestTotals};
+use crate::gateway::proxy::Snapshot;
+use crate::gateway::telemetry;
 use crate::limit::MILLISECOND;
 
 const STEP: Duration = Duration::from_secs(2);
@@ -25,15 +28,18 @@ struct Sample {
     allowed: u64,
     queued: u64,
     refused: u64,
+    refusals: u64,
 }
 
 impl Sample {
-    fn of(totals: &RequestTotals) -> Self {
+    fn of(snapshot: &Snapshot) -> Self {
+        let totals = snapshot.meters.requests();
         Self {
             time_ms: clock::now() / MILLISECOND,
             allowed: totals.sum(|outcome| outcome == telemetry::Outcome::Allowed),
             queued: totals.queued,
             refused: totals.sum(telemetry::Outcome::is_refusal),
+            refusals: snapshot.meters.refusals.total(),
         }
     }
 }
@@ -46,15 +52,21 @@ impl History {
         self.0.push_back(sample);
     }
 
+    /// The oldest first.
+    pub(super) fn latest(&self, most: usize) -> Vec<Value> {
+        self.0.iter().skip(self.0.len().saturating_sub(most)).map(|sample| json!(sample)).collect()
+    }
+
     pub(super) fn answer(&self) -> Outcome {
         answer::ok(&json!({ "samples": self.0 }))
     }
 }
 
-/// Never returns.
-pub(super) async fn record(history: &RefCell<History>, totals: impl Fn() -> RequestTotals) {
+/// Never returns. It keeps the upstreams' health up to date too.
+pub(super) async fn record(history: &RefCell<History>, snapshot: impl Fn() -> Arc<Snapshot>) {
     loop {
-        history.borrow_mut().push(Sample::of(&totals()));
+        history.borrow_mut().push(Sample::of(&snapshot()));
+        upstreams::follow_health(&snapshot());
         tokio::time::sleep(STEP).await;
     }
 }

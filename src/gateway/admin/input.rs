@@ -67,6 +67,12 @@ impl Fields {
         self.0.get(name)?.as_str()
     }
 
+    /// False unless it is given, in a body or as a query's text.
+    pub(super) fn flag(&self, name: &str) -> Result<bool, Problem> {
+        let read = |flag: &Value| flag.as_bool().or_else(|| flag.as_str()?.parse().ok());
+        Ok(self.optional(name, "`true` or `false`", read)?.unwrap_or(false))
+    }
+
     /// How many of the heaviest a query asks for, which is all that it may ask.
     pub(super) fn top(&self) -> Result<usize, Problem> {
         self.allow(&["top"])?;

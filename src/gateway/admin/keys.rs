@@ -18,6 +18,19 @@ pub(super) fn id(key: Key) -> String {
     format!("id:{key}")
 }
 
+pub(super) fn of_id(text: &str) -> Option<Key> {
+    Key::from_hex(text.strip_prefix("id:")?)
+}
+
+/// Clears these counts with their bans, and says so in the log.
+pub(super) async fn forget<'p>(
+    limit: &'p LimitPolicy,
+    subjects: &[Subject<'p>],
+    counts: &'p Counts<'p>,
+) -> Result<(), Problem> {
+    Keys { limit, counts }.forget(subjects).await
+}
+
 struct Found<'p> {
     subject: Subject<'p>,
     standing: Standing,
@@ -71,6 +84,19 @@ impl<'p> Keys<'p> {
         snapshot.meters.heaviest(id, clock::now()).into_iter().find(|heavy| heavy.key == key)
     }
 
+    /// That of its latest request that is remembered, served or refused.
+    fn plan_seen(&self, key: Key) -> Option<String> {
+        if let Some(heavy) = self.heavy(key) {
+            return heavy.label.plan.clone();
+        }
+        let refused = self.counts.snapshot.meters.refusals.clients(clock::now());
+        let plans = refused.iter().filter_map(|client| {
+            let count = client.details.as_ref()?.counts.iter().find(|count| count.key == key)?;
+            Some((client.last_at, &count.label.plan))
+        });
+        plans.max()?.1.clone()
+    }
+
     /// An id means nothing the next morning, so the log also gets the key as the dashboard shows it.
     fn for_log(&self, key: Key) -> String {
         match self.heavy(key) {
@@ -93,11 +119,10 @@ impl<'p> Keys<'p> {
             "address" => Some(KeyForm::Address),
             _ => None,
         })?;
-        let plan_seen = |key| self.heavy(key)?.label.plan.clone();
+        let has_plans = !limit.rules.plans.is_empty();
+        let plan_seen = |key| has_plans.then(|| self.plan_seen(key))?;
         let decoded = percent_decode_str(key).decode_utf8_lossy();
-        if let Some(key) =
-            decoded.strip_prefix("id:").and_then(Key::from_hex).filter(|_| form.is_none())
-        {
+        if let Some(key) = of_id(&decoded).filter(|_| form.is_none()) {
             let consumer = consumer.or_else(|| policy.consumer_with(limit, key));
             let plan = plan.or_else(|| plan_seen(key));
             let plan = plan.as_deref().or(consumer.map(|one| &*one.plan)).unwrap_or(ANONYMOUS_PLAN);
@@ -160,9 +185,10 @@ impl<'p> Keys<'p> {
                 outcome = outcome.and(counts.pardon(limit, key).await);
             }
         }
-        if let (Ok(()), Some(first)) = (&outcome, subjects.first()) {
-            let key = self.for_log(first.key);
-            info!("admin: limit {} has forgotten the key {key}", limit.limit.name);
+        if let Some(first) = subjects.first() {
+            let (key, place) =
+                (self.for_log(first.key), if outcome.is_ok() { "" } else { ", but not in Redis" });
+            info!("admin: limit {} has forgotten the key {key}{place}", limit.limit.name);
         }
         outcome
     }

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use super::answer::{self, Outcome};
 use super::input::Fields;
-use super::{bans, keys, status};
+use super::times::times;
+use super::{bans, keys};
 use crate::config::words;
 use crate::gateway::clock;
 use crate::gateway::proxy::Snapshot;
-use crate::limit::Kind;
+use crate::limit::{Kind, OnFailure};
 
 pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
     let top = query.top()?;
@@ -16,7 +17,7 @@ pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
     answer::ok(&json!({ "limits": (0..snapshot.policy.limits.len()).map(each).collect::<Value>() }))
 }
 
-fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
+pub(super) fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
     let (policy, totals) = (&snapshot.policy.limits[id], snapshot.meters.limit(id));
     let (limit, rule) = (&policy.limit, &policy.rules.own);
     let rate = words::rate(
@@ -27,6 +28,7 @@ fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
         json!({
             "key": heavy.label.text,
             "id": keys::id(heavy.key),
+            "consumer": heavy.label.consumer,
             "plan": heavy.label.plan,
             "own_terms": heavy.label.has_own_terms,
             "requests": heavy.requests,
@@ -44,6 +46,11 @@ fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
         "key": policy.key.parts.iter().map(ToString::to_string).collect::<Value>(),
         "plans": policy.rules.plans.iter().map(|(plan, _)| &**plan).collect::<Value>(),
         "store": if limit.redis.is_some() { "redis" } else { "memory" },
+        "on_failure": limit.redis.as_ref().map(|redis| match redis.on_failure {
+            OnFailure::Local => "local",
+            OnFailure::Allow => "allow",
+            OnFailure::Reject => "reject",
+        }),
         "dry_run": limit.charging.dry_run,
         "totals": {
             "allowed": totals.allowed,
@@ -58,7 +65,7 @@ fn describe(snapshot: &Snapshot, id: usize, top: usize) -> Value {
         "max_keys": rule.max_keys,
         "banned": bans::count_of_limit(snapshot, policy),
         "waiting": limit.memory.waiting(),
-        "wait": status::times(&totals.waits),
+        "wait": times(&totals.waits),
         "heaviest": heaviest.collect::<Value>(),
     })
 }

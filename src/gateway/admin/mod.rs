@@ -6,8 +6,10 @@ mod answer;
 mod auth;
 mod bans;
 mod certificates;
+mod client;
 mod counts;
 mod dashboard;
+mod fleet;
 mod guard;
 mod history;
 mod input;
@@ -17,10 +19,14 @@ mod listener;
 mod metrics;
 mod networks;
 mod readiness;
+mod refusals;
+mod report;
 mod routes;
 mod state;
 mod status;
 mod surges;
+mod times;
+mod upstreams;
 mod usage;
 
 use std::io;
@@ -102,13 +108,13 @@ impl Admin {
             match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     drop(started);
-                    let (link, history) = Default::default();
-                    let state = Rc::new(ThreadState { gateway, link, history });
-                    let totals = || state.gateway.view.load().snapshot.meters.requests();
-                    let recording = history::record(&state.history, totals);
+                    let (link, history, reports) = Default::default();
+                    let state = Rc::new(ThreadState { gateway, link, history, reports });
+                    let snapshot = || state.gateway.view.load().snapshot.clone();
                     runtime.block_on(async {
                         tokio::select! {
-                            () = recording => {}
+                            () = history::record(&state.history, snapshot) => {}
+                            () = fleet::keep_reporting(&state) => {}
                             () = listener::serve(sockets, state.clone()) => {}
                         }
                     });

@@ -8,8 +8,12 @@ use crate::gateway::clock;
 use crate::gateway::proxy::Snapshot;
 
 pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
+    answer::ok(&json!({ "networks": describe(snapshot, query.top()?) }))
+}
+
+pub(super) fn describe(snapshot: &Snapshot, top: usize) -> Value {
     let heaviest = snapshot.meters.networks.heaviest(clock::now());
-    let networks = heaviest.into_iter().take(query.top()?).map(|heavy| {
+    let networks = heaviest.into_iter().take(top).map(|heavy| {
         let network = &heavy.label.text;
         json!({
             "network": network,
@@ -18,5 +22,5 @@ pub(super) fn list(query: &Fields, snapshot: &Snapshot) -> Outcome {
             "banned": network.parse().is_ok_and(|all| snapshot.bans.covers_all_of(all)),
         })
     });
-    answer::ok(&json!({ "networks": networks.collect::<Value>() }))
+    networks.collect()
 }

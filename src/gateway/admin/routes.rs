@@ -11,19 +11,22 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::answer::{self, Answer, Outcome, Problem};
+use super::client::Inquiry;
 use super::counts::Counts;
+use super::fleet::Peers;
 use super::input::Fields;
 use super::readiness::Phase;
 use super::state::ThreadState;
 use super::{
-    auth, bans, certificates, dashboard, guard, keys, limits, metrics, networks, status, surges,
+    auth, bans, certificates, dashboard, fleet, guard, keys, limits, metrics, networks, refusals, status, surges,
     usage,
 };
 
 const READ: &str = "GET, HEAD";
 const NO_SUCH_PATH: &str = "nothing is served at this path; there are /metrics, /healthz, /readyz, \
-    and under /api/v1: status, history, limits, limits/NAME/keys/KEY, networks, surges, bans, \
-    bans/ID, auth/NAME/keys/KEY, auth/NAME/consumers/CONSUMER, usage, usage/gateways/ID, \
+    and under /api/v1: status, history, refusals, client, client/unblock, fleet, limits, \
+    limits/NAME/keys/KEY, networks, surges, bans, bans/ID, \
+    auth/NAME/keys/KEY, auth/NAME/consumers/CONSUMER, usage, usage/gateways/ID, \
     certificates/retry and reload";
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -70,6 +73,18 @@ async fn route(
         (["api", "v1", "limits"], "GET") => limits::list(&query, &view.snapshot),
         (["api", "v1", "surges"], "GET") => surges::list(&query, &view.snapshot),
         (["api", "v1", "networks"], "GET") => networks::list(&query, &view.snapshot),
+        (["api", "v1", "refusals"], "GET") => refusals::list(&query, &view.snapshot),
+        (["api", "v1", "fleet"], "GET") => fleet::list(&query, state, &view).await,
+        (["api", "v1", "refusals" | "fleet"], _) => Err(Problem::only(READ)),
+        (["api", "v1", "client"] | ["api", "v1", "client", "unblock"], "POST") => {
+            query.allow(&[])?;
+            let peers = Peers::read(state, &view, false).await;
+            let inquiry = Inquiry::new(&body, &counts, &state.gateway.shield, peers)?;
+            if path.ends_with("unblock") { inquiry.unblock().await } else { inquiry.look().await }
+        }
+        (["api", "v1", "client"] | ["api", "v1", "client", "unblock"], _) => {
+            Err(Problem::only("POST"))
+        }
         (
             ["metrics"] | ["api", "v1", "status" | "history" | "limits" | "networks" | "surges"],
             _,

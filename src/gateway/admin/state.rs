@@ -16,7 +16,7 @@ use super::readiness::{Phase, Readiness};
 use crate::config::{self, Report};
 use crate::gateway::proxy::Snapshot;
 use crate::gateway::shield::Shield;
-use crate::gateway::store::redis::Link;
+use crate::gateway::store::redis::{Link, Reports};
 use crate::gateway::tls::Certificates;
 use crate::limit::Nanos;
 
@@ -27,6 +27,8 @@ pub(crate) struct View {
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) certificates: Vec<Arc<Certificates>>,
     pub(crate) address_urls: Vec<config::AddressUrl>,
+    /// Under `key_secret`, what keeps clients' names from a reader of Redis.
+    pub(crate) fleet_key: Option<[u8; 32]>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -81,6 +83,7 @@ pub(super) struct ThreadState {
     pub(super) gateway: Arc<GatewayState>,
     pub(super) link: RefCell<Option<Rc<Link>>>,
     pub(super) history: RefCell<History>,
+    pub(super) reports: Reports,
 }
 
 impl ThreadState {

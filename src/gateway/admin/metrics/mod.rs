@@ -58,6 +58,8 @@ fn requests(page: &mut Page, snapshot: &Snapshot) {
             }
         }
     }
+    page.counter("sluicegate_refusals_total", "Requests and connections that were turned away.")
+        .by("cause", snapshot.meters.refusals.totals().map(|(cause, count)| (cause.name(), count)));
     let queued = routes.iter().map(|(route, totals)| (*route, totals.queued));
     page.counter("sluicegate_requests_queued_total", "Requests that waited in a queue.")
         .by("route", queued.filter(|(_, count)| *count > 0));
@@ -150,6 +152,12 @@ fn upstreams(page: &mut Page, snapshot: &Snapshot) {
     .by("upstream", each(&|up, _| Some(up.limiter.as_ref()?.shed.load(Relaxed))));
     page.counter("sluicegate_upstream_over_share_total", "Requests that got 503 past its share.")
         .by("upstream", each(&|up, _| Some(up.shares.refused.load(Relaxed))));
+
+    let mut health = page.gauge("sluicegate_upstream_health", "1 for the state that it is in.");
+    for (position, (upstream, _)) in all.iter().enumerate() {
+        let state = snapshot.meters.health_watch(position).health.state.name();
+        health.sample(&[("upstream", &upstream.settings.name), ("state", state)], 1);
+    }
 
     let servers: Vec<_> = all.iter().map(|(up, _)| (&up.settings.name, up.health())).collect();
     let each_server = |mut family: text::Family, value: fn(&ServerHealth) -> u64| {

@@ -91,6 +91,7 @@ impl Ledger {
     }
 
     /// Adds or replaces them all at once, or none if that would push out a ban that is in force.
+    /// With no `note`, a ban that is replaced keeps its own.
     pub(crate) fn record_all(
         &self,
         ids: BTreeSet<String>,
@@ -107,7 +108,11 @@ impl Ledger {
         {
             return None;
         }
-        let set = |id: String| (id.clone(), state.set(id, until, note.map(Into::into), None, now));
+        let set = |id: String| {
+            let old = || state.bans.get(&id).filter(|ban| is_live(ban))?.note.clone();
+            let note = note.map(String::from).or_else(old);
+            (id.clone(), state.set(id, until, note, None, now))
+        };
         let bans = ids.into_iter().map(set).collect();
         state.trim_if_overfull(self.most, now);
         Some(bans)

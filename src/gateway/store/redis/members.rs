@@ -29,7 +29,7 @@ impl Fleet {
         self.gateways.load(Relaxed).max(1)
     }
 
-    fn members_key(&self) -> (String, Option<Arc<Node>>) {
+    pub(super) fn members_key(&self) -> (String, Option<Arc<Node>>) {
         let name = format!("{}:v1:@gateways", self.settings.prefix);
         let node = self.node_at(&self.map.load(), slot_of(&name)).cloned();
         (name, node.filter(|node| node.is_up()))

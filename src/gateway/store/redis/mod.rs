@@ -15,6 +15,7 @@ mod members;
 mod node;
 mod op;
 mod repay;
+mod reports;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,7 @@ pub(crate) use job::Answers;
 pub(crate) use link::{Hold, Link, Pending};
 pub(crate) use mailbox::{Mailbox, MailboxError};
 pub(crate) use op::{Answer, Op, Status, Verb};
+pub(crate) use reports::{Posted, Reports, gateway_id};
 
 /// A start waits this long for a Redis that neither answers nor fails, and then goes on without it.
 const FIRST_WAIT: Duration = Duration::from_secs(4);
