@@ -21,20 +21,24 @@ macro_rules! assets {
 
 /// Each file's path and contents.
 const ASSETS: &[(&str, &str)] = assets![
+    "alerts.js",
     "api.js",
     "bans.js",
     "base.css",
     "certificates.js",
     "chart.js",
+    "client.js",
+    "combine.js",
     "dom.js",
     "feedback.js",
+    "filter.js",
+    "fleet.js",
     "format.js",
     "health.js",
     "history.js",
     "icon.svg",
     "kept.js",
     "limits.js",
-    "lookup.js",
     "main.js",
     "networks.js",
     "panels.css",
@@ -43,6 +47,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "theme.js",
     "token.js",
     "traffic.js",
+    "unblock.js",
     "usage.js",
     "widgets.js",
 ];

@@ -1,6 +1,6 @@
 // Calls to the admin API. Every URL is relative, so the page works behind a path prefix.
 
-/** @import { Ban, Bans, Limit, Network, Sample, Standing, Status, Surge, Usage } from "./types.js" */
+/** @import { Ban, Bans, Client, Fleet, Limit, MadeBans, Network, NewBans, Report, Sample, Status, Surge, Usage } from "./types.js" */
 import { currentToken } from "./token.js";
 
 const READ_TIMEOUT_MS = 8000;
@@ -36,7 +36,7 @@ async function call(method, path, body) {
   const [headers, token] = [new Headers(), currentToken()];
   if (token) headers.set("Authorization", `Bearer ${token}`);
   if (body) headers.set("Content-Type", "application/json");
-  const isQuick = method === "GET" && !path.startsWith("usage");
+  const isQuick = path === "client" || (method === "GET" && !path.startsWith("usage"));
   const signal = AbortSignal.timeout(isQuick ? READ_TIMEOUT_MS : LONG_TIMEOUT_MS);
   const request = { method, headers, signal, body: body && JSON.stringify(body) };
   const response = await fetch(`api/v1/${path}`, request).catch(() => {
@@ -47,16 +47,6 @@ async function call(method, path, body) {
   if (response.ok && answer) return answer;
   const detail = answer?.detail ?? `the answer (${response.status}) is not the gateway's`;
   throw new ApiError(detail, response.status, answer?.field);
-}
-
-/**
- * @param {string} limit
- * @param {string[]} parts The key's parts, or its id alone.
- */
-function keyPath(limit, parts) {
-  // A browser would resolve `.` and `..` as steps in the path. The gateway trims the space.
-  const segments = parts.map((part) => encodeURIComponent(part.replace(/^\.\.?$/, "$& ")));
-  return `limits/${encodeURIComponent(limit)}/keys/${segments.join("/")}`;
 }
 
 /** @type {() => Promise<Status>} */
@@ -80,17 +70,23 @@ export const usage = (query) => call("GET", `usage?${new URLSearchParams({ ...qu
 /** @type {() => Promise<Bans>} */
 export const bans = () => call("GET", "bans");
 
-/** The operators' bans that cover an address. @type {(ip: string) => Promise<Bans>} */
-export const bansOn = (ip) => call("GET", `bans?ip=${encodeURIComponent(ip)}`);
+/** @type {() => Promise<Report["refusals"]>} */
+export const refusals = () => call("GET", "refusals?top=100");
 
-/** @type {(limit: string, parts: string[]) => Promise<Standing>} */
-export const lookUp = (limit, parts) => call("GET", keyPath(limit, parts));
+/** @type {(withHistory: boolean) => Promise<Fleet>} */
+export const fleet = (withHistory) => call("GET", `fleet?history=${withHistory}`);
 
-/** @type {(limit: string, parts: string[]) => Promise<Standing>} */
-export const reset = (limit, parts) => call("DELETE", keyPath(limit, parts));
+/** @type {(who: { client: string, limit?: string }) => Promise<Client>} */
+export const client = ({ client, limit }) => call("POST", "client", { client, limit });
 
-/** @type {(ban: { ips: string[], duration: string, reason?: string }) => Promise<Bans>} */
-export const ban = (ban) => call("POST", "bans", ban);
+/** @type {(who: { client: string, limit?: string }) => Promise<Client & { only_here: boolean }>} */
+export const unblock = ({ client, limit }) => call("POST", "client/unblock", { client, limit });
 
-/** @type {(id: string) => Promise<unknown>} */
+/** @type {(limit: string, id: string) => Promise<unknown>} */
+export const reset = (limit, id) => call("DELETE", `limits/${encodeURIComponent(limit)}/keys/${id}`);
+
+/** No ban is made shorter. @type {(bans: NewBans, isDryRun?: boolean) => Promise<MadeBans>} */
+export const ban = (bans, isDryRun) => call("POST", "bans", { ...bans, keep_longer: true, dry_run: isDryRun });
+
+/** @type {(id: string) => Promise<{ covered_by: Ban[] }>} */
 export const unban = (id) => call("DELETE", `bans/${encodeURIComponent(id)}`);

@@ -1,19 +1,22 @@
 // The bans in force, and the form that adds more.
 
-/** @import { Ban, Snapshot } from "./types.js" */
+/** @import { Ban, MadeBans, Snapshot, Subject } from "./types.js" */
 import * as api from "./api.js";
 import { button, byId, h, inputById, show } from "./dom.js";
-import { announceChange, confirmed, showError, toast } from "./feedback.js";
-import { count, duration, sentence, visible } from "./format.js";
+import { announceChange, confirmed, onLock, showError, toastFailure } from "./feedback.js";
+import { Filter } from "./filter.js";
+import { count, duration, keyName, sentence, visible } from "./format.js";
+import { remainder } from "./unblock.js";
 import { Pager, empty } from "./widgets.js";
 
 const FEW = 5;
-const [form, error, filter] = [byId("ban"), byId("ban-error"), inputById("ban-filter")];
+const [form, error, filter] = [byId("ban"), byId("ban-error"), new Filter(inputById("ban-filter"), draw)];
 const [ip, length, reason] = ["ban-ip", "ban-duration", "ban-reason"].map(inputById);
 const pager = new Pager(FEW, draw);
 /** @type {Snapshot | undefined} */
 let latest;
-filter.oninput = draw;
+form.oninput = () => showError(error, "");
+onLock(() => showError(error, ""));
 
 /** @param {Snapshot} snapshot */
 export function drawBans(snapshot) {
@@ -24,12 +27,13 @@ export function drawBans(snapshot) {
 /** Fills in the form, and leaves the length to the operator. @param {string} address */
 export function proposeBan(address) {
   ip.value = address;
+  showError(error, "");
   length.focus();
   length.select();
 }
 
 /** @param {Ban} ban */
-const who = (ban) => visible(ban.ip?.replace(/(\.\d+)\/32$|\/128$/, "$1") ?? ban.key ?? "(not seen yet)");
+const who = (ban) => ban.ip?.replace(/(\.\d+)\/32$|\/128$/, "$1") ?? keyName(ban.key ?? "(not seen yet)", ban.id);
 
 /** @param {number} total */
 const many = (total) => `${count(total)} addresses or networks`;
@@ -40,17 +44,25 @@ function why(ban) {
   return `by ${ban.limit}${ban.scope === "address" ? ", on every route" : ""}`;
 }
 
+/** @param {Ban} ban @param {number} now */
+const terms = (ban, now) => `${duration(ban.until - now)} left · ${why(ban)}`;
+
+/** @param {Ban} ban @returns {Subject} */
+const subjectOf = (ban) => ({ client: ban.ip ?? `id:${ban.id.split("~")[1]}`, limit: ban.limit, label: who(ban) });
+
 function draw() {
   if (!latest) return;
   const [{ bans, total }, now] = [latest.bans, latest.status.time_ms / 1000];
-  const wanted = filter.value.trim().toLowerCase();
-  const found = bans.filter((ban) => !wanted || `${who(ban)} ${why(ban)}`.toLowerCase().includes(wanted));
-  const none = empty(bans.length ? "No listed ban matches." : "Nobody is banned.");
-  filter.hidden &&= bans.length <= FEW;
+  const found = bans.filter((ban) => filter.matches(`${who(ban)} ${why(ban)}`, ban.id));
+  const inMemory = latest.gateways.slice(1).flatMap(({ report }) => report?.limits ?? []).filter(({ store }) => store === "memory");
+  const elsewhere = inMemory.reduce((sum, limit) => sum + limit.banned, 0);
+  const none = empty(bans.length ? "No listed ban matches." : `Nobody is banned${elsewhere ? " at this gateway" : ""}.`);
+  filter.input.hidden &&= bans.length <= FEW;
   show(byId("ban-count"), count(total));
   show(byId("bans"),
     ...(found.length ? pager.list("rows", found, (ban) => row(ban, now)) : [none]),
-    total > bans.length && h("p", "note", `${count(total - bans.length)} more are not listed; look them up by key.`));
+    total > bans.length && h("p", "note", `${count(total - bans.length)} more are not listed; look them up by key.`),
+    elsewhere > 0 && h("p", "note", `Other gateways have banned ${count(elsewhere)} by limits in their own memory.`));
 }
 
 /** @param {Ban} ban @param {number} now */
@@ -58,40 +70,60 @@ function row(ban, now) {
   return h("li", { class: "row", "data-key": ban.id },
     h("div", "grow",
       h("p", { class: "key clip", title: who(ban) }, who(ban)),
-      h("p", "note", `${duration(ban.until - now)} left · ${why(ban)}`)),
-    button("Unban", { "aria-label": `Unban ${who(ban)}` }, () => lift(ban)));
+      h("p", "note", terms(ban, now))),
+    button("Unban", { "aria-label": `Unban ${who(ban)}` }, () => liftBan(ban.id, `${who(ban)}: ${terms(ban, now)}.`, subjectOf(ban))));
 }
 
-/** @param {Ban} ban */
-async function lift(ban) {
-  const text = ban.source === "operator"
-    ? "Its requests are let in again, under the usual limits."
-    : `Its count in ${ban.limit} stays as it is. To clear that too, look it up and reset it.`;
-  if (!(await confirmed({ title: `Unban ${who(ban)}?`, text, verb: "Unban" }))) return;
+/** @param {string} id @param {string} description @param {Subject} subject Whom it is lifted for. */
+export async function liftBan(id, description, subject) {
+  const isOfLimit = id.includes("~");
+  const whom = isOfLimit ? subject.label : who({ id, source: "operator", until: 0, ip: id.replace("-", "/") });
+  const text = `${visible(description)} Only this ban is lifted${isOfLimit ? ", and the count stays" : ""}.`;
+  if (!(await confirmed({ title: `Unban ${whom}?`, text, verb: "Unban" }))) return;
   try {
-    await api.unban(ban.id);
-    announceChange(`${who(ban)} is no longer banned.`);
+    await api.unban(id);
   } catch (thrown) {
-    toast(`Could not unban ${who(ban)}. ${sentence(api.ApiError.from(thrown).message)}`, "bad");
+    return toastFailure(`unban ${whom}`, api.ApiError.from(thrown).message);
   }
+  const rest = await api.client(subject).then((client) => remainder(subject.label, client), () => "");
+  announceChange(`The ban on ${whom} is lifted. ${rest}`.trim(), rest && "warn");
+}
+
+/** @param {Ban[]} [some] */
+function listed(some = []) {
+  const now = (latest?.status.time_ms ?? 0) / 1000;
+  const lines = some.slice(0, FEW).map((ban) => `${who(ban)}: ${terms(ban, now)}`);
+  return some.length > FEW ? [...lines, `And ${count(some.length - FEW)} more.`] : lines;
+}
+
+/** The gateway has checked the bans, and says what they would change. @param {string[]} ips @param {string} length @param {MadeBans} plan */
+function ask(ips, length, { kept, replaced }) {
+  const one = ips[0].includes("/") ? "Every address in this network" : "This address";
+  const whom = ips.length > 1 ? `Every address in the list, from ${ips[0]} to ${ips.at(-1)},` : one;
+  return confirmed({
+    title: `Ban ${ips.length > 1 ? many(ips.length) : ips[0]} for ${length}?`,
+    text: `${whom} is shut out of every route until the ban ends or is lifted.`,
+    lists: { "These longer bans stay as they are": listed(kept), "These bans are extended": listed(replaced) },
+    verb: "Ban",
+    isDrastic: true,
+  });
 }
 
 form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const ips = [...new Set(ip.value.split(/[\s,;]+/).filter(Boolean))];
-  const ban = { ips, duration: length.value.trim(), reason: reason.value.trim() || undefined };
+  const wanted = { ips, duration: length.value.trim(), reason: reason.value.trim() || undefined };
   if (!ips.length) return showError(error, "Type an address, or a network such as 192.0.2.0/24.", ip);
-  if (!ban.duration) return showError(error, "Type a length of time, such as 15min or 1h.", length);
+  if (!wanted.duration) return showError(error, "Type a length of time, such as 15min or 1h.", length);
   showError(error, "");
-  const one = ips[0].includes("/") ? "Every address in this network" : "This address";
-  const whom = ips.length > 1 ? `Every address in the list, from ${ips[0]} to ${ips.at(-1)},` : one;
-  const text = `${whom} is shut out of every route until the ban ends or is lifted.`;
-  const title = `Ban ${ips.length > 1 ? many(ips.length) : ips[0]} for ${ban.duration}?`;
-  if (!(await confirmed({ title, text, verb: "Ban", isDrastic: true }))) return;
   try {
-    const { bans, total } = await api.ban(ban);
+    const plan = await api.ban(wanted, true);
+    if (!plan.total) return showError(error, `A longer ban is in force, and stays. ${listed(plan.kept).join("; ")}. Unban it first to shorten it.`, length);
+    if (!(await ask(ips, wanted.duration, plan))) return;
+    const { bans: [first], total, kept = [] } = await api.ban(wanted);
     ip.value = reason.value = "";
-    announceChange(`${total > 1 ? `${many(total)} are` : `${who(bans[0])} is`} banned for ${ban.duration}.`);
+    const made = total > 0 && `${total > 1 ? `${many(total)} are` : `${who(first)} is`} banned for ${wanted.duration}.`;
+    announceChange([made, kept.length > 0 && `Longer bans stay on ${count(kept.length)}.`].filter(Boolean).join(" "));
   } catch (thrown) {
     const { message, field } = api.ApiError.from(thrown);
     showError(error, sentence(message), [ip, length, reason].find((input) => input.name === field));

@@ -1,8 +1,9 @@
 // What is wrong with the certificates that the gateway orders.
 
+import { inShort } from "./format.js";
+
 /** @typedef {{ host: string, state: string, error: string | null }} Certificate */
 
-const MOST_NAMED = 3;
 /** @type {[applies: (one: Certificate) => boolean, text: string, tone: string][]} */
 const TROUBLES = [
   [({ state }) => state === "expired", "The certificate has expired for", "bad"],
@@ -16,9 +17,8 @@ const TROUBLES = [
 export function certificateAlerts(all) {
   return TROUBLES.flatMap(([applies, text, tone]) => {
     const some = all.filter(applies);
-    const hosts = some.slice(0, MOST_NAMED).map(({ host }) => host);
-    if (some.length > MOST_NAMED) hosts.push(`${some.length - MOST_NAMED} more`);
+    const hosts = inShort(some.map(({ host }) => host));
     const cause = some.slice(0, 1).map(({ host, error }) => (error ? ` For ${host}: ${error}` : ""));
-    return some.length ? [[`${text} ${hosts.join(", ")}.${cause.join("")}`, tone]] : [];
+    return some.length ? [[`${text} ${hosts}.${cause.join("")}`, tone]] : [];
   });
 }

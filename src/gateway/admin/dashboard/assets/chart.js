@@ -8,6 +8,7 @@ import { SERIES, swatch } from "./widgets.js";
 
 const MARGIN = { left: 38, right: 8, top: 24, bottom: 22 };
 const TICK_SECONDS = [15, 30, 60, 120, 300, 600, 900];
+const LATEST_MS = 6000;
 const TICK_WIDTH = 90;
 const READOUT_WIDTH = 170;
 
@@ -113,8 +114,8 @@ function gaps(runs, { x, y }) {
   return ends.flatMap((from, at) => {
     const to = runs[at]?.[0].from ?? now;
     const [width, height] = [x(to) - x(from), y(0) - MARGIN.top];
-    // The poll after a change makes no point of its own.
-    if (to - from < 1000) return [];
+    // The latest step is drawn once it is over, and every gateway has told of it.
+    if (to - from < (at === runs.length && at > 0 ? LATEST_MS : 1000)) return [];
     const isFirst = from < started && to <= (points[0]?.from ?? now);
     const words = isFirst && width > 200 ? "Before the gateway started" : "No data";
     const middle = { x: x(from) + width / 2, y: MARGIN.top + 16, "text-anchor": "middle" };

@@ -1,6 +1,7 @@
 // Asking before a change, and saying how it went.
 
-import { byId, h } from "./dom.js";
+import { byId, h, show } from "./dom.js";
+import { sentence } from "./format.js";
 
 const TOAST_MS = 8000;
 const dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
@@ -9,13 +10,23 @@ let toastTimer = 0;
 /** The page listens here to poll at once after a change. */
 export const changes = new EventTarget();
 
+/** What is to be cleared away when the token no longer works. @param {() => void} clear */
+export const onLock = (clear) => changes.addEventListener("lock", clear);
+
+onLock(() => {
+  dialog.close();
+  byId("toast").replaceChildren();
+});
+
 /**
- * @param {{ title: string, text: string, verb: string, isDrastic?: boolean }} question
+ * @param {{ title: string, text: string, lists?: Record<string, string[]>, verb: string, isDrastic?: boolean }} question
  * @returns {Promise<boolean>}
  */
-export function confirmed({ title, text, verb, isDrastic }) {
+export function confirmed({ title, text, lists = {}, verb, isDrastic }) {
   byId("confirm-title").textContent = title;
   byId("confirm-text").textContent = text;
+  show(byId("confirm-lists"), ...Object.entries(lists).flatMap(([heading, items]) =>
+    (items.length ? [h("h3", "", heading), h("ul", "", ...items.map((item) => h("li", "", item)))] : [])));
   byId("confirm-yes").textContent = verb;
   byId("confirm-yes").className = isDrastic ? "primary bad" : "primary";
   dialog.returnValue = "";
@@ -35,16 +46,25 @@ export function toast(text, tone = "") {
   toastTimer = setTimeout(() => byId("toast").replaceChildren(), TOAST_MS * (tone ? 4 : 1));
 }
 
-/** @param {string} text */
-export function announceChange(text) {
-  toast(text);
+/** @param {string} deed @param {string} detail The API's. */
+export const toastFailure = (deed, detail) => toast(`Could not ${deed}. ${sentence(detail)}`, "bad");
+
+/** The gateway answers again, so what it could not do meanwhile is old news. */
+export function clearFailures() {
+  byId("toast").querySelector(".bad")?.remove();
+  for (const place of document.querySelectorAll("main form .error")) showError(place, "");
+}
+
+/** @param {string} text @param {string} [tone] */
+export function announceChange(text, tone) {
+  toast(text, tone);
   changes.dispatchEvent(new Event("change"));
 }
 
 /**
  * Shows a form's error, or clears it if `text` is empty.
  *
- * @param {HTMLElement} place
+ * @param {Element} place
  * @param {string} text
  * @param {HTMLElement | null} [field] The one at fault.
  */

@@ -1,20 +1,20 @@
 // A card for each limit, with its heaviest keys.
 
 /** @import { Heavy, Limit, Snapshot } from "./types.js" */
+import { clientButton } from "./client.js";
 import { byId, h, inputById, show } from "./dom.js";
-import { amount, count, rule, short } from "./format.js";
-import { keyButton } from "./lookup.js";
+import { Filter } from "./filter.js";
+import { amount, count, keyName, rule, short, visible } from "./format.js";
 import { Pager, bar, empty, tag } from "./widgets.js";
 
 const KEYS_IN_A_CARD = 4;
 /** When the filter leaves one limit, there is room for more. */
 const KEYS_IN_A_LONE_CARD = 20;
 
-const filter = inputById("limit-filter");
+const filter = new Filter(inputById("limit-filter"), draw);
 const pager = new Pager(12, draw);
 /** @type {Limit[]} */
 let limits = [];
-filter.oninput = draw;
 
 /** 2 if it refuses, 1 if it is in use, else 0: coarse, so that cards seldom move. @param {Limit} limit */
 const urgency = ({ heaviest }) =>
@@ -27,11 +27,9 @@ export function drawLimits(snapshot) {
 }
 
 function draw() {
-  const wanted = filter.value.trim().toLowerCase();
-  const matches = (/** @type {string} */ text) => text.toLowerCase().includes(wanted);
   const found = limits.flatMap((limit) => {
-    if (matches(limit.name)) return limit;
-    const heaviest = limit.heaviest.filter((heavy) => matches(heavy.key));
+    if (filter.matches(limit.name)) return limit;
+    const heaviest = limit.heaviest.filter(({ key, id, consumer }) => filter.matches(`${keyName(key, id)} ${consumer ?? ""}`, id));
     return heaviest.length ? { ...limit, heaviest } : [];
   });
   const most = found.length === 1 ? KEYS_IN_A_LONE_CARD : KEYS_IN_A_CARD;
@@ -57,11 +55,11 @@ function card(limit, most) {
   ];
   return h("li", { class: "card limit", "data-key": name },
     h("div", "row",
-      h("h3", { class: "grow clip", title: name }, name),
+      h("h3", "grow", name),
       limit.store === "redis" && tag("Redis"),
       waiting > 0 && tag(`${count(waiting)} waiting`, "warn"),
       limit.dry_run ? tag("dry run") : urgency(limit) === 2 && tag("refusing", "bad")),
-    h("p", { class: "note clip", title: terms }, terms),
+    h("p", "note", terms),
     keys.length ? h("ul", "", ...keys) : empty("No recent requests."),
     h("p", "note", `In all: ${sums.filter(Boolean).join(" · ")}`));
 }
@@ -70,9 +68,12 @@ function card(limit, most) {
 function keyRow(limit, heavy, first) {
   const { requests, refused, units } = heavy;
   const verb = limit.dry_run ? "over" : "refused";
+  const label = keyName(heavy.key, heavy.id);
+  // A listed key may be cut short or have several counts, so only its id is sure to find it.
+  const subject = heavy.isElsewhere ? { client: heavy.key, label } : { client: heavy.id, limit: limit.name, label };
   const ofRequests = limit.unit === "requests";
   return h("li", { "data-key": heavy.id },
-    h("div", "row", keyButton(limit, heavy), heavy.plan && tag(heavy.plan),
+    h("div", "row", clientButton(subject), heavy.consumer && tag(visible(heavy.consumer)), heavy.plan && tag(heavy.plan),
       h("span", "end",
         refused > 0 && h("span", "toned refused", `${short(refused)} ${verb}${ofRequests ? " of" : ","} `),
         h("b", "", amount(ofRequests ? requests : units, limit)))),

@@ -1,76 +1,77 @@
-// Who is being refused and why, across all limits, with the way to unblock them.
+// Who is being refused and why, whatever refuses them, with the ways to unblock or ban them.
 
-/** @import { Heavy, Limit, Snapshot } from "./types.js" */
-import * as api from "./api.js";
+/** @import { Limit, Refusal, Snapshot, Subject } from "./types.js" */
+import { proposeBan } from "./bans.js";
+import { clientButton } from "./client.js";
 import { button, byId, h, show } from "./dom.js";
-import { announceChange, confirmed, toast } from "./feedback.js";
-import { allowance, count, rule, sentence, visible } from "./format.js";
-import { keyButton } from "./lookup.js";
+import { allowance, count, keyName, quoted, visible } from "./format.js";
+import { unblock } from "./unblock.js";
 import { Pager, empty, tag } from "./widgets.js";
 
-/** @typedef {{ id: string, limit: Limit, heavy: Heavy, isBanned: boolean }} Refusal */
+/** Of the other causes, Unblock could lift none. */
+const LIFTABLE = ["limit", "banned", "connection_rate", "paced_handshake"];
 
-const pager = new Pager(6, draw);
-/** @type {Refusal[]} */
-let refusals = [];
+const pager = new Pager(5, draw);
+/** @type {Snapshot | undefined} */
+let latest;
 /**
- * A key's refusals stay in the list for up to a minute after it is unblocked. This holds how many
- * it had at the last poll, since more mean that it is blocked again.
- * @type {Map<string, number>}
+ * A client stays in the list for up to a minute after it is unblocked. This holds the time of its
+ * last refusal at the poll after that, since a later one means that it is blocked again.
+ * @type {Map<string, number | undefined>}
  */
 const unblocked = new Map();
 
+/** @param {Refusal} row */
+const idOf = ({ cause, limit, id, client }) => `${cause} ${limit} ${id ?? client}`;
+
 /** @param {Snapshot} snapshot */
-export function drawRefused({ limits, bans }) {
-  const banned = new Set(bans.bans.map((ban) => ban.id));
-  refusals = limits.filter((limit) => !limit.dry_run).flatMap((limit) =>
-    limit.heaviest.filter((heavy) => heavy.refused > 0).map((heavy) => {
-      const id = `${limit.name}~${heavy.id.replace("id:", "")}`;
-      return { id, limit, heavy, isBanned: banned.has(id) };
-    }));
-  refusals.sort((a, b) => b.heavy.refused - a.heavy.refused || a.id.localeCompare(b.id));
+export function drawRefused(snapshot) {
+  latest = snapshot;
   for (const [id, before] of unblocked) {
-    const refused = refusals.find((refusal) => refusal.id === id)?.heavy.refused;
-    if (refused === undefined || refused > before) unblocked.delete(id);
-    else unblocked.set(id, refused);
+    const last = snapshot.refusals.clients.find((row) => idOf(row) === id)?.last_ms;
+    if (last === undefined || last > (before ?? last)) unblocked.delete(id);
+    else unblocked.set(id, last);
   }
   draw();
 }
 
 function draw() {
-  const none = empty("No limit has refused anyone of late.");
-  show(byId("refused"), ...(refusals.length ? pager.list("rows", refusals, row) : [none]));
+  if (!latest) return;
+  const { refusals: { clients, more }, limits, bans, isPartial } = latest;
+  const banned = new Set(bans.bans.map((ban) => ban.id));
+  const byName = new Map(limits.map((limit) => [limit.name, limit]));
+  const none = empty(`Nobody has been refused of late${isPartial ? " by the gateways that report" : ""}.`);
+  const each = (/** @type {Refusal} */ one) => row(one, byName.get(one.limit ?? ""), banned);
+  show(byId("refused"), ...(clients.length ? pager.list("rows", clients, each) : [none]),
+    more > 0 && h("p", "note", `At least ${count(more)} more are not listed. Look a client up to see its refusals.`));
 }
 
-/** @param {Refusal} refusal */
-function row(refusal) {
-  const { id, limit, heavy, isBanned } = refusal;
-  const hasOwnRate = heavy.plan !== null && limit.plans.includes(heavy.plan);
-  const usual = hasOwnRate ? `the ${heavy.plan} plan` : allowance(limit);
-  const why = `over ${heavy.own_terms ? "its own terms" : usual}`;
-  const label = `Unblock ${visible(heavy.key)} in ${limit.name}`;
-  return h("li", { class: "row", "data-key": id },
-    h("div", "grow",
-      h("div", "row", keyButton(limit, heavy),
-        unblocked.has(id) ? tag("unblocked", "good") : isBanned && tag("banned", "bad")),
-      h("p", { class: "note clip", title: `${limit.name}: ${rule(limit)}` }, h("b", "", limit.name), ` · ${why}`)),
-    h("div", "end", h("b", "toned refused", count(heavy.refused)), h("span", "note", `of ${count(heavy.requests)}`)),
-    button("Unblock", { class: "unblock", "aria-label": label }, () => unblock(refusal)));
+/** @param {Refusal} refusal @param {Limit} [limit] */
+function why({ cause, why: words, limit: name, counts: [refuser] }, limit) {
+  if (cause !== "limit" || !limit || !refuser) return [quoted(words), name && ` (${name})`];
+  const usual = refuser.plan !== null && limit.plans.includes(refuser.plan) ? `the ${refuser.plan} plan` : allowance(limit);
+  return [h("b", "", limit.name), ` · over ${refuser.own_terms ? "its own terms" : usual}`, refuser.aggregate && ", shared"];
 }
 
-/** The list moves under the pointer, so the question names who was clicked. @param {Refusal} refusal */
-async function unblock({ id, limit, heavy }) {
-  const key = visible(heavy.key);
-  const effect = limit.algorithm === "concurrency"
-    ? "lifts any ban of it; its requests in progress keep their places"
-    : "forgets its count and any ban, so it starts again with a full allowance";
-  const text = `The limit ${limit.name} ${effect}.`;
-  if (!(await confirmed({ title: `Unblock ${key}?`, text, verb: "Unblock" }))) return;
-  try {
-    await api.reset(limit.name, [heavy.id]);
-    unblocked.set(id, Infinity);
-    announceChange(`${key} is reset in ${limit.name}.`);
-  } catch (error) {
-    toast(`Could not unblock ${key}. ${sentence(api.ApiError.from(error).message)}`, "bad");
-  }
+/** @param {Refusal} refusal @param {Limit | undefined} limit @param {Set<string>} banned */
+function row(refusal, limit, banned) {
+  const { cause, client, id, consumer, address, network, refused } = refusal;
+  const isAddress = id === null || client === network;
+  /** @type {Subject} */
+  const subject = isAddress ? { client: address, label: client } : { client: id, label: keyName(client, id) };
+  const isShutOut = [network.replace("/", "-"), `${network}-32`].some((ban) => banned.has(ban));
+  const isBanned = isShutOut || banned.has(`${refusal.limit}~${id?.replace("id:", "")}`);
+  const from = [
+    consumer !== null && consumer !== client && visible(consumer),
+    !isAddress && `from ${network}${refusal.other_addresses ? " and others" : ""}`,
+  ].filter(Boolean);
+  const lift = async () => (await unblock(subject)) && unblocked.set(idOf(refusal), undefined);
+  return h("li", { "data-key": idOf(refusal) },
+    h("div", "row", clientButton(subject),
+      isBanned ? tag("banned", "bad") : unblocked.has(idOf(refusal)) && tag("unblocked", "good"),
+      h("b", "end toned refused", count(refused))),
+    h("div", "row",
+      h("div", "grow note", h("p", "", ...why(refusal, limit)), from.length > 0 && h("p", "", from.join(" · "))),
+      LIFTABLE.includes(cause) && button("Unblock", { class: "small unblock", "aria-label": `Unblock ${subject.label}` }, lift),
+      !isShutOut && cause !== "banned" && button("Ban…", { class: "small danger", "aria-label": `Ban ${network}` }, () => proposeBan(network))));
 }

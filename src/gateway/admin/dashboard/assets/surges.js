@@ -29,15 +29,15 @@ function draw() {
 
 /** @param {Surge} one @param {number} now */
 function surge(one, now) {
-  const { upstream, began, ended, requests, shed } = one;
-  const [id, isOn] = [`${upstream} ${began}`, ended === null];
-  const isOpen = isOpened.get(id) ?? isOn;
+  const { upstream, began, ended, requests, shed, gateway } = one;
+  const [id, isOn] = [`${upstream} ${began} ${gateway}`, ended === null];
+  const isOpen = isOpened.get(id) ?? (isOn && !gateway);
   const lasted = duration((ended ?? now) - began);
   const when = isOn ? `since ${clock(1000 * began)}, for ${lasted}` : `${duration(now - began)} ago, for ${lasted}`;
   return h("article", { class: isOn ? "surge card bad" : "surge", "data-key": id },
     h("div", "row",
       h("div", "grow",
-        h(isOn ? "h2" : "h3", "", `Surge at ${upstream}`),
+        h(isOn ? "h2" : "h3", "", `Surge at ${upstream}${gateway ? `, seen by ${gateway}` : ""}`),
         h("p", "note", `${when} · ${counted(requests, "request")} · ${count(shed)} shed`)),
       button(isOpen ? "Hide" : "Show", { class: "toggle", "aria-expanded": String(isOpen) }, () => {
         isOpened.set(id, !isOpen);

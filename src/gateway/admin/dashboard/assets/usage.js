@@ -4,7 +4,7 @@
 import * as api from "./api.js";
 import { roundStep } from "./chart.js";
 import { byId, h, inputById, show, svg } from "./dom.js";
-import { showError } from "./feedback.js";
+import { onLock, showError } from "./feedback.js";
 import { count, sentence, short, visible } from "./format.js";
 import { empty } from "./widgets.js";
 
@@ -29,6 +29,10 @@ const dayOf = (date) => date.toISOString().slice(0, 10);
 
 show(measure, ...Object.entries(MEASURES).map(([value, label]) => h("option", { value }, label)));
 measure.onchange = draw;
+onLock(() => {
+  [shown, asked] = [undefined, asked + 1];
+  draw();
+});
 month.onchange = () => shown && ask();
 byId("usage-form").addEventListener("submit", (event) => {
   event.preventDefault();
