@@ -2,6 +2,15 @@
 groups:
   - name: sluicegate
     rules:
+      - record: sluicegate:upstream_failures:rate2m
+        expr: |
+          sum by (job, upstream) (rate(sluicegate_upstream_responses_total{class="5xx"}[2m]))
+          + sum by (job, upstream) (rate(sluicegate_upstream_errors_total[2m]))
+      - record: sluicegate:upstream_requests:rate2m
+        expr: |
+          sum by (job, upstream) (rate(sluicegate_upstream_responses_total[2m]))
+          + sum by (job, upstream) (rate(sluicegate_upstream_errors_total[2m]))
+
       # Longer than a start or a drain takes.
       - alert: SluicegateNotReady
         expr: sluicegate_ready == 0
@@ -26,6 +35,20 @@ groups:
           summary: "The limit {{ $labels.limit }} refuses five times as much as usual"
           description: "Its heaviest keys, at /api/v1/limits, tell a flood from a limit that is too low."
 
+      # The same for the shield, bans, address rules and credentials. Scanners' 404s are left out.
+      - alert: SluicegateTurningAwaySpike
+        expr: |
+          sum by (job, cause) (rate(sluicegate_refusals_total{cause!~"limit|no_route"}[5m])) > 1
+          unless
+          sum by (job, cause) (rate(sluicegate_refusals_total[5m]))
+            <= 5 * sum by (job, cause) (rate(sluicegate_refusals_total[1h] offset 15m))
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Five times as many as usual are refused for {{ $labels.cause }}"
+          description: "The dashboard and /api/v1/refusals say who they are."
+
       - alert: SluicegateSurge
         expr: sluicegate_upstream_surge == 1
         for: 1m
@@ -44,6 +67,57 @@ groups:
         annotations:
           summary: "The upstream {{ $labels.upstream }} is full, and {{ $labels.instance }} sheds requests"
           description: "/api/v1/surges says whether a surge is the cause. If none is, the upstream needs more capacity."
+
+      - alert: SluicegateOutOfRoom
+        expr: rate(sluicegate_refusals_total{cause=~"max_connections|max_waiting|upstream_share"}[2m]) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} sheds clients at {{ $labels.cause }}"
+          description: "Unless an upstream hangs, raise that setting or add gateways. The log says which to raise."
+
+      # More than a twentieth, and more than one in ten seconds or else over half.
+      - alert: SluicegateUpstreamFailing
+        expr: |
+          sluicegate:upstream_failures:rate2m / sluicegate:upstream_requests:rate2m > 0.05
+          and
+          (sluicegate:upstream_failures:rate2m > 0.1
+            or sluicegate:upstream_failures:rate2m / sluicegate:upstream_requests:rate2m > 0.5)
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to the upstream {{ $labels.upstream }} fail"
+          description: "They get a 5xx status from it, or no response."
+
+      # One that hangs gives no errors until its requests time out.
+      - alert: SluicegateUpstreamNotAnswering
+        expr: max without (state) (sluicegate_upstream_health{state=~"stalled|piling_up"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Requests from {{ $labels.instance }} wait in vain for the upstream {{ $labels.upstream }}"
+          description: "It answers none, or they pile up. The dashboard says which."
+
+      - alert: SluicegateUpstreamServerDown
+        expr: sluicegate_upstream_server_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot use {{ $labels.server }} of the upstream {{ $labels.upstream }}"
+          description: "It fails its health check, or the last request to it failed. The gateway's log has the cause."
+
+      - alert: SluicegateReloadFailed
+        expr: sluicegate_last_reload_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has turned down its configuration"
+          description: "It serves with the earlier one, and would not start again. Its log and `sluicegate check` name the mistake."
 
       - alert: SluicegateRedisAway
         expr: sluicegate_redis_up == 0

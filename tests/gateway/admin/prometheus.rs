@@ -1,4 +1,4 @@
-//! Prometheus's own programs, on the metrics and the alert rules.
+//! Prometheus's own programs, on the metrics, the alert rules and the Grafana dashboard.
 
 use std::fs::File;
 use std::process::Command;
@@ -67,8 +67,87 @@ async fn prometheus_scrapes_it_with_the_token() {
             .await;
     gateway.get("/").statuses(5).await;
 
-    let (folder, address) = (Folder::new(), SocketAddr::from(([127, 0, 0, 1], free_port())));
-    folder.write(
+    let prometheus = Prometheus::scraping(&gateway).await;
+    let query = "sluicegate_requests_total{outcome='limited'}";
+    eventually("Prometheus has scraped", async || !prometheus.ask(query).await.is_empty()).await;
+    let found = prometheus.ask(query).await.remove(0);
+    assert_eq!((&found["metric"]["route"], &found["value"][1]), (&ODD_NAME.into(), &"2".into()));
+}
+
+/// Each selector of a query, and the labels that the query groups by or shows.
+fn parts_of(query: &str) -> (Vec<String>, Vec<String>) {
+    let all = |pattern| {
+        let pattern = regex::Regex::new(pattern).unwrap();
+        pattern.captures_iter(query).map(|found| found[1].to_owned()).collect::<Vec<_>>()
+    };
+    let lists = all(r"(?:\b(?:by|on) \(|\{\{)([\w, ]+)");
+    let labels = lists.iter().flat_map(|list| list.split(',')).map(|label| label.trim().to_owned());
+    (
+        all(r"\b((?:sluicegate|process)_\w+(?:\{[^}]*\})?)"),
+        labels.filter(|it| !it.is_empty()).collect(),
+    )
+}
+
+#[tokio::test]
+#[ignore = "needs prometheus and redis-server"]
+async fn every_query_of_the_grafana_dashboard_runs_on_series_and_labels_that_exist() {
+    let (api, redis) = (Api::start().await, Redis::start("").await);
+    let gateway = start_shared(&config(&format!(
+        "[limits.a]\nalgorithm = 'leaky_bucket'\nrate = '9/s'\n{}
+         [upstreams.api]\nservers = ['{}']\nmax_in_flight = 9\n[[routes]]\nupstream = 'api'\nlimits = ['a']",
+        in_redis(&redis.setting()),
+        api.url,
+    )))
+    .await;
+    gateway.get("/").header("X-Status", 503).await;
+    let prometheus = Prometheus::scraping(&gateway).await;
+    let trouble = "sluicegate_upstream_health{state='failing'}";
+    eventually("Prometheus has scraped", async || {
+        gateway.get("/").header("X-Status", 503).await;
+        !prometheus.ask(trouble).await.is_empty()
+    })
+    .await;
+
+    let dashboard: Value =
+        serde_json::from_str(include_str!("../../../deploy/grafana.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter().filter(|it| it["type"] != "row");
+    for target in panels.flat_map(|panel| panel["targets"].as_array().unwrap()) {
+        let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
+        let query = query.replace("$job", ".+").replace("$instance", ".+");
+        prometheus.ask(&query).await;
+        let (selectors, labels) = parts_of(&format!("{query} {}", target["legendFormat"]));
+        let mut series = Vec::new();
+        for selector in &selectors {
+            let found = prometheus.ask(selector).await;
+            assert!(!found.is_empty(), "{selector}");
+            series.extend(found);
+        }
+        // Only a server whose name has several addresses has that one.
+        for label in labels.iter().filter(|label| *label != "address") {
+            assert!(series.iter().any(|it| it["metric"][label].is_string()), "{label} in {query}");
+        }
+    }
+
+    // A misspelt cause would leave an alert silent for good.
+    let alerts = std::fs::read_to_string(ALERTS).unwrap();
+    for causes in regex::Regex::new(r#"cause[=!]~"([\w|]+)""#).unwrap().captures_iter(&alerts) {
+        for cause in causes[1].split('|') {
+            let selector = format!("sluicegate_refusals_total{{cause='{cause}'}}");
+            assert!(!prometheus.ask(&selector).await.is_empty(), "{cause}");
+        }
+    }
+}
+
+struct Prometheus {
+    address: SocketAddr,
+    _process: tokio::process::Child,
+    _folder: Folder,
+}
+
+impl Prometheus {
+    async fn scraping(gateway: &Gateway) -> Self {
+        let (folder, address) = (Folder::new(), SocketAddr::from(([127, 0, 0, 1], free_port())));
+        folder.write(
         "prometheus.yml",
         format!(
             "rule_files: ['{ALERTS}']\nscrape_configs:\n- {{ job_name: gateway, scrape_interval: 1s, \
@@ -76,22 +155,26 @@ async fn prometheus_scrapes_it_with_the_token() {
             gateway.admin_address()
         ),
     );
-    let _prometheus = tokio::process::Command::new("prometheus")
-        .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
-        .arg(format!("--web.listen-address={address}"))
-        .current_dir(folder.path(""))
-        .stderr(std::process::Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    eventually("Prometheus listens", async || std::net::TcpStream::connect(address).is_ok()).await;
-    let query = Call::new(
-        address,
-        "GET",
-        "/api/v1/query?query=sluicegate_requests_total%7Boutcome%3D%22limited%22%7D",
-    );
-    eventually("Prometheus has scraped", async || query.clone().await.body.contains("limited"))
-        .await;
-    let found = query.await.json()["data"]["result"][0].clone();
-    assert_eq!((&found["metric"]["route"], &found["value"][1]), (&ODD_NAME.into(), &"2".into()));
+        let process = tokio::process::Command::new("prometheus")
+            .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
+            .arg(format!("--web.listen-address={address}"))
+            .current_dir(folder.path(""))
+            .stderr(std::process::Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        eventually("Prometheus listens", async || std::net::TcpStream::connect(address).is_ok())
+            .await;
+        let ready = Call::new(address, "GET", "/-/ready");
+        eventually("Prometheus is ready", async || ready.status().await == 200).await;
+        Self { address, _process: process, _folder: folder }
+    }
+
+    /// The series that a query gives, which must be valid.
+    async fn ask(&self, query: &str) -> Vec<Value> {
+        let query: String = form_urlencoded::byte_serialize(query.as_bytes()).collect();
+        let answer = Call::new(self.address, "GET", &format!("/api/v1/query?query={query}")).await;
+        assert_eq!(answer.status, 200, "{query}: {}", answer.body);
+        answer.json()["data"]["result"].as_array().unwrap().clone()
+    }
 }
