@@ -100,8 +100,7 @@ impl<'p> Inquiry<'p> {
         let standings = standing::standings(&client, self.counts, now).await;
         let bans = standing::bans(&client, self.counts).await;
         let reasons = reasons::all(&client, (&standings, &bans), (snapshot, self.shield), now);
-        let is_known = client.network.is_some()
-            || !(standings.is_empty() && client.consumers.is_empty() && client.refusals.is_empty());
+        let is_known = client.is_someone() || !standings.is_empty();
         let is_unsure = client.is_partial() || self.peers.error.is_some();
         let verdict = match &reasons[..] {
             some if some.iter().any(|reason| reason.is_certain) => "refused",

@@ -210,7 +210,7 @@ fn of_limit<'p>(standing: &Standing<'_, 'p>, now: Nanos) -> Option<Reason<'p>> {
     let detail = format!("{plan}the limit `{name}`{whose}{routes} {news}");
     let can_be_reset = !is_of_slots && (count.is_named || !is_everyones);
     Some(Reason {
-        is_certain: count.is_plan_known && *state != State::Queueing,
+        is_certain: count.is_plan_known && !count.is_doubtful() && *state != State::Queueing,
         remedy: can_be_reset.then(|| Remedy::Reset(count.limit, subject.clone())),
         ..Reason::new(Cause::Limit, detail)
     })

@@ -47,6 +47,13 @@ pub(super) struct Count<'p> {
     pub(super) is_plan_known: bool,
 }
 
+impl Count<'_> {
+    /// Many clients share it, and nothing shows that this one's requests fall under it.
+    pub(super) fn is_doubtful(&self) -> bool {
+        self.limit.key.is_aggregate() && !self.is_certain && !self.is_named
+    }
+}
+
 pub(super) struct Refusal {
     pub(super) row: Row,
     /// The name of the other gateway that made it.
@@ -73,12 +80,22 @@ impl<'p> Client<'p> {
         }
         client.follow_heaviest(id, now);
         client.follow_refusals(all_refusals(snapshot, peers, now), id);
+        if client.is_someone() {
+            client.add_aggregates();
+        }
         client
     }
 
     /// Whether the limits were too many to try them all.
     pub(super) fn is_partial(&self) -> bool {
         self.counts.len() >= MAX_COUNTS
+    }
+
+    /// Whether the text is an address, a consumer's name, or a key that has been seen.
+    pub(super) fn is_someone(&self) -> bool {
+        self.network.is_some()
+            || !(self.consumers.is_empty() && self.refusals.is_empty())
+            || self.counts.values().any(|count| count.is_certain)
     }
 
     fn policy(&self) -> &'p Policy {
@@ -111,6 +128,27 @@ impl<'p> Client<'p> {
                         count.is_certain |= is_certain && order == 0;
                         count.is_plan_known |= plan.is_some();
                     }
+                }
+            }
+        }
+    }
+
+    /// The counts that all clients of a route share.
+    fn add_aggregates(&mut self) {
+        let policy = self.policy();
+        for (route, usage) in
+            policy.routes.iter().flat_map(|it| it.limits.iter().map(move |usage| (it, usage)))
+        {
+            let limit = &policy.limits[usage.id];
+            let text = match &limit.key.parts[..] {
+                [Attribute::Global] => "global",
+                [Attribute::Route] => &route.name,
+                _ => continue,
+            };
+            let found = policy.subjects(limit, &[text.into()], None, (None, None));
+            for subject in found.into_iter().flatten() {
+                if let Some(count) = self.add(usage.id, subject) {
+                    count.text.get_or_insert_with(|| text.into());
                 }
             }
         }

@@ -79,7 +79,11 @@ pub(super) async fn standings<'c, 'p>(
     });
     let looking = questions.map(|(count, terms)| look(client, count, terms, counts, now));
     let mut all: Vec<_> = stream::iter(looking).buffered(ASKED_AT_ONCE).collect().await;
-    all.retain(|it| it.count.is_certain || it.left.is_some_and(|(left, whole)| left < whole));
+    all.retain(|it| match it.count {
+        Count { is_certain: true, .. } => true,
+        count if count.is_doubtful() => !matches!(it.state, State::HasRoom | State::Unlimited),
+        _ => it.left.is_some_and(|(left, whole)| left < whole),
+    });
     all
 }
 
