@@ -40,6 +40,25 @@ async fn a_ban_holds_for_its_network_over_a_reload_until_it_is_lifted() {
     assert_eq!(gateway.ask("GET", "bans").await["total"], 0);
 }
 
+#[tokio::test]
+async fn a_second_ban_says_what_it_replaces_and_can_leave_a_longer_one_alone() {
+    let gateway = Gateway::start(&config(NEEDS_NOTHING)).await;
+    let long = json!({ "ip": "192.0.2.1", "duration": "30d", "reason": "fraud" });
+    let long = gateway.tell("POST", "bans", long).await.json();
+    for flag in ["keep_longer", "dry_run"] {
+        let body = json!({ "ip": "192.0.2.1", "duration": "1h", flag: true });
+        let answer = gateway.tell("POST", "bans", body).await.json();
+        assert_eq!(answer[if flag == "dry_run" { "replaced" } else { "kept" }], json!([long]));
+        assert_eq!(gateway.ask("GET", "bans").await["bans"], json!([long]));
+    }
+    let short = ban(&gateway, "192.0.2.1", "1h").await;
+    assert_eq!((&short["replaced"], &short["reason"]), (&json!([long]), &"fraud".into()));
+    gateway.wait_for_log("192.0.2.1/32 is no longer banned for as long").await;
+
+    let wider = ban(&gateway, "192.0.2.0/24", "1h").await;
+    assert_eq!(gateway.ask("DELETE", "bans/192.0.2.1").await["covered_by"], json!([wider]));
+}
+
 async fn ban_all(gateway: &Gateway, ips: impl Into<Value>) -> Answer {
     gateway
         .tell("POST", "bans", json!({ "ips": ips.into(), "duration": "1h", "reason": "bots" }))

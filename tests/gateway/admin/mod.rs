@@ -3,7 +3,9 @@
 pub mod access_log;
 mod bans;
 mod blocked_logs;
+mod client;
 mod dashboard;
+mod fleet;
 mod guards;
 mod health;
 mod hints;
@@ -14,6 +16,7 @@ mod metrics;
 mod networks;
 mod prometheus;
 mod readiness;
+mod refusals;
 mod reload;
 mod status;
 mod surges;
@@ -21,7 +24,7 @@ mod waiting_page;
 
 use std::net::SocketAddr;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::fleet::servers::{Redis, free_port};
 use crate::support::*;
@@ -86,6 +89,15 @@ impl Gateway {
             .header("Content-Type", "application/json")
             .body(body.to_string())
             .await
+    }
+
+    /// All that is known of it.
+    async fn client(&self, client: &str) -> Value {
+        self.tell("POST", "client", json!({ "client": client })).await.json()
+    }
+
+    async fn unblock(&self, client: &str) -> Value {
+        self.tell("POST", "client/unblock", json!({ "client": client })).await.json()
     }
 
     pub async fn metrics(&self) -> Metrics {

@@ -41,6 +41,7 @@ impl Browser {
         let as_root = geteuid().is_root().then_some("--no-sandbox");
         let flags: Vec<_> = FLAGS.split_whitespace().chain(as_root).collect();
         let wanted = json!({
+            "acceptInsecureCerts": true,
             "goog:chromeOptions": { "args": flags },
             "goog:loggingPrefs": { "browser": "WARNING" },
         });
@@ -92,8 +93,14 @@ impl Browser {
     }
 
     pub async fn sees(&self, selector: &str, wanted: &str) {
+        self.sees_while(selector, wanted, async || ()).await;
+    }
+
+    /// Does `act` again and again meanwhile.
+    pub async fn sees_while(&self, selector: &str, wanted: &str, act: impl AsyncFn()) {
         let mut last = None;
         eventually(&format!("{selector} shows {wanted:?}"), async || {
+            act().await;
             let text = self.text(selector).await;
             if last.as_ref() != Some(&text) {
                 println!("{selector} shows {text:?}");

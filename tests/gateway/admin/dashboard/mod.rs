@@ -3,7 +3,9 @@
 mod acting;
 mod browser;
 mod certificates;
+mod fleet;
 mod serving;
+mod truth;
 mod usage;
 mod watching;
 

@@ -11,7 +11,7 @@ const MARKUP: &str = "<img src=x onerror=window.ran=1>";
 async fn an_empty_page_comes_alive_with_the_traffic() {
     let (gateway, browser) = watch(&limited("rate = '3/day'", "")).await;
     browser.sees("#verdict", "No requests yet").await;
-    browser.sees("#refused", "No limit has refused anyone").await;
+    browser.sees("#refused", "Nobody has been refused of late").await;
     browser.sees("#limits", "No recent requests").await;
     browser.sees("#bans", "Nobody is banned").await;
     browser.sees("#redis", "Not in use").await;
@@ -20,7 +20,7 @@ async fn an_empty_page_comes_alive_with_the_traffic() {
     gateway.get("/").from("192.0.2.8").statuses(2).await;
     browser.sees("#tiles .allowed", "5 since start").await;
     browser.sees("#tiles .refused", "5 since start").await;
-    browser.sees("#refused", "192.0.2.7 a · over 3/day 5 of 8").await;
+    browser.sees("#refused", "192.0.2.7 5 a · over 3/day").await;
     browser.sees("#limits", "192.0.2.7 5 refused of 8 192.0.2.8 2").await;
     eventually("the headline names the limit", async || {
         gateway.get("/").from(CLIENT).await;
@@ -116,7 +116,7 @@ async fn keys_paths_and_reasons_stay_text() {
     browser.sees("#bans", &format!("why{MARKUP}")).await;
     browser.press("#refused .key").await;
     browser.sees("#found", &key).await;
-    browser.press("#reset").await;
+    browser.press("#found .reset").await;
     browser.sees("#confirm", &key).await;
     browser.click("#confirm-yes").await;
     browser.sees("#toast", &key).await;
@@ -142,12 +142,14 @@ async fn an_outage_is_admitted_and_the_page_recovers_by_itself() {
     assert_eq!(browser.text("#pulse").await, "Unreachable");
     assert_eq!(browser.text("#verdict").await, "The traffic now is unknown");
     assert_eq!(browser.text("#tiles .allowed .figure").await, "–/s");
-    browser.submit("#lookup-parts input", CLIENT).await;
+    browser.submit("#lookup-client", CLIENT).await;
     browser.sees("#lookup-error", "The gateway does not answer.").await;
 
     let _again = Gateway::start(&text).await;
     browser.sees("#verdict", "No requests yet").await;
     assert_eq!([browser.text("#pulse").await, browser.text("#outage").await], ["Live", ""]);
+    browser.sees("#found", "3 of 3 left in a").await;
+    assert_eq!(browser.text("#lookup-error").await, "");
     browser.assert_no_errors().await;
 }
 
@@ -163,7 +165,7 @@ async fn trouble_with_redis_an_upstream_or_a_reload_shows_at_the_top() {
     assert_eq!(browser.text("#alerts").await, "");
 
     assert_eq!(gateway.get("/x").status().await, 502);
-    browser.sees("#alerts", "api (1 of 1)").await;
+    browser.sees("#alerts", "The upstream “api” is failing").await;
     browser.sees("#upstreams", "1 error").await;
     redis.kill();
     browser.sees("#alerts", "Redis does not answer").await;
@@ -207,7 +209,7 @@ async fn shedding_shows_at_the_top_while_it_lasts() {
     api.wait_for(1).await;
     eventually("it shows", async || {
         assert_eq!(gateway.get("/").status().await, 503);
-        browser.text("#alerts").await.contains("shed with 503, because an upstream is full: api (")
+        browser.text("#alerts").await.contains("“api” is full: requests are being shed with 503")
     })
     .await;
     browser.wait_until("!$('#alerts').innerText.includes('shed with 503')").await;
