@@ -133,7 +133,8 @@ impl<'g> Counts<'g> {
         let detail = match op.verb {
             Verb::Look => "Redis, which has this limit's counts, does not answer",
             _ => {
-                "Redis does not answer, so only this gateway has forgotten the key; what Redis has applies again when it is back"
+                "Redis does not answer, so only this gateway has forgotten the key; what Redis \
+                 has applies again when it is back"
             }
         };
         let answer = link.ask(vec![op]).answers().await.first().copied().unwrap_or_default();

@@ -90,6 +90,9 @@ struct Usual {
 
 impl Usual {
     fn learn(&mut self, value: f64, lasted: Nanos, is_trouble: bool) {
+        if is_trouble && self.learnt_for == 0 {
+            return;
+        }
         self.learnt_for = (self.learnt_for + lasted).min(LEARNT_IN);
         // Or trouble soon after a start would be usual at once.
         let over = if is_trouble { LEARNT_IN } else { self.learnt_for };
@@ -217,6 +220,8 @@ mod tests {
     use super::HealthState::*;
     use super::*;
 
+    type Change<'a> = &'a dyn Fn(&mut Reading);
+
     #[derive(Default)]
     struct Run(HealthWatch, Reading);
 
@@ -249,7 +254,7 @@ mod tests {
     #[test]
     fn each_kind_of_trouble_shows_within_the_window_and_ends_with_its_cause() {
         let served = || answers(100, 0.02);
-        let troubles: [(HealthState, &dyn Fn(&mut Reading)); 9] = [
+        let troubles: [(HealthState, Change); 9] = [
             (Failing, &|it| it.errors += 1),
             (Failing, &|it| (served()(it), it.bad_responses += 10).0),
             (Stalled, &|it| it.in_flight = 1),

@@ -137,7 +137,7 @@ async fn a_tokens_plan_is_remembered_long_after_its_refusal() {
 async fn assert_unblock_clears_all_that_refuses_and_nothing_else(redis: &str) {
     let gateway = Gateway::start(&config(&format!(
         "[limits]\nper_ip = {{ rate = '2/30day', ban = {{ after = 2, duration = '1h', scope = 'address' }} }}
-         per_key = {{ rate = '2/day', key = 'header:X-Api-Key' }}\nquota = {{ rate = '90/day', key = 'consumer' }}
+         per_key = {{ rate = '2/day', key = 'header:X-Api-Key', ban = {{ after = 99, duration = '1h' }} }}\nquota = {{ rate = '90/day', key = 'consumer' }}
          {NEEDS_NOTHING}limits = ['per_ip', 'per_key', 'quota']\n{CONSUMERS}\n{redis}"
     )))
     .await;
