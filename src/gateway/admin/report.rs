@@ -14,6 +14,7 @@ use crate::policy::{Attribute, LimitPolicy, start_of_secret};
 
 const MAX_LIMITS: usize = 100;
 const KEYS_OF_A_LIMIT: usize = 10;
+const MAX_CERTIFICATES_IN_TROUBLE: usize = 20;
 const MAX_NETWORKS: usize = 20;
 const MAX_REFUSED: usize = 100;
 
@@ -38,6 +39,10 @@ impl Report {
             networks: networks::describe(snapshot, MAX_NETWORKS),
             surges: surges::without_secrets(snapshot),
         };
+        if let Some(certificates) = report.status["certificates"].as_array_mut() {
+            certificates.retain(|it| it["state"] != "valid" || !it["error"].is_null());
+            certificates.truncate(MAX_CERTIFICATES_IN_TROUBLE);
+        }
         if view.fleet_key.is_none() {
             report.cut_keys(snapshot);
         }

@@ -15,7 +15,7 @@ use redis::{RedisError, RedisResult, cmd};
 use super::Fleet;
 use super::node::{self, Node, in_time};
 use super::op::{GATEWAY_ID, slot_of};
-use crate::gateway::store::seal::Seal;
+use crate::gateway::store::Seal;
 use crate::limit::MILLISECOND;
 use crate::policy::key_digest;
 

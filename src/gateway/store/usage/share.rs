@@ -19,7 +19,6 @@ use super::time;
 use super::writers::{Record, WriterId};
 use crate::gateway::store::Seal;
 use crate::gateway::store::redis::{Fleet, Mailbox, MailboxError};
-use crate::gateway::store::seal::Seal;
 
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// After an outage, every gateway has found Redis again by then.
