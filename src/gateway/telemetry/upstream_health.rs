@@ -120,13 +120,12 @@ impl HealthWatch {
         let is_awaited = now.in_flight > 0 || window.abandoned > 0;
         self.silent_since =
             (step.responses == 0 && is_awaited).then(|| self.silent_since.unwrap_or(now.at));
-        let (state, detail) = self.judge(&window, last.in_flight, now.at);
+        let (state, detail) = self.judge((&window, &step), last.in_flight, now.at);
         self.health = Health { state, detail };
 
         if step.responses > 0 {
             let is_trouble = state != HealthState::Up;
-            let waiting = step.seconds / seconds(step.at).max(1.0);
-            self.usual_in_flight.learn(waiting, step.at, is_trouble);
+            self.usual_in_flight.learn(step.mean_in_flight(), step.at, is_trouble);
             // Errors come fast, and would make the recovery look slow.
             if state != HealthState::Failing {
                 self.usual_seconds.learn(step.mean_seconds(), step.at, state == HealthState::Slow);
@@ -136,7 +135,7 @@ impl HealthWatch {
 
     fn judge(
         &self,
-        it: &Reading,
+        (it, step): (&Reading, &Reading),
         in_flight_before: u64,
         now: Nanos,
     ) -> (HealthState, Option<String>) {
@@ -155,8 +154,9 @@ impl HealthWatch {
         if it.shed > 0 {
             return (Full, Some("requests are being shed with 503".into()));
         }
-        // By Little's law, the requests that it does answer account for this many.
-        let explained = self.usual_in_flight.mean.max(it.seconds / seconds(it.at).max(1.0) / 2.0);
+        // The window's mean lags behind a rise in traffic.
+        let explained =
+            self.usual_in_flight.mean.max(it.mean_in_flight().max(step.mean_in_flight()) / 2.0);
         let pile = it.in_flight.min(in_flight_before);
         if pile >= PILE_FROM && pile as f64 > UNUSUAL * explained {
             return (PilingUp, Some(format!("{} wait for it", plural(it.in_flight, "request"))));
@@ -196,6 +196,11 @@ impl Reading {
             shed: self.shed.saturating_sub(earlier.shed),
             ..*self
         }
+    }
+
+    /// By Little's law, what the requests that were answered account for.
+    fn mean_in_flight(&self) -> f64 {
+        self.seconds / seconds(self.at).max(1.0)
     }
 
     fn mean_seconds(&self) -> f64 {
