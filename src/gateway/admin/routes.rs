@@ -18,8 +18,8 @@ use super::input::Fields;
 use super::readiness::Phase;
 use super::state::ThreadState;
 use super::{
-    auth, bans, certificates, dashboard, fleet, guard, keys, limits, metrics, networks, refusals, status, surges,
-    usage,
+    auth, bans, certificates, dashboard, fleet, guard, keys, limits, metrics, networks, refusals,
+    status, surges, usage,
 };
 
 const READ: &str = "GET, HEAD";
