@@ -278,8 +278,10 @@ fn rest_needed(file: &Metadata) -> Option<Duration> {
 /// Help for a name that is not among `known`: the one that was likely meant, or else the list.
 pub(super) fn suggest<'k>(given: &str, known: impl IntoIterator<Item = &'k str>) -> String {
     const MAX_LISTED: usize = 32;
+    /// Comparing takes the product of two lengths.
+    const MAX_COMPARED: usize = 256;
     let known: Vec<_> = known.into_iter().collect();
-    let given = given.to_lowercase();
+    let given: String = given.to_lowercase().chars().take(MAX_COMPARED).collect();
     let likeness = |name: &&str| (strsim::jaro_winkler(&given, &name.to_lowercase()) * 100.0) as u8;
     match known.iter().copied().rev().max_by_key(likeness) {
         None => "none is defined yet".into(),
