@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
 
 use crate::config::{Admin, ListenAddress, Origin, Report};
 use crate::http::Stream;
+use crate::tools::unverified_tls;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_ANSWER: u64 = 4096;
@@ -84,7 +86,8 @@ async fn ask(address: &ListenAddress, admin: Option<&Admin>) -> io::Result<()> {
         return Ok(());
     };
     if admin.tls.is_some() {
-        stream = super::unverified_tls::connect(stream).await?;
+        let connector = TlsConnector::from(unverified_tls::settings()?);
+        stream = Box::new(connector.connect(unverified_tls::name(), stream).await?);
     }
     stream
         .write_all(b"GET /readyz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")

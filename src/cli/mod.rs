@@ -13,7 +13,6 @@ mod replay;
 mod run;
 mod schema;
 mod serve;
-mod unverified_tls;
 mod upgrade;
 mod usage;
 

@@ -11,3 +11,4 @@ pub(crate) mod replay;
 pub(crate) mod terminal;
 #[cfg(test)]
 pub(crate) mod testing;
+pub(crate) mod unverified_tls;

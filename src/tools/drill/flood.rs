@@ -14,7 +14,8 @@ use super::plan::Plan;
 use super::stage::Stage;
 use super::tally::Fate;
 use super::tally::PATIENCE;
-use super::{Scenario, http2, tls};
+use super::{Scenario, http2};
+use crate::tools::unverified_tls;
 
 /// The least time from one request of a connection to its next.
 const REQUEST_EVERY: Duration = Duration::from_millis(100);
@@ -27,7 +28,7 @@ const TLS_HANDSHAKE_RECORD: u8 = 22;
 /// It lasts until the tasks are dropped.
 pub(super) fn start(stage: &Rc<Stage>, plan: &Plan) -> io::Result<JoinSet<()>> {
     let mut tasks = JoinSet::new();
-    let hello: Rc<[u8]> = tls::hello()?.into();
+    let hello: Rc<[u8]> = unverified_tls::hello()?.into();
     let (mut shared, body_length) = (Rc::<http2::Connection>::default(), plan.body_length);
     for number in 0..plan.at_once {
         if number % http2::STREAMS == 0 {

@@ -30,7 +30,6 @@ mod setup;
 mod stage;
 mod stand_in;
 mod tally;
-mod tls;
 mod verdict;
 mod wire;
 

@@ -20,7 +20,8 @@ use super::stage::Stage;
 use super::stand_in::StandIn;
 use super::tally::{Counts, OVERTIME};
 use super::wire::Dialler;
-use super::{Options, Scenario, findings, flood, tls};
+use super::{Options, Scenario, findings, flood};
+use crate::tools::unverified_tls;
 
 const TICK: Duration = Duration::from_millis(50);
 const BACKLOG: u32 = 4096;
@@ -56,7 +57,7 @@ fn set_up(options: &Options, plan: &Plan) -> io::Result<(Rc<Stage>, Child)> {
     let child = Child::start(&options.file, &orders)?;
     let dialler = Dialler {
         port: child.port,
-        tls: plan.way.listener.has_tls.then(tls::settings).transpose()?.map(Into::into),
+        tls: plan.way.listener.has_tls.then(unverified_tls::settings).transpose()?.map(Into::into),
         proxy_protocol: options.proxy_protocol,
         own_status: plan.own_status,
     };

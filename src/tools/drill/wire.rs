@@ -13,8 +13,8 @@ use super::client::Host;
 use super::request::MARK;
 use super::tally::Fate;
 use super::tally::PATIENCE;
-use super::tls;
 use crate::http::{LARGEST_HEAD, MAX_HEADERS, Stream};
+use crate::tools::unverified_tls;
 
 /// Linux answers on all of 127.0.0.0/8; macOS and the BSDs on one address.
 pub(super) fn has_many_addresses() -> bool {
@@ -50,7 +50,7 @@ impl Dialler {
     pub(super) async fn connect(&self, host: Host) -> io::Result<Box<dyn Stream>> {
         let stream = self.connect_tcp(host).await?;
         Ok(match &self.tls {
-            Some(connector) => Box::new(connector.connect(tls::name(), stream).await?),
+            Some(connector) => Box::new(connector.connect(unverified_tls::name(), stream).await?),
             None => Box::new(stream),
         })
     }
@@ -59,7 +59,7 @@ impl Dialler {
     pub(super) async fn connect_for_http2(&self, host: Host) -> io::Result<Box<dyn Stream>> {
         let stream = self.connect_tcp(host).await?;
         Ok(match self.tls.as_ref().map(|connector| connector.with_alpn(vec![b"h2".into()])) {
-            Some(connector) => Box::new(connector.connect(tls::name(), stream).await?),
+            Some(connector) => Box::new(connector.connect(unverified_tls::name(), stream).await?),
             None => Box::new(stream),
         })
     }

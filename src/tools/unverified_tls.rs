@@ -1,4 +1,5 @@
-//! TLS towards the private copy.
+//! TLS that takes any certificate, for the drill's own child and for a health check. Neither sends a
+//! secret, and the certificate may be self-signed or for a name that this machine does not go by.
 
 use std::io;
 use std::sync::Arc;
@@ -8,14 +9,14 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
 
-pub(super) fn settings() -> io::Result<Arc<ClientConfig>> {
+pub(crate) fn settings() -> io::Result<Arc<ClientConfig>> {
     let builder = ClientConfig::builder_with_provider(default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(OwnChild));
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate));
     Ok(Arc::new(builder.with_no_client_auth()))
 }
 
-pub(super) fn name() -> ServerName<'static> {
+pub(crate) fn name() -> ServerName<'static> {
     std::net::Ipv4Addr::LOCALHOST.into()
 }
 
@@ -26,11 +27,10 @@ pub(super) fn hello() -> io::Result<Vec<u8>> {
     Ok(hello)
 }
 
-/// Takes any certificate: the peer is the drill's own child, which has just made one up.
 #[derive(Debug)]
-struct OwnChild;
+struct AnyCertificate;
 
-impl ServerCertVerifier for OwnChild {
+impl ServerCertVerifier for AnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer,
