@@ -19,12 +19,12 @@ pub(super) fn follow_health(snapshot: &Snapshot) {
         snapshot.meters.health_watch(position).follow(Reading {
             at: clock::now(),
             responses: totals.latency.count(),
-            seconds: totals.latency.seconds,
+            seconds: totals.latency.seconds - totals.upload_seconds,
             bad_responses: totals.responses[4] + totals.cut,
             errors: totals.errors,
             abandoned: totals.abandoned,
             shed: shed + upstream.shares.refused.load(Relaxed),
-            in_flight: totals.in_flight,
+            in_flight: totals.in_flight - totals.uploading,
             servers: servers.len() as u64,
             servers_in_trouble: in_trouble.count() as u64,
         });

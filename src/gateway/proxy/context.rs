@@ -1,6 +1,5 @@
 //! What is known of one request, from its head to the end of its response.
 
-use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{self, Poll};
@@ -22,7 +21,7 @@ use crate::gateway::shield::{Account, Action};
 use crate::gateway::store::bans::Bans;
 use crate::gateway::telemetry::{Outcome, RequestRecord, Trace};
 use crate::gateway::tls::Validity;
-use crate::gateway::upstream::{Failure, Occupancy, UpstreamBody};
+use crate::gateway::upstream::{Failure, Occupancy, SendProgress, UpstreamBody};
 use crate::http::response::Response;
 use crate::http::{Buffered, Compressor, Holder};
 use crate::limit::{BanScope, Claim, Nanos};
@@ -61,8 +60,7 @@ pub(super) struct Context<'a> {
     pub(super) meter: Option<Box<Meter>>,
     pub(super) compressor: Option<Box<Compressor<Failure>>>,
     pub(super) was_paced: bool,
-    /// An upstream has the whole request.
-    pub(super) is_sent: Cell<bool>,
+    pub(super) progress: SendProgress,
     is_logged: bool,
 }
 
@@ -107,7 +105,7 @@ impl<'a> Context<'a> {
             meter: None,
             compressor: None,
             was_paced: false,
-            is_sent: Cell::new(false),
+            progress: SendProgress::default(),
             is_logged: false,
             inputs,
         }
@@ -280,7 +278,7 @@ impl<'a> Context<'a> {
             self.charges.on_end(&self.record);
             let (policy, now) = (&inputs.state.snapshot.policy, self.now());
             if let Some(target) = target {
-                billing::on_end(self.is_sent.get(), target, &mut self.record, now);
+                billing::on_end(self.progress.is_sent.get(), target, &mut self.record, now);
             }
             if let Some(trace) = inputs.trace.as_ref().filter(|trace| trace.is_sampled()) {
                 inputs.end_span(trace, target, &mut self.record);

@@ -1,7 +1,6 @@
 //! Sends an admitted request to its upstream, and makes the response fit for the client.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::rc::Rc;
 
 use http_body_util::BodyExt;
@@ -9,7 +8,7 @@ use http_body_util::BodyExt;
 use super::context::Inputs;
 use super::reason::Reason;
 use super::{EarlyHints, forwarding, redirects};
-use crate::gateway::upstream::{Occupancy, Owner, UpstreamBody, UpstreamPermit};
+use crate::gateway::upstream::{Occupancy, Owner, SendProgress, UpstreamBody, UpstreamPermit};
 use crate::http::RequestBody;
 use crate::http::response::{Fields, Response};
 use crate::policy::Target;
@@ -24,7 +23,7 @@ pub(super) async fn forward<'a>(
     path: Cow<'_, str>,
     upload: &mut RequestBody,
     (Inputs { downstream, account, state, trace, .. }, upstream): (&'a Inputs, usize),
-    (slot, occupancy, is_sent): (Option<&Rc<UpstreamPermit>>, &mut Occupancy<'a>, &Cell<bool>),
+    (slot, occupancy, progress): (Option<&Rc<UpstreamPermit>>, &mut Occupancy<'a>, &SendProgress),
     hints: Option<&EarlyHints>,
 ) -> Result<Response<UpstreamBody>, Reason> {
     let (route, client) = (target.route, &state.clients[upstream]);
@@ -36,7 +35,7 @@ pub(super) async fn forward<'a>(
         }
     });
     let mut request = forwarding::outbound(target, path, upload.is_empty(), trace.as_ref());
-    (request.slot, request.is_sent) = (slot, Some(is_sent));
+    (request.slot, request.progress) = (slot, Some(progress));
     (request.client, request.buffered) = (account.client(), account.buffer(UPSTREAM_BYTES));
     request.owner = Some(Owner { bindings: &downstream.bindings, client: target.request.client });
     request.on_hint = pass_hint.as_ref().map(|pass| pass as _);

@@ -97,9 +97,10 @@ async fn handle(
     let response = match target.action() {
         Action::Forward(upstream) => {
             cx.record.note_forwarding(*upstream, cx.now());
-            let held = (cx.permit.upstream.as_ref(), &mut cx.occupancy, &cx.is_sent);
+            let held = (cx.permit.upstream.as_ref(), &mut cx.occupancy, &cx.progress);
             let forwarding = pin!(forward(target, path, body, (inputs, *upstream), held, hints));
-            metering::reporting(forwarding, cx.meter.as_deref(), &mut cx.record).await?
+            let meter = cx.meter.as_deref();
+            metering::reporting(forwarding, &cx.progress, meter, &mut cx.record).await?
         }
         Action::Respond { status, content } => {
             Refusal::if_closed(answers::content(*status, content, target, 0))?

@@ -62,15 +62,19 @@ pub(crate) struct LimitTotals {
 pub(crate) struct UpstreamTotals {
     /// Requests that wait for the head of its response.
     pub(crate) in_flight: u64,
+    /// Those among them that wait for their own client's body.
+    pub(crate) uploading: u64,
     /// By the first digit of the status, from 1 on.
     pub(crate) responses: [u64; 5],
     /// Requests that got no response, retries or not.
     pub(crate) errors: u64,
-    /// Requests whose client left before its response.
+    /// Requests whose client left while the upstream kept it waiting.
     pub(crate) abandoned: u64,
     /// Responses that it broke off, or left unfinished for too long.
     pub(crate) cut: u64,
     pub(crate) latency: Histogram,
+    /// The part of that time which went on waiting for clients' bodies.
+    pub(crate) upload_seconds: f64,
 }
 
 /// Only a reader ever meets a worker at one of these locks.
@@ -245,6 +249,8 @@ impl Meters {
         for lane in self.upstreams[position].1.all() {
             let part = lane.lock();
             sum.in_flight += part.in_flight;
+            sum.uploading += part.uploading;
+            sum.upload_seconds += part.upload_seconds;
             sum.errors += part.errors;
             sum.abandoned += part.abandoned;
             sum.cut += part.cut;

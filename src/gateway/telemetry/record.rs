@@ -1,6 +1,7 @@
 //! One request, as the counters and the access log see it.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use http::StatusCode;
 use smallvec::SmallVec;
@@ -29,12 +30,20 @@ pub(crate) struct RequestRecord<'a> {
     limit: Option<usize>,
     /// The holds that are charged in full unless a response says otherwise, by limit.
     owed: SmallVec<[(u32, u32); 2]>,
-    /// The upstream that it waits for, and since when.
-    forwarded: Option<(usize, Nanos)>,
+    forwarded: Option<Forwarding>,
     /// The totals count a request at its response's head, and its route at the end.
     is_in_totals: bool,
     /// Whom the ledger bills for it, once it is admitted.
     account: KeptAccount,
+}
+
+/// The wait for an upstream's response.
+struct Forwarding {
+    upstream: usize,
+    since: Nanos,
+    /// Since when it waits for its own client's body, if it does.
+    uploading_since: Option<Nanos>,
+    upload_time: Nanos,
 }
 
 impl<'a> RequestRecord<'a> {
@@ -220,19 +229,42 @@ impl<'a> RequestRecord<'a> {
 
     pub(crate) fn note_forwarding(&mut self, upstream: usize, now: Nanos) {
         self.meters.upstreams[upstream].1.mine().lock().in_flight += 1;
-        self.forwarded = Some((upstream, now));
+        self.forwarded =
+            Some(Forwarding { upstream, since: now, uploading_since: None, upload_time: 0 });
+    }
+
+    /// Time spent waiting for the client's body is not the upstream's.
+    pub(crate) fn note_uploading(&mut self, is_uploading: bool) {
+        let has_changed = |it: &&mut Forwarding| it.uploading_since.is_some() != is_uploading;
+        let Some(forwarding) = self.forwarded.as_mut().filter(has_changed) else { return };
+        let now = clock::now();
+        let mut totals = self.meters.upstreams[forwarding.upstream].1.mine().lock();
+        if let Some(since) = forwarding.uploading_since.take() {
+            forwarding.upload_time += now.saturating_sub(since);
+            totals.uploading -= 1;
+        } else {
+            forwarding.uploading_since = Some(now);
+            totals.uploading += 1;
+        }
     }
 
     /// Ends a forwarding, with the upstream's status if it gave one. Note any refusal first.
     pub(crate) fn note_forwarded(&mut self, status: Option<StatusCode>) {
-        let Some((upstream, since)) = self.forwarded.take() else { return };
+        let Some(Forwarding { upstream, since, uploading_since, upload_time }) =
+            self.forwarded.take()
+        else {
+            return;
+        };
+        let is_uploading = uploading_since.is_some();
         let mut totals = self.meters.upstreams[upstream].1.mine().lock();
         totals.in_flight -= 1;
+        totals.uploading -= u64::from(is_uploading);
         totals.errors += u64::from(self.entry.outcome == Outcome::UpstreamError);
-        totals.abandoned += u64::from(self.entry.outcome == Outcome::Abandoned);
+        totals.abandoned += u64::from(self.entry.outcome == Outcome::Abandoned && !is_uploading);
         if let Some(status) = status {
             totals.responses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1] += 1;
             totals.latency.record(clock::now().saturating_sub(since));
+            totals.upload_seconds += Duration::from_nanos(upload_time).as_secs_f64();
         }
     }
 

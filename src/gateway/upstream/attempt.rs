@@ -66,7 +66,11 @@ pub(super) async fn send(
             let has_failed = matches!(head, Poll::Ready(Err(_)));
             // A head alone may still wait for its write, but nothing stops that any more.
             let is_sent = !has_failed && (!exchange.is_sending || upload.is_empty());
-            request.is_sent.inspect(|flag| flag.set(is_sent));
+            if let Some(progress) = request.progress {
+                progress.is_sent.set(is_sent);
+                let is_uploading = head.is_pending() && exchange.is_sending;
+                progress.awaits_client.set(is_uploading && awaits_client_since.is_some());
+            }
             match ready!(head) {
                 Err(Failure::Slow) if !is_late && request.expects_stream() => is_late = true,
                 head => return Poll::Ready(head),

@@ -41,7 +41,7 @@ pub(crate) use http1::Tunnel;
 #[cfg(any(test, fuzzing))]
 pub(crate) use http1::fuzz::fuzz as fuzz_response;
 pub(crate) use limiter::{UpstreamLimiter, UpstreamPermit};
-pub(crate) use outbound::Outbound;
+pub(crate) use outbound::{Outbound, SendProgress};
 pub(crate) use pause::Pause;
 pub(crate) use server::{ServerHealth, ServerState};
 pub(crate) use shares::{Occupancy, WAITING_CONNECTIONS, WAITING_DESCRIPTORS, set_capacity};

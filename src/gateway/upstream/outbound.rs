@@ -12,6 +12,15 @@ use crate::http::response::Fields;
 use crate::http::{Buffered, tokens};
 use crate::limit::Key;
 
+/// How far a request has got, kept up to date while its response is awaited.
+#[derive(Default)]
+pub(crate) struct SendProgress {
+    /// A server has the whole request.
+    pub(crate) is_sent: Cell<bool>,
+    /// The server has all of the body that the client has sent, and more is to come.
+    pub(crate) awaits_client: Cell<bool>,
+}
+
 /// It borrows from the client's request, so that forwarding copies each byte once.
 pub(crate) struct Outbound<'a> {
     pub(crate) method: &'a Method,
@@ -32,8 +41,7 @@ pub(crate) struct Outbound<'a> {
     /// Who gets the connection to itself, should the request sign it in.
     pub(crate) owner: Option<Owner<'a>>,
     pub(crate) on_hint: OnHint<'a>,
-    /// It is kept true while a server has the whole request.
-    pub(crate) is_sent: Option<&'a Cell<bool>>,
+    pub(crate) progress: Option<&'a SendProgress>,
     /// A request of the gateway's own has no client, and needs no share of the descriptors.
     pub(crate) client: Option<Key>,
     pub(crate) buffered: Buffered,
@@ -54,7 +62,7 @@ impl<'a> Outbound<'a> {
             slot: None,
             owner: None,
             on_hint: None,
-            is_sent: None,
+            progress: None,
             client: None,
             buffered: Buffered::default(),
         }

@@ -18,7 +18,7 @@ use super::WorkerState;
 use crate::gateway::admission::Permit;
 use crate::gateway::shield::Account;
 use crate::gateway::telemetry::{Outcome, RequestRecord};
-use crate::gateway::upstream::{Failure, UpstreamBody};
+use crate::gateway::upstream::{Failure, SendProgress, UpstreamBody};
 use crate::http::response::{Fields, Response};
 use crate::http::{self, Compressor, Framing, RequestBody, Throttle, Throttled, Throttles};
 use crate::limit::Unit;
@@ -228,11 +228,13 @@ impl Meter {
 /// Keeps the record up to date with an upload, while the response is awaited.
 pub(super) fn reporting<F: Future>(
     mut forwarding: Pin<&mut F>,
+    progress: &SendProgress,
     meter: Option<&Meter>,
     record: &mut RequestRecord,
 ) -> impl Future<Output = F::Output> {
     poll_fn(move |context| {
         let response = forwarding.as_mut().poll(context);
+        record.note_uploading(progress.awaits_client.get());
         meter.inspect(|meter| meter.report(record));
         response
     })
