@@ -91,15 +91,25 @@ groups:
           summary: "{{ $value | humanizePercentage }} of requests to the upstream {{ $labels.upstream }} fail"
           description: "They get a 5xx status from it, or no response."
 
-      # One that hangs gives no errors until its requests time out.
+      # One that hangs gives no errors if its clients leave before their requests time out.
       - alert: SluicegateUpstreamNotAnswering
-        expr: max without (state) (sluicegate_upstream_health{state=~"stalled|piling_up"})
+        expr: max without (state) (sluicegate_upstream_health{state="stalled"})
         for: 2m
         labels:
           severity: critical
         annotations:
           summary: "Requests from {{ $labels.instance }} wait in vain for the upstream {{ $labels.upstream }}"
-          description: "It answers none, or they pile up. The dashboard says which."
+          description: "It answers none, and they keep timing out or losing their clients."
+
+      # No client need have been failed yet.
+      - alert: SluicegateUpstreamFallingBehind
+        expr: max without (state) (sluicegate_upstream_health{state="piling_up"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Requests from {{ $labels.instance }} pile up at the upstream {{ $labels.upstream }}"
+          description: "Far more wait for it than usual. Some of its requests may hang."
 
       - alert: SluicegateUpstreamServerDown
         expr: sluicegate_upstream_server_up == 0

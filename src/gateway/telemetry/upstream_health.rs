@@ -10,7 +10,9 @@ const WINDOW: Nanos = 10 * SECOND;
 const LEARNT_IN: Nanos = 600 * SECOND;
 /// So many times what is usual is trouble, once it is also past the floor below.
 const UNUSUAL: f64 = 4.0;
-const STALLED_FROM: Nanos = 5 * SECOND;
+const SILENT_FROM: Nanos = 5 * SECOND;
+/// Requests that end unanswered are evidence of a hang until none has for this long.
+const UNANSWERED_FOR: Nanos = 60 * SECOND;
 const SLOW_FROM: Nanos = 500 * MILLISECOND;
 const PILE_FROM: u64 = 10;
 /// Fewer failures than this are bad luck, unless they are half of all requests.
@@ -22,13 +24,14 @@ const FAILING_FROM_PERCENT: u64 = 5;
 pub(crate) struct Reading {
     pub(crate) at: Nanos,
     pub(crate) responses: u64,
-    /// The time that those took.
+    /// The time that those took, less that for their clients' uploads.
     pub(crate) seconds: f64,
     /// Responses with a 5xx status, and those that it cut short.
     pub(crate) bad_responses: u64,
     pub(crate) errors: u64,
     pub(crate) abandoned: u64,
     pub(crate) shed: u64,
+    /// Requests that wait for it, and not for their own clients.
     pub(crate) in_flight: u64,
     pub(crate) servers: u64,
     pub(crate) servers_in_trouble: u64,
@@ -43,6 +46,8 @@ pub(crate) enum HealthState {
     PilingUp,
     Slow,
     Degraded,
+    /// It is silent, but no client has been failed. Long polls look just like the start of a hang.
+    Waiting,
     Up,
     /// No request has ended of late, so nothing is known.
     #[default]
@@ -58,6 +63,7 @@ impl HealthState {
             Self::PilingUp => "piling_up",
             Self::Slow => "slow",
             Self::Degraded => "degraded",
+            Self::Waiting => "waiting",
             Self::Up => "up",
             Self::Idle => "idle",
         }
@@ -76,6 +82,9 @@ pub(crate) struct HealthWatch {
     readings: VecDeque<Reading>,
     /// Since then requests have waited, and none has been answered.
     silent_since: Option<Nanos>,
+    /// Requests that have failed or lost their clients since its last answer.
+    unanswered: u64,
+    last_unanswered_at: Nanos,
     usual_seconds: Usual,
     usual_in_flight: Usual,
     pub(crate) health: Health,
@@ -90,7 +99,7 @@ struct Usual {
 
 impl Usual {
     fn learn(&mut self, value: f64, lasted: Nanos, is_trouble: bool) {
-        if is_trouble && self.learnt_for == 0 {
+        if is_trouble && !self.is_known() {
             return;
         }
         self.learnt_for = (self.learnt_for + lasted).min(LEARNT_IN);
@@ -99,8 +108,12 @@ impl Usual {
         self.mean += (value - self.mean) * (lasted as f64 / over.max(1) as f64).min(1.0);
     }
 
+    fn is_known(&self) -> bool {
+        self.learnt_for > 0
+    }
+
     fn is_exceeded_by(&self, value: f64) -> bool {
-        self.learnt_for > 0 && value > UNUSUAL * self.mean
+        self.is_known() && value > UNUSUAL * self.mean
     }
 }
 
@@ -120,12 +133,21 @@ impl HealthWatch {
         let is_awaited = now.in_flight > 0 || window.abandoned > 0;
         self.silent_since =
             (step.responses == 0 && is_awaited).then(|| self.silent_since.unwrap_or(now.at));
+        if step.responses > 0 || now.at > self.last_unanswered_at + UNANSWERED_FOR {
+            self.unanswered = 0;
+        }
+        if step.responses == 0 && step.abandoned + step.errors > 0 {
+            self.unanswered += step.abandoned + step.errors;
+            self.last_unanswered_at = now.at;
+        }
         let (state, detail) = self.judge((&window, &step), last.in_flight, now.at);
         self.health = Health { state, detail };
 
         if step.responses > 0 {
             let is_trouble = state != HealthState::Up;
-            self.usual_in_flight.learn(step.mean_in_flight(), step.at, is_trouble);
+            // Long polls are usual too, before any of them has been answered.
+            let in_flight = step.mean_in_flight().max(now.in_flight as f64);
+            self.usual_in_flight.learn(in_flight, step.at, is_trouble);
             // Errors come fast, and would make the recovery look slow.
             if state != HealthState::Failing {
                 self.usual_seconds.learn(step.mean_seconds(), step.at, state == HealthState::Slow);
@@ -147,9 +169,16 @@ impl HealthWatch {
             return (Failing, Some(format!("{} of its requests fail", share(failed, ended))));
         }
         let silence = self.silent_since.map_or(0, |since| now - since);
-        if silence >= STALLED_FROM && seconds(silence) > UNUSUAL * self.usual_seconds.mean {
-            let silence = length(silence / SECOND * SECOND);
-            return (Stalled, Some(format!("it has answered no request for {silence}")));
+        let is_silent =
+            silence >= SILENT_FROM && seconds(silence) > UNUSUAL * self.usual_seconds.mean;
+        let silent_for =
+            || format!("it has answered no request for {}", length(silence / SECOND * SECOND));
+        if is_silent && self.unanswered >= FEW {
+            let lost = self.unanswered;
+            return (
+                Stalled,
+                Some(format!("{}, and {lost} have ended without an answer", silent_for())),
+            );
         }
         if it.shed > 0 {
             return (Full, Some("requests are being shed with 503".into()));
@@ -158,7 +187,8 @@ impl HealthWatch {
         let explained =
             self.usual_in_flight.mean.max(it.mean_in_flight().max(step.mean_in_flight()) / 2.0);
         let pile = it.in_flight.min(in_flight_before);
-        if pile >= PILE_FROM && pile as f64 > UNUSUAL * explained {
+        if self.usual_in_flight.is_known() && pile >= PILE_FROM && pile as f64 > UNUSUAL * explained
+        {
             return (PilingUp, Some(format!("{} wait for it", plural(it.in_flight, "request"))));
         }
         let mean = it.mean_seconds();
@@ -174,6 +204,11 @@ impl HealthWatch {
             return (Slow, Some(format!("{gone} of its clients leave before it answers")));
         }
         match it.servers_in_trouble {
+            0 if is_silent && it.in_flight > 0 => {
+                let usual = in_words(self.usual_seconds.mean);
+                let detail = format!("{}, where {usual} is usual", silent_for());
+                (Waiting, self.usual_seconds.is_known().then_some(detail))
+            }
             0 => (if it.responses > 0 { Up } else { Idle }, None),
             ill => {
                 let state = if ill == it.servers && it.responses == 0 { Failing } else { Degraded };
@@ -262,7 +297,7 @@ mod tests {
         let troubles: [(HealthState, Change); 9] = [
             (Failing, &|it| it.errors += 1),
             (Failing, &|it| (served()(it), it.bad_responses += 10).0),
-            (Stalled, &|it| it.in_flight = 1),
+            (Waiting, &|it| it.in_flight = 1),
             (Stalled, &|it| (it.in_flight, it.abandoned) = (0, it.abandoned + 1)),
             (Full, &|it| (served()(it), it.shed += 1).0),
             (PilingUp, &|it| (served()(it), it.in_flight = 40).0),
@@ -276,6 +311,32 @@ mod tests {
             run.1.servers_in_trouble = 0;
             assert_eq!(run.after(6, served()), Up, "{state:?}");
         }
+    }
+
+    #[test]
+    fn first_long_polls_are_no_trouble_alone_or_among_other_requests() {
+        let mut run = Run::default();
+        assert_eq!(run.after(100, |it| it.in_flight = 50), Waiting);
+        // Now and then a client closes its page.
+        for _ in 0..9 {
+            run.1.abandoned += 1;
+            assert!((0..40).all(|_| run.after(1, |_| ()) == Waiting));
+        }
+        assert_eq!(run.0.health.detail, None);
+
+        let (mut run, served) = (Run::default(), answers(100, 0.02));
+        assert!((0..30).all(|_| run.after(1, |it| (served(it), it.in_flight = 50).0) == Up));
+    }
+
+    #[test]
+    fn a_quiet_upstream_that_hangs_stays_stalled_while_its_clients_give_up() {
+        let mut run = calm();
+        assert_eq!(run.after(9, |it| it.in_flight = 1), Waiting);
+        let states = [(); 5].map(|()| {
+            run.1.abandoned += 1;
+            run.after(15, |_| ())
+        });
+        assert_eq!(states, [Waiting, Waiting, Stalled, Stalled, Stalled]);
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod refusals;
 mod reload;
 mod status;
 mod surges;
+mod upstreams;
 mod waiting_page;
 
 use std::net::SocketAddr;

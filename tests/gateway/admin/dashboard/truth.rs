@@ -34,6 +34,14 @@ async fn an_upstream_that_hangs_or_answers_503_is_not_up_until_it_recovers() {
     let (gateway, browser) =
         watch(&config(&format!("{upstream}\n[[routes]]\nupstream = 'api'"))).await;
     let mut held = gateway.get("/").header("X-Hold", 1).begin().await;
+    browser.sees("#verdict", "The upstream “api” has yet to answer 1 request").await;
+    assert_eq!(browser.text("#upstreams .state").await, "waiting");
+    assert_eq!(browser.text("#alerts").await, "");
+
+    for count in 2..=4 {
+        let _impatient = gateway.get("/").header("X-Hold", 1).begin().await;
+        api.wait_for(count).await;
+    }
     browser.sees("#verdict", "The upstream “api” is not answering").await;
     browser.sees("#alerts", "it has answered no request for").await;
     assert_eq!(browser.text("#upstreams .state").await, "stalled");

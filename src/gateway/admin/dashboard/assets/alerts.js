@@ -2,6 +2,7 @@
 
 /** @import { Gateway, Limit, Report, Snapshot, Upstream } from "./types.js" */
 import { certificateAlerts } from "./certificates.js";
+import { HEALTH } from "./combine.js";
 import { byId, h, show } from "./dom.js";
 import { nameOf } from "./fleet.js";
 import { count, inShort, quoted, rate, sentence } from "./format.js";
@@ -19,6 +20,8 @@ const WITHOUT_REDIS = {
   allow: "requests pass unchecked by",
   reject: "every request gets 503 under",
 };
+/** @type {Record<string, string | undefined>} */
+const IN_WORDS = { piling_up: "behind", waiting: "silent" };
 const USAGE_LATE_SECONDS = 5;
 const MOST_UPSTREAMS = 3;
 
@@ -30,16 +33,21 @@ export function drawAlerts(snapshot) {
 
 /** @param {Snapshot} snapshot @returns {Alert[]} */
 function ofUpstreams({ status, shown }) {
-  const ill = status.upstreams.filter((upstream) => upstream.trouble);
+  const ill = status.upstreams.filter((upstream) => upstream.trouble)
+    .sort((a, b) => HEALTH.indexOf(a.health) - HEALTH.indexOf(b.health));
   /** @type {(upstream: Upstream) => Alert} */
   const alert = ({ name, health, trouble }) => {
     const isAlike = (/** @type {Report} */ it) => it.status.upstreams.some((one) => one.name === name && one.health === health);
     const where = place(shown.filter(({ report, silent }) => report && !silent && isAlike(report)), shown);
-    return [`${where}The upstream “${name}” is ${health.replace("piling_up", "behind")}: ${trouble}.`, health === "degraded" ? "warn" : "bad"];
+    return [`${where}The upstream “${name}” is ${IN_WORDS[health] ?? health}: ${trouble}.`, toneOf(health)];
   };
-  const rest = ill.slice(MOST_UPSTREAMS).map(({ name }) => name);
-  return [...ill.slice(0, MOST_UPSTREAMS).map(alert), ...when(rest.length > 0, `Also in trouble: ${inShort(rest)}.`, "bad")];
+  const rest = ill.slice(MOST_UPSTREAMS);
+  const others = `Also in trouble: ${inShort(rest.map(({ name }) => name))}.`;
+  return [...ill.slice(0, MOST_UPSTREAMS).map(alert), ...when(rest.length > 0, others, toneOf(rest[0]?.health))];
 }
+
+/** @param {string} [health] */
+const toneOf = (health) => (health === "degraded" || health === "waiting" ? "warn" : "bad");
 
 /** Refusals that are no client's fault. @param {Snapshot} snapshot */
 function ofOverload({ refusals }) {

@@ -3,7 +3,7 @@
 /** @import { Heavy, Limit, Refusal, Report, Upstream } from "./types.js" */
 
 /** The worst first. */
-export const HEALTH = ["failing", "stalled", "full", "piling_up", "slow", "degraded", "up", "idle"];
+export const HEALTH = ["failing", "stalled", "full", "piling_up", "slow", "degraded", "waiting", "up", "idle"];
 
 /**
  * One item for each key. The first of a kind stands, but for what `merge` makes of it and the next.

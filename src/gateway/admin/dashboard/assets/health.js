@@ -21,7 +21,7 @@ const SHIELD = {
   buffer_evicted: "Closed to stay within max_buffered",
 };
 /** @type {Record<string, string | undefined>} */
-const TONES = { up: "good", idle: "", "in use": "", degraded: "warn" };
+const TONES = { up: "good", idle: "", "in use": "", degraded: "warn", waiting: "warn" };
 
 const pager = new Pager(4, drawUpstreams);
 /** @type {Upstream[]} */

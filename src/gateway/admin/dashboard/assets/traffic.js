@@ -74,6 +74,8 @@ function verdict(snapshot) {
   if (failed > refused) return ["Upstreams are failing ", share(failed), " of requests"];
   if (refused > 0) return ["Refusing ", share(refused), " of requests", chiefCause(snapshot, refused)];
   if (ill.length) return trouble(ill[0]);
+  const silent = status.upstreams.find(({ health }) => health === "waiting");
+  if (silent) return [`The upstream “${silent.name}” has yet to answer ${counted(silent.in_flight, "request")}`];
   if (all > 0) return ["Nobody is being refused"];
   return [unanswered ? `${counted(unanswered, "request")} waiting, and none answered just now` : "No requests just now"];
 }
