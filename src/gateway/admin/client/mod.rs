@@ -119,7 +119,7 @@ impl<'p> Inquiry<'p> {
             "verdict": verdict,
             "reasons": reasons.iter().map(Reason::describe).collect::<Value>(),
             "notes": self.notes(&client, &standings, is_known),
-            "addresses": client.addresses,
+            "addresses": client.real_addresses(),
             "consumers": client.consumers,
             "limits": standings.iter().map(|standing| standing.describe(now)).collect::<Value>(),
             "refusals": refusals.collect::<Value>(),

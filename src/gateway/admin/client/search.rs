@@ -98,6 +98,13 @@ impl<'p> Client<'p> {
             || self.counts.values().any(|count| count.is_certain)
     }
 
+    /// Without the first address of a named prefix, which only stands for it in the look-ups.
+    pub(super) fn real_addresses(&self) -> Vec<IpAddr> {
+        let prefix = self.network.filter(|network| network.prefix_len() < network.max_prefix_len());
+        let stand_in = prefix.map(|prefix| prefix.addr());
+        self.addresses.iter().copied().filter(|address| Some(*address) != stand_in).collect()
+    }
+
     fn policy(&self) -> &'p Policy {
         &self.snapshot.policy
     }

@@ -119,3 +119,18 @@ async fn the_page_adds_up_the_fleet_shows_each_gateway_and_owns_up_to_one_that_i
     browser.sees("#gateways", "reload failed").await;
     browser.assert_no_errors().await;
 }
+
+#[tokio::test]
+#[ignore = "needs chromium, chromedriver and redis-server"]
+async fn unblock_says_that_a_limit_in_memory_is_cleared_at_this_gateway_alone() {
+    let redis = Redis::start("").await;
+    let text = limited("rate = '1/day'\nstore = 'memory'", &in_redis(&redis.setting()));
+    let (desk, browser) = watch(&text).await;
+    let _other = start_shared(&text).await;
+    browser.sees("#fleet", "Gateways 2").await;
+    assert_eq!(desk.get("/").from(CLIENT).statuses(2).await, [200, 429]);
+    browser.press("#refused .unblock").await;
+    browser.click("#confirm-yes").await;
+    browser.sees("#toast", "192.0.2.7 is unblocked. Each gateway counts “a” alone").await;
+    browser.assert_no_errors().await;
+}

@@ -165,6 +165,22 @@ async fn a_refused_client_is_banned_from_its_row_and_a_longer_ban_is_never_cut_s
 
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
+async fn an_ipv6_row_lifts_the_ban_that_it_made_and_shows_only_addresses_that_were_seen() {
+    let (gateway, browser) = watch(&limited("rate = '9/day'", "")).await;
+    gateway.tell("POST", "bans", json!({ "ip": "2001:db8::/64", "duration": "1h" })).await;
+    let call = gateway.get("/").from("2001:db8::7");
+    assert_eq!(call.status().await, 403);
+    browser.press("#refused .key").await;
+    browser.sees("#found", "Also seen as 2001:db8::7 Refused now").await;
+    browser.press("#refused .unblock").await;
+    browser.click("#confirm-yes").await;
+    browser.sees("#toast", "2001:db8::/64 is unblocked.").await;
+    assert_eq!(call.status().await, 200);
+    browser.assert_no_errors().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
 async fn keys_that_start_alike_are_told_apart_and_the_filter_finds_a_whole_one() {
     let (gateway, browser) = watch(&limited("rate = '9/day'\nkey = 'header:X-Api-Key'", "")).await;
     for (key, times) in

@@ -55,10 +55,10 @@ function why({ cause, why: words, limit: name, counts: [refuser] }, limit) {
 
 /** @param {Refusal} refusal @param {Limit | undefined} limit @param {Set<string>} banned */
 function row(refusal, limit, banned) {
-  const { cause, client, id, consumer, address, network, refused } = refusal;
+  const { cause, client, id, consumer, network, refused } = refusal;
   const isAddress = id === null || client === network;
   /** @type {Subject} */
-  const subject = isAddress ? { client: address, label: client } : { client: id, label: keyName(client, id) };
+  const subject = isAddress ? { client, label: client } : { client: id, label: keyName(client, id) };
   const isShutOut = [network.replace("/", "-"), `${network}-32`].some((ban) => banned.has(ban));
   const isBanned = isShutOut || banned.has(`${refusal.limit}~${id?.replace("id:", "")}`);
   const from = [

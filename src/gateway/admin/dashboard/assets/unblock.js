@@ -43,7 +43,7 @@ export async function unblock(subject) {
 function report(label, after) {
   const rest = remainder(label, after);
   const isFree = !rest && !after.only_here && after.verdict !== "unsure";
-  const partly = [rest || `${label} is unblocked at this gateway only.`, ...after.notes.map(sentence)];
-  announceChange(isFree ? `${label} is unblocked.` : partly.join(" "), isFree ? "" : "warn");
+  const result = rest || `${label} is unblocked${isFree ? "" : " at this gateway only"}.`;
+  announceChange([result, ...after.notes.map(sentence)].join(" "), isFree && !after.notes.length ? "" : "warn");
   return isFree;
 }
