@@ -56,3 +56,33 @@ fn each_piece(body: &[u8], step: usize, mut take: impl FnMut(&[u8]) -> usize) {
         }
     }
 }
+
+#[test]
+fn a_jumble_of_a_streams_parts_costs_the_same_however_it_is_split() {
+    let parts = [
+        "data: ",
+        "\r",
+        "\n",
+        "\r\n",
+        ":",
+        "\"",
+        "\\",
+        "{",
+        "}",
+        ",",
+        "abc",
+        "7",
+        "[DONE]",
+        "\"text\":",
+        "\"usage\":{",
+        "\"total_tokens\":",
+        "\"id\":",
+        "\"type\":\"error\"",
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let length = random.usize(1..16);
+        let jumble: String = (0..length).map(|_| parts[random.usize(..parts.len())]).collect();
+        metering(jumble.as_bytes());
+    }
+}
