@@ -26,7 +26,8 @@ fn describe(out: &mut dyn Write, arguments: &Arguments, config: &Config) -> io::
     writeln!(out, "{} is valid.\n", arguments.config.display())?;
     for listener in &config.listeners {
         let scheme = if listener.tls.is_some() { "https" } else { "http" };
-        writeln!(out, "Listens on {scheme}://{}", listener.address.value)?;
+        let role = listener.decide.as_ref().map_or("", |_| ", and only decides");
+        writeln!(out, "Listens on {scheme}://{}{role}", listener.address.value)?;
     }
     if let Some(acme) = &config.acme {
         let (ca, names) = (acme.authority(), acme.names.join(", "));

@@ -2,12 +2,8 @@
 
 use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version};
+use http::{HeaderName, Method, Uri, Version};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
-
-static METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
-static URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
-static AUTHORITY: HeaderName = HeaderName::from_static("x-forwarded-host");
 
 /// What nginx takes in a target and `Uri` does not. Escaped, each reads as it did.
 const UNUSUAL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
@@ -38,17 +34,31 @@ impl Dialect {
         head: &mut Parts,
         client_header: &HeaderName,
     ) -> Result<(), BadQuestion> {
-        if !head.headers.contains_key(client_header) {
+        let (mut method, mut target, mut authority) = (None, None, None);
+        let (mut names_client, mut is_repeated) = (false, false);
+        // One pass costs less than hashing each name.
+        for (name, value) in &head.headers {
+            names_client |= name == client_header;
+            let found = match name.as_str() {
+                "x-forwarded-method" => &mut method,
+                "x-forwarded-uri" => &mut target,
+                "x-forwarded-host" => &mut authority,
+                _ => continue,
+            };
+            is_repeated |= found.replace(value).is_some();
+        }
+        if !names_client {
             return Err(BadQuestion::Incomplete("the proxy does not name the client's address"));
         }
         if self == Self::Envoy {
             return Ok(());
         }
-        let one = |name, fault| only(&head.headers, name).ok_or(BadQuestion::Incomplete(fault));
-        let method = one(&METHOD, "the proxy must send one X-Forwarded-Method")?;
-        let target = one(&URI, "the proxy must send one X-Forwarded-Uri")?;
-        let has_host = head.headers.get(&AUTHORITY).is_some_and(|host| !host.is_empty());
-        let authority = has_host.then(|| one(&AUTHORITY, "X-Forwarded-Host is repeated").cloned());
+        // Of two lines, one is the client's own.
+        let Some((method, target)) = method.zip(target).filter(|_| !is_repeated) else {
+            let fault = "the proxy must send X-Forwarded-Method, -Uri and -Host, each once";
+            return Err(BadQuestion::Incomplete(fault));
+        };
+        let authority = authority.filter(|host| !host.is_empty()).cloned();
         head.uri =
             uri(target.as_bytes()).ok_or(BadQuestion::Malformed("the target is malformed"))?;
         head.method = match Method::from_bytes(method.as_bytes()) {
@@ -56,19 +66,13 @@ impl Dialect {
             Ok(Method::CONNECT) => Method::GET,
             method => method.map_err(|_| BadQuestion::Malformed("the method is malformed"))?,
         };
-        match authority.transpose()? {
+        match authority {
             Some(authority) => _ = head.headers.try_insert(HOST, authority),
             // Only a client of HTTP/1.0 names no host.
             None => (head.version, _) = (Version::HTTP_10, head.headers.remove(HOST)),
         }
         Ok(())
     }
-}
-
-/// Of two lines, one is the client's own.
-fn only<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Option<&'h HeaderValue> {
-    let mut lines = headers.get_all(name).into_iter();
-    lines.next().filter(|_| lines.next().is_none())
 }
 
 /// `Uri` would drop what follows a `#`, which the application may read.

@@ -62,6 +62,7 @@ fn a_file_that_only_decides_needs_no_upstream_and_no_route_for_the_rest() {
         code == 0 && !said.contains("warning") && said.contains("all other requests"),
         "{said}"
     );
+    assert!(said.contains("and only decides"), "{said}");
     let explained = folder.run(&["explain", "http://shop.test/other"]).stdout;
     assert!(explained.contains("the proxy that asks goes on"), "{explained}");
     assert!(
