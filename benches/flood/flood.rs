@@ -33,6 +33,7 @@ impl Flood {
     pub(crate) async fn run(self: Arc<Self>, row: Row) {
         match row {
             Row::Refusals => self.keep_open(row::KEPT_CONNECTIONS, Self::hammer),
+            Row::Reconnects => self.keep_open(row::KEPT_CONNECTIONS, Self::reconnect),
             Row::Handshakes => self.at_rate(row::HANDSHAKES_A_SECOND, Self::abandon).await,
             Row::Crowd => self.at_rate(row::CROWD_A_SECOND, Self::ask_once).await,
             Row::Slow => self.keep_open(row::SLOW_CONNECTIONS, Self::dawdle),
@@ -62,6 +63,13 @@ impl Flood {
         loop {
             self.attempts.fetch_add(1, Relaxed);
             exchange(&mut stream, REQUEST.as_bytes()).await?;
+        }
+    }
+
+    async fn reconnect(self: Arc<Self>, _: u32) -> io::Result<()> {
+        loop {
+            self.attempts.fetch_add(1, Relaxed);
+            exchange(&mut self.dialler.connect(ONE_ADDRESS).await?, REQUEST.as_bytes()).await?;
         }
     }
 

@@ -71,7 +71,7 @@ pub(crate) fn targets(row: Row, results: &Results) -> Vec<Target> {
     let rate = match row {
         Row::Handshakes => HANDSHAKES_A_SECOND,
         Row::Crowd => CROWD_A_SECOND,
-        Row::Refusals | Row::Slow => 0,
+        Row::Refusals | Row::Reconnects | Row::Slow => 0,
     };
     let is_weak = own.flood_a_second < LEAST_PACE * f64::from(rate);
     let target = |wanted: &str, measured, is_met| {
@@ -100,6 +100,22 @@ pub(crate) fn targets(row: Row, results: &Results) -> Vec<Target> {
             share("All polite requests served", 1.0),
             median(2.0),
         ],
+        Row::Reconnects => {
+            let slowest = own.flooded.milliseconds(99);
+            vec![
+                target(
+                    "At most 8% of a core",
+                    format!("{:.1}%", 100.0 * own.cpu),
+                    Some(own.cpu <= 0.08),
+                ),
+                share("All polite requests served", 1.0),
+                target(
+                    "Polite 99th within 2 ms",
+                    cell(slowest, 1, " ms"),
+                    slowest.map(|it| it <= 2.0),
+                ),
+            ]
+        }
         Row::Handshakes => vec![
             cpu("At most a third of plain nginx's CPU", 1.0 / 3.0),
             share("All polite requests served", 1.0),

@@ -1,4 +1,4 @@
-//! The four floods, and their sizes.
+//! The floods, and their sizes.
 
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ pub(crate) const SLOW_ADDRESSES: u32 = 100;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Row {
     Refusals,
+    Reconnects,
     Handshakes,
     Crowd,
     Slow,
@@ -31,11 +32,13 @@ pub(crate) enum Row {
 impl Row {
     /// The name that chooses every row.
     pub(crate) const GROUP: &str = "rivals";
-    pub(crate) const ALL: [Self; 4] = [Self::Refusals, Self::Handshakes, Self::Crowd, Self::Slow];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Refusals, Self::Reconnects, Self::Handshakes, Self::Crowd, Self::Slow];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Refusals => "refusals",
+            Self::Reconnects => "reconnects",
             Self::Handshakes => "handshakes",
             Self::Crowd => "crowd",
             Self::Slow => "slow",
@@ -45,6 +48,11 @@ impl Row {
     pub(crate) fn title(self) -> String {
         match self {
             Self::Refusals => format!("One address, {KEPT_CONNECTIONS} kept-alive TLS connections"),
+            Self::Reconnects => {
+                format!(
+                    "One address, {KEPT_CONNECTIONS} clients that connect over TLS for each request"
+                )
+            }
             Self::Handshakes => {
                 format!("One address, {HANDSHAKES_A_SECOND} abandoned handshakes a second")
             }

@@ -1,13 +1,13 @@
 //! Holds back the refusals of an address that floods, so that it cannot come straight back.
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::reason::Reason;
 use super::{Downstream, RequestGuard, Snapshot};
 use crate::gateway::clock;
 use crate::gateway::shield::PACE;
 use crate::http::{Holder, Sender};
-use crate::limit::{Denial, MILLISECOND, Nanos, whole_seconds};
+use crate::limit::{Denial, MILLISECOND, Nanos, SECOND};
 
 /// Waits end together on this beat, since waking up costs a worker more than a refusal does.
 const BEAT: Nanos = 20 * MILLISECOND;
@@ -34,14 +34,21 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     {
         downstream.note_waste(waste);
     }
-    let due = clock::instant_of((clock::now() + PACE).next_multiple_of(BEAT));
+    let now = clock::now();
+    let due = clock::instant_of((now + PACE).next_multiple_of(BEAT));
     // A refusal that waits keeps its head in memory.
     let place = (!guard.account().is_over_share()).then(|| downstream.permit.pace());
     let Some(_place) = place.flatten() else { return downstream.rest_until(due) };
+    let has_cost_handshake = downstream.peer.tls.is_some() && downstream.requests.get() == 1;
+    let turn = if has_cost_handshake { downstream.permit.take_turn(now) } else { now + PACE };
     let debt = Debt(downstream, due);
     guard.note_stall(Some(Instant::now()));
-    tokio::time::sleep_until(due).await;
+    sleep_until(due).await;
     std::mem::forget(debt);
+    if turn > now + PACE {
+        // Off the beat, since the handshakes that follow must not come together.
+        sleep_until(clock::instant_of(turn)).await;
+    }
     guard.note_stall(None);
     if let Reason::OverLimit(Denial { retry_after, .. })
     | Reason::Overloaded { retry_after }
@@ -49,7 +56,7 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     | Reason::AuthBusy { retry_after }
     | Reason::UpstreamPaused { retry_after } = refusal
     {
-        *retry_after = retry_after.saturating_sub(whole_seconds(PACE)).max(1);
+        *retry_after = retry_after.saturating_sub((turn - now) / SECOND).max(1);
     }
 }
 

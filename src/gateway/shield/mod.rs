@@ -289,6 +289,12 @@ impl ConnectionPermit {
         self.source.is_some_and(note)
     }
 
+    /// When a paced refusal goes out that has cost a handshake.
+    pub(crate) fn take_turn(&self, now: Nanos) -> Nanos {
+        let take = |source| self.shield.reputation.write(source, now, |it| it.take_turn(now));
+        self.source.map_or(now + PACE, take)
+    }
+
     /// Whether its address's refusals wait.
     pub(crate) fn is_paced(&self) -> bool {
         let now = clock::now();

@@ -6,11 +6,15 @@ use crate::limit::{Expiring, Nanos, Quota, SECOND};
 const FLOOD: u32 = 100;
 /// How long a paced refusal waits.
 pub(crate) const PACE: Nanos = SECOND;
+/// A refusal that has cost a handshake waits up to so long for its turn.
+const LONGEST_PACE: Nanos = 5 * PACE;
 
 #[derive(Default)]
 pub(super) struct Reputation {
     refusals: Run,
     refusals_paced_until: Nanos,
+    /// When the last refusal goes out that has cost a handshake.
+    last_turn: Nanos,
     abandoned: Run,
     handshakes: Run,
     handshakes_paced_until: Nanos,
@@ -48,6 +52,18 @@ impl Reputation {
             self.refusals_paced_until = now + PACE + SECOND;
         }
         waits
+    }
+
+    /// When a paced refusal goes out that has cost a handshake. Such refusals take turns, so that a
+    /// client which reconnects for each request makes `FLOOD` handshakes a second, evenly spread.
+    pub(super) fn take_turn(&mut self, now: Nanos) -> Nanos {
+        let turn = (self.last_turn + SECOND / Nanos::from(FLOOD)).max(now + PACE);
+        if turn > now + LONGEST_PACE {
+            // More would take up the address's share of memory, and so shut out what is allowed.
+            return now + PACE;
+        }
+        self.last_turn = turn;
+        turn
     }
 
     pub(super) fn note_abandoned(&mut self, now: Nanos) {
@@ -89,7 +105,7 @@ impl Expiring for Reputation {
     fn expires_at(&self) -> Nanos {
         let paced_until = self.refusals_paced_until.max(self.handshakes_paced_until);
         let runs_end_at = self.refusals.ends_at.max(self.abandoned.ends_at);
-        paced_until.max(runs_end_at).max(self.connections_rest_at)
+        paced_until.max(runs_end_at).max(self.connections_rest_at).max(self.last_turn)
     }
 }
 
@@ -114,6 +130,16 @@ mod tests {
     fn a_hundred_refusals_a_second_never_wait() {
         let mut reputation = Reputation::default();
         assert!((0..5000).all(|n| !reputation.note_refusal(n * 10 * MILLISECOND)));
+    }
+
+    #[test]
+    fn refusals_that_cost_a_handshake_go_out_a_hundred_a_second_as_far_as_the_line_reaches() {
+        let mut reputation = Reputation::default();
+        let waits: Vec<_> = (0..500).map(|_| reputation.take_turn(0) / MILLISECOND).collect();
+        assert!(waits[..=400].iter().copied().eq((1000..=5000).step_by(10)));
+        assert_eq!(waits[401..], [1000; 99]);
+        let mut slow = (0..1000).map(|n| 4 * SECOND + (n + 1) * 10 * MILLISECOND);
+        assert!(slow.all(|now| reputation.take_turn(now) == now + PACE));
     }
 
     #[test]

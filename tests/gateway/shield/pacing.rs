@@ -223,3 +223,29 @@ async fn a_head_that_cannot_be_parsed_is_paced_like_any_refusal() {
     gateway.stop().await;
     assert!(gateway.log().contains("refusals were paced"));
 }
+
+#[tokio::test]
+async fn refusals_that_cost_a_handshake_take_turns_and_are_told_the_time_that_is_left() {
+    let (ca, api) = (Ca::new(), Api::start().await);
+    let gateway = secure(&ca, &api, ONCE).await;
+    let client = ca.client(&TLS13, "http/1.1");
+    let connect = || client.connect(gateway.address, "a.test");
+    assert!(pki::get(&mut connect().await).await.starts_with("HTTP/1.1 200"));
+    let spent_at = Instant::now();
+    eventually("they take turns", async || {
+        let mut streams = futures_util::future::join_all((0..400).map(|_| connect())).await;
+        let began = Instant::now();
+        let waits = streams.iter_mut().map(async |stream| {
+            let (asked_at, answer) = (spent_at.elapsed().as_secs(), pki::get(stream).await);
+            let told = answer.lines().find_map(|line| line.strip_prefix("retry-after: "));
+            assert!(answer.starts_with("HTTP/1.1 429"), "{answer}");
+            let told: u64 = told.unwrap().parse().unwrap();
+            assert!(told + spent_at.elapsed().as_secs() >= 3598, "{told} is too soon");
+            3600 - asked_at - told
+        });
+        let longest = futures_util::future::join_all(waits).await.into_iter().max();
+        // At least 300 are paced, and the last of those waits four seconds.
+        longest >= Some(3) && began.elapsed() >= 3 * NEARLY_A_SECOND
+    })
+    .await;
+}
