@@ -1,6 +1,6 @@
 //! The capped hash table that holds one shard's keys.
 //!
-//! It is our own because a key must stay under 64 bytes at every size, which rules out doubling,
+//! It is our own because a key must stay within 40 bytes at every size, which rules out doubling,
 //! and because eviction has to walk the slots a few at a time.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -16,6 +16,10 @@ const KEYS_PER_SHARD: usize = 4096;
 
 /// Shards are made in this many groups, each when it is first used.
 const GROUPS: usize = 16;
+
+/// How full a table is after it has grown, and when it grows again, in percent.
+const LEAST_LOAD: usize = 85;
+const MOST_LOAD: usize = 91;
 
 /// Eviction looks at this many keys, and at more only while all that it saw were exhausted.
 const SAMPLE: usize = 16;
@@ -47,7 +51,8 @@ pub(super) struct Totals {
     pub(super) evicted: AtomicU64,
 }
 
-/// Open addressing with linear probing, between 64% and 80% full once it has grown.
+/// Open addressing with linear probing. The keys of a run are in the order of their homes (Robin
+/// Hood), which keeps a search short in a table this full.
 pub(super) struct Table<S> {
     slots: Slots<Entry<S>>,
     len: usize,
@@ -67,16 +72,34 @@ impl<S: Default> Table<S> {
         if slot + 1 == self.slots.len() { 0 } else { slot + 1 }
     }
 
-    /// The slot that holds `key`, or else the empty one where it would go.
+    /// How far `slot` is past the home of `key`.
+    fn distance(&self, key: Key, slot: usize) -> usize {
+        let home = self.home(key);
+        if slot >= home { slot - home } else { slot + self.slots.len() - home }
+    }
+
+    /// The slot that holds `key`, or else the one where it would go.
     fn probe(&self, key: Key) -> Result<usize, usize> {
-        let mut slot = self.home(key);
+        let (mut slot, mut distance) = (self.home(key), 0);
         loop {
             match self.slots.get(slot).map(|entry| entry.key) {
                 None | Some(Key::NONE) => return Err(slot),
                 Some(found) if found == key => return Ok(slot),
-                Some(_) => slot = self.after(slot),
+                Some(found) if self.distance(found, slot) < distance => return Err(slot),
+                Some(_) => (slot, distance) = (self.after(slot), distance + 1),
             }
         }
+    }
+
+    /// Puts in an entry that is not there, and moves the rest of its run up by one.
+    fn place(&mut self, mut entry: Entry<S>) -> usize {
+        let (Ok(first) | Err(first)) = self.probe(entry.key);
+        let mut slot = first;
+        while entry.key != Key::NONE {
+            std::mem::swap(&mut entry, &mut self.slots[slot]);
+            slot = self.after(slot);
+        }
+        first
     }
 
     fn touch(&mut self, slot: usize) -> &mut Entry<S> {
@@ -113,14 +136,12 @@ impl<S: Default> Table<S> {
                 self.vacate(victim);
             }
         }
-        if (self.len + 1) * 5 > self.slots.len() * 4 {
+        if (self.len + 1) * 100 > self.slots.len() * MOST_LOAD {
             self.rebuild(0, worth);
         }
-        let (Ok(slot) | Err(slot)) = self.probe(key);
-        self.slots[slot].key = key;
         self.len += 1;
         self.totals.keys.fetch_add(1, Relaxed);
-        slot
+        self.place(Entry { key, ..Entry::default() })
     }
 
     /// The least used of a sample of keys, and among equals the one longest unseen.
@@ -157,16 +178,12 @@ impl<S: Default> Table<S> {
         self.totals.keys.fetch_sub(self.len - kept.len(), Relaxed);
         self.len = kept.len();
         self.hand = 0;
-        self.slots.resize(1 + (self.len + more) * 25 / 16);
-        for entry in kept {
-            let (Ok(slot) | Err(slot)) = self.probe(entry.key);
-            self.slots[slot] = entry;
-        }
+        self.slots.resize(1 + (self.len + more) * 100 / LEAST_LOAD);
+        kept.into_iter().for_each(|entry| _ = self.place(entry));
     }
 
-    /// With so many more keys it will be 73% full, like a table halfway to its next growth.
     pub(super) fn reserve(&mut self, more: usize) {
-        self.rebuild(more - more / 8, &|_| Worth::Pinned);
+        self.rebuild(more, &|_| Worth::Pinned);
     }
 
     pub(super) fn remove(&mut self, key: Key) {
@@ -180,16 +197,13 @@ impl<S: Default> Table<S> {
         self.slots[hole] = Entry::default();
         self.len -= 1;
         self.totals.keys.fetch_sub(1, Relaxed);
-        let size = self.slots.len();
-        let distance =
-            |from: usize, to: usize| if to >= from { to - from } else { to + size - from };
-        let mut slot = self.after(hole);
-        while self.slots[slot].key != Key::NONE {
-            if distance(self.home(self.slots[slot].key), slot) >= distance(hole, slot) {
-                self.slots[hole] = std::mem::take(&mut self.slots[slot]);
-                hole = slot;
+        loop {
+            let (slot, key) = (self.after(hole), self.slots[self.after(hole)].key);
+            if key == Key::NONE || self.home(key) == slot {
+                return;
             }
-            slot = self.after(slot);
+            self.slots[hole] = std::mem::take(&mut self.slots[slot]);
+            hole = slot;
         }
     }
 
