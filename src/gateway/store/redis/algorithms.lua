@@ -20,10 +20,16 @@ local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 local time = redis.call('TIME')
 local now = time[1] * SECOND + time[2]
 
+---@type table<number, string>
+local written = {}
+
+-- Formatting is slow, and most keys of a call get the same expiry.
 ---@param number number
 ---@return string
 local function digits(number)
-  return string.format('%.0f', number)
+  local text = written[number] or string.format('%.0f', number)
+  written[number] = text
+  return text
 end
 
 -- A charge or a hold. One that is missing or spoilt reads as long expired, and so heals.
