@@ -51,7 +51,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 struct Options {
     /// Only the floods whose names contain one of these
     ///
-    /// `rivals` stands for refusals, handshakes, crowd and slow.
+    /// `rivals` stands for refusals, reconnects, handshakes, crowd and slow.
     ///
     /// `bounds` stands for those that Sluicegate meets alone: full-stderr, full-log, fields-1900,
     /// fields-250, bodies-json, bodies-queue, proxied-json, proxied-queue, heads, sigmas, tokens,

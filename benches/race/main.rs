@@ -4,9 +4,11 @@
 //! the proxy's CPU time for each request, so it does not matter which core is the bottleneck.
 //! With `--self` or `--redis`, Sluicegate races itself under different settings.
 
+mod callgrind;
 mod client;
 mod configs;
 mod contender;
+mod counts;
 mod cpu;
 #[path = "../support/dial.rs"]
 mod dial;
@@ -45,7 +47,7 @@ struct Options {
     #[arg(long, value_parser = value_parser!(u32).range(1..=1000))]
     rounds: Option<u32>,
     /// Small requests in each measurement; heavier rows take fewer [default: 3000; 30000 with
-    /// --redis]
+    /// --redis; 20000 with --counts]
     #[arg(long, value_parser = value_parser!(u32).range(200..=1_000_000))]
     requests: Option<u32>,
     /// The binary to race
@@ -77,6 +79,10 @@ struct Options {
     /// Race limits in Redis against limits in memory instead, and measure Redis's memory a key
     #[arg(long, conflicts_with_all = ["filters", "extra_nginx", "itself"])]
     redis: bool,
+    /// Count a small request's instructions, allocations and system calls with callgrind instead
+    #[arg(long, conflicts_with_all = ["itself", "redis", "baseline", "extra_nginx", "chart"])]
+    #[arg(conflicts_with_all = ["h2load", "rounds"])]
+    counts: bool,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -106,9 +112,10 @@ fn main() -> ExitCode {
     if cfg!(debug_assertions) {
         eprintln!("warning: this build's client is slow, which distorts the figures");
     }
-    let race = match (options.redis, options.itself) {
-        (true, _) => shared::race,
-        (_, true) => itself::race,
+    let race = match options {
+        Options { redis: true, .. } => shared::race,
+        Options { itself: true, .. } => itself::race,
+        Options { counts: true, .. } => counts::race,
         _ => rivals::race,
     };
     match race(&options) {
