@@ -12,6 +12,7 @@ mod later;
 mod messages;
 mod request_body;
 pub(crate) mod response;
+pub(crate) mod spare_maps;
 mod stream;
 mod throttle;
 

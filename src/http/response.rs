@@ -2,6 +2,8 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
+use super::spare_maps;
+
 /// For the fields that the gateway adds. Most of its own answers have no more.
 const SPARE_FIELDS: usize = 6;
 
@@ -32,8 +34,7 @@ pub(crate) struct Fields {
 
 impl Fields {
     pub(crate) fn with_capacity(count: usize) -> Self {
-        let map = HeaderMap::try_with_capacity(count + SPARE_FIELDS).unwrap_or_default();
-        Self { map, length: None }
+        Self { map: spare_maps::take(count + SPARE_FIELDS), length: None }
     }
 
     pub(crate) fn push(&mut self, name: HeaderName, value: HeaderValue) {

@@ -23,7 +23,7 @@ use crate::gateway::telemetry::{Outcome, RequestRecord, Trace};
 use crate::gateway::tls::Validity;
 use crate::gateway::upstream::{Failure, Occupancy, SendProgress, UpstreamBody};
 use crate::http::response::Response;
-use crate::http::{Buffered, Compressor, Holder};
+use crate::http::{Buffered, Compressor, Holder, spare_maps};
 use crate::limit::{BanScope, Claim, Nanos};
 use crate::policy::{Request, Scope, Target};
 
@@ -79,6 +79,12 @@ impl Inputs {
                 tracer.end(trace, Scope { request: &self.request(), route: None }, None, ending)
             }
         }
+    }
+}
+
+impl Drop for Inputs {
+    fn drop(&mut self) {
+        spare_maps::keep(std::mem::take(&mut self.head.headers));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::rc::Rc;
 
-use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use http::request::Parts;
 
@@ -47,7 +47,7 @@ pub(crate) fn serve(
     let unanswered = guard.account().buffer(bytes);
     async move {
         let answer = exchange.with_dependent_mut(|_, cx| {
-            FutureExt::boxed_local(async {
+            boxed(|| async {
                 let mut answer = match handle(cx, &mut body, hints).await {
                     Ok(answer) => answer,
                     Err(refusal) => refuse(refusal, cx, &mut body, &guard).await,
@@ -61,6 +61,12 @@ pub(crate) fn serve(
         drop(unanswered);
         ResponseBody::wrap(answer, &body, exchange, guard)
     }
+}
+
+/// Unlike `Box::pin`, this does not first build the future on the stack and then copy all of it.
+#[inline(always)]
+fn boxed<'a, F: Future + 'a>(make: impl FnOnce() -> F) -> LocalBoxFuture<'a, F::Output> {
+    Box::<F>::into_pin(Box::write(Box::new_uninit(), make()))
 }
 
 async fn handle(

@@ -23,7 +23,7 @@ use tokio_rustls::server::TlsStream;
 use super::preface;
 use super::screening::{ListenerConfig, refuse, screen};
 use super::socket::Socket;
-use super::worker::{Accepted, Worker};
+use super::worker::{Accepted, Counted, Worker};
 use crate::gateway::clock;
 use crate::gateway::proxy::Downstream;
 use crate::gateway::shield::ConnectionPermit;
@@ -48,30 +48,54 @@ enum ClientStream {
     Tls(Box<TlsStream<Socket>>),
 }
 
-pub(super) async fn serve(accepted: Accepted, worker: Rc<Worker>) {
+/// The task itself is kept small, since an idle connection has it for as long as it is open.
+pub(super) fn serve(accepted: Accepted, worker: Rc<Worker>) -> impl Future<Output = ()> {
     let presence = accepted.permit.presence.clone();
-    let serving = pin!(serve_to_the_end(accepted, worker));
-    // What a new socket has to read is known only once the runtime has looked at it.
-    let first_look = async {
-        let began = clock::now();
-        yield_now().await;
-        presence.note_read(began);
-    };
-    tokio::join!(biased; presence.until_evicted(serving), first_look);
+    let opening = Box::pin(open(accepted, worker));
+    async move {
+        let serving = pin!(async {
+            let Some(mut open) = opening.await else { return };
+            open.serving.as_mut().await;
+            open.is_finished = true;
+        });
+        // What a new socket has to read is known only once the runtime has looked at it.
+        let first_look = async {
+            let began = clock::now();
+            yield_now().await;
+            presence.note_read(began);
+        };
+        tokio::join!(biased; presence.until_evicted(serving), first_look);
+    }
 }
 
-async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>) {
+/// A connection whose client and protocol are known.
+struct Open {
+    serving: Pin<Box<dyn Future<Output = ()>>>,
+    downstream: Rc<Downstream>,
+    is_finished: bool,
+    _count: Counted,
+}
+
+/// When its worker stops, this runs ahead of the end of its responses, to tell them why.
+impl Drop for Open {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.downstream.cut.set(Some(Outcome::CutShutdown));
+        }
+    }
+}
+
+async fn open(accepted: Accepted, worker: Rc<Worker>) -> Option<Open> {
     let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    let Accepted { stream, address, listener_config, permit, count: _count } = accepted;
+    let Accepted { stream, address, listener_config, permit, count } = accepted;
     let mut timeouts = Timeouts::new(worker.clone(), task.clone());
 
-    let mut negotiating = Box::pin(negotiate(stream, address, permit, &listener_config, &worker));
+    let mut negotiating = pin!(negotiate(stream, address, permit, &listener_config, &worker));
     let negotiated = poll_fn(|context| match negotiating.as_mut().poll(context) {
         Poll::Ready(negotiated) => Poll::Ready(negotiated.ok()),
         Poll::Pending => timeouts.poll_first_head(context).map(|()| None),
     });
-    let Some((client, (mut peer, proof), permit, is_http2)) = negotiated.await else { return };
-    drop(negotiating);
+    let (client, (mut peer, proof), permit, is_http2) = negotiated.await?;
     peer.dialect = listener_config.dialect;
 
     let socket = match &client {
@@ -86,23 +110,12 @@ async fn serve_to_the_end(accepted: Accepted, worker: Rc<Worker>) {
         ClientStream::Plain(socket) => Box::new(socket),
         ClientStream::Tls(stream) => stream,
     };
-    let mut serving: Pin<Box<dyn Future<Output = ()>>> = if is_http2 {
+    let serving: Pin<Box<dyn Future<Output = ()>>> = if is_http2 {
         Box::pin(http2::serve(io, downstream.clone(), timeouts))
     } else {
         Box::pin(http1::serve(io, downstream.clone(), timeouts))
     };
-    let unfinished = Unfinished(&downstream);
-    serving.as_mut().await;
-    std::mem::forget(unfinished);
-}
-
-/// Dropped ahead of a connection's responses when its worker stops, to say so.
-struct Unfinished<'a>(&'a Downstream);
-
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        self.0.cut.set(Some(Outcome::CutShutdown));
-    }
+    Some(Open { serving, downstream, is_finished: false, _count: count })
 }
 
 /// Learns who the client is and whether it speaks HTTP/2.

@@ -49,23 +49,29 @@ struct Connection {
     timeouts: Timeouts,
 }
 
-pub(super) async fn serve(io: Box<dyn Stream>, downstream: Rc<Downstream>, timeouts: Timeouts) {
+pub(super) fn serve(
+    io: Box<dyn Stream>,
+    downstream: Rc<Downstream>,
+    timeouts: Timeouts,
+) -> impl Future<Output = ()> {
     let session = Session::new(io, downstream, timeouts.worker.clone());
     let mut connection = Connection { session: Rc::new(session), timeouts };
     // Each step is boxed, so that a parked connection keeps no room for it.
-    let stop = loop {
-        if let Some(stop) = poll_fn(|context| connection.poll_parked(context)).await {
-            break stop;
+    async move {
+        let stop = loop {
+            if let Some(stop) = poll_fn(|context| connection.poll_parked(context)).await {
+                break stop;
+            }
+            match Box::pin(connection.serve_requests()).await {
+                Stop::Idle => {}
+                stop => break stop,
+            }
+        };
+        match stop {
+            Stop::Cut => {}
+            Stop::Unreadable(status) => Box::pin(connection.refuse_unreadable(status)).await,
+            Stop::Idle | Stop::Finished => Box::pin(connection.finish()).await,
         }
-        match Box::pin(connection.serve_requests()).await {
-            Stop::Idle => {}
-            stop => break stop,
-        }
-    };
-    match stop {
-        Stop::Cut => {}
-        Stop::Unreadable(status) => Box::pin(connection.refuse_unreadable(status)).await,
-        Stop::Idle | Stop::Finished => Box::pin(connection.finish()).await,
     }
 }
 

@@ -40,13 +40,14 @@ pub(super) fn serve<'a>(
     Either::Right(async move { presence.until_evicted(serving.as_mut()).await })
 }
 
-async fn serve_to_the_end(
+/// Not an `async fn`, which would keep room for its arguments twice.
+fn serve_to_the_end(
     (head, stream): (Parts, RecvStream),
     mut sender: SendResponse<Chunk>,
     guard: RequestGuard,
     downstream: &Downstream,
     state: Rc<WorkerState>,
-) {
+) -> impl Future<Output = ()> {
     let (mut body, mut is_wanted) = (None, None);
     if !stream.is_end_stream() {
         is_wanted = head.headers.contains_key(header::EXPECT).then(Rc::<Cell<bool>>::default);
@@ -58,41 +59,45 @@ async fn serve_to_the_end(
     }
 
     let wants_head_only = head.method == Method::HEAD;
-    let response = {
-        let hints = EarlyHints::default();
-        let mut serving = pin!(proxy::serve(head, body, guard, Some(&hints), state.clone()));
-        let served = poll_fn(|context| {
-            let served = serving.as_mut().poll(context);
-            for headers in hints.take().into_iter().map(Fields::into_map) {
-                downstream.unsent_heads.update(|bytes| bytes + memory_of(&headers));
-                let mut hint = http::Response::new(());
-                (*hint.status_mut(), *hint.headers_mut()) = (StatusCode::EARLY_HINTS, headers);
-                sender.send_informational(hint).ok();
-            }
-            if let Poll::Ready(response) = served {
-                return Poll::Ready(Some(response));
-            }
-            if is_wanted.take_if(|is_wanted| is_wanted.get()).is_some() {
-                let mut interim = http::Response::new(());
-                *interim.status_mut() = StatusCode::CONTINUE;
-                sender.send_informational(interim).ok();
-            }
-            sender.poll_reset(context).map(|_| None)
-        });
-        let Some(response) = served.await else { return };
-        response
-    };
+    async move {
+        let response = {
+            let hints = EarlyHints::default();
+            let mut serving = pin!(proxy::serve(head, body, guard, Some(&hints), state.clone()));
+            let served = poll_fn(|context| {
+                let served = serving.as_mut().poll(context);
+                for headers in hints.take().into_iter().map(Fields::into_map) {
+                    downstream.unsent_heads.update(|bytes| bytes + memory_of(&headers));
+                    let mut hint = http::Response::new(());
+                    (*hint.status_mut(), *hint.headers_mut()) = (StatusCode::EARLY_HINTS, headers);
+                    sender.send_informational(hint).ok();
+                }
+                if let Poll::Ready(response) = served {
+                    return Poll::Ready(Some(response));
+                }
+                if is_wanted.take_if(|is_wanted| is_wanted.get()).is_some() {
+                    let mut interim = http::Response::new(());
+                    *interim.status_mut() = StatusCode::CONTINUE;
+                    sender.send_informational(interim).ok();
+                }
+                sender.poll_reset(context).map(|_| None)
+            });
+            let Some(response) = served.await else { return };
+            response
+        };
 
-    let is_over = wants_head_only || response.body.is_end_stream();
-    let (response, body) = split(response);
-    downstream.unsent_heads.update(|bytes| bytes + memory_of(response.headers()));
-    let Ok(mut out) = sender.send_response(response, is_over) else {
-        return sender.send_reset(Reason::INTERNAL_ERROR);
-    };
-    if !is_over
-        && send_body(body, &mut out, downstream, state.snapshot.server.send_timeout).await.is_none()
-    {
-        out.send_reset(Reason::INTERNAL_ERROR);
+        let is_over = wants_head_only || response.body.is_end_stream();
+        let (response, body) = split(response);
+        downstream.unsent_heads.update(|bytes| bytes + memory_of(response.headers()));
+        let Ok(mut out) = sender.send_response(response, is_over) else {
+            return sender.send_reset(Reason::INTERNAL_ERROR);
+        };
+        if !is_over
+            && send_body(body, &mut out, downstream, state.snapshot.server.send_timeout)
+                .await
+                .is_none()
+        {
+            out.send_reset(Reason::INTERNAL_ERROR);
+        }
     }
 }
 
