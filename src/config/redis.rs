@@ -21,7 +21,7 @@ section!(REDIS + CLIENT_TLS {
     username: Text, by_default("the one in the URL") => "With `sentinels` this is the primary's, and those in the URLs are the sentinels' own.";
     password: Text, by_default("the one in the URL") => "With `sentinels` this is the primary's too.";
     prefix: Text = "sluicegate" => "The start of every key's name.";
-    key_secret: Text => "A secret for the hashes in those names, so that a reader of Redis cannot test guesses at addresses or user names. A new one starts new counts. It also encrypts [usage](usage.md#what-goes-through-redis).";
+    key_secret: Text => "A secret for the hashes in those names, so that a reader of Redis cannot test guesses at addresses or user names. A new one starts new counts. It also encrypts [usage](usage.md#what-goes-through-redis) and the gateways' reports.";
     timeout: Time = "100ms" => "For each call, which may wait for the one before it. Allow for two round trips.";
     on_failure: Choice<OnFailure>(WAYS) = "local" => "While Redis is away: `local` counts in memory, `allow` lets all pass, and `reject` answers 503.";
     nodes: Number<u32>(1, 100_000), by_default("the gateways lately seen in Redis") => "Under `local`, each gateway gets 1/`nodes` of [what it last knew to be left](fleet.md#each-gateways-share), rounded down, and one request if one was left.";

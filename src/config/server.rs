@@ -25,7 +25,7 @@ section!(SERVER {
     drain_delay: TimeOrZero, by_default("`5s` in Kubernetes, else `0s`") => "After SIGTERM, `/readyz` fails and serving goes on for this long.";
     drain_timeout: TimeOrZero, by_default("`25s` less `drain_delay`, and at least `5s`") => "How long requests may go on after `drain_delay`.";
     max_connections: Number<usize>(1, 100_000_000), by_default("half the descriptor limit") => "At this many, an idle or stalled connection is [closed to make room](floods.md#connections) for a new one. If there is none, the new one is closed, after a 503 where there is no TLS.";
-    max_buffered: Size(8 << 20) = "256MiB" => "The [memory](floods.md#memory) for all the heads and bodies that the gateway holds for clients. One client gets at most half.";
+    max_buffered: Size(8 << 20) = "256MiB" => "The [memory](floods.md#memory) for all the heads and bodies that the gateway holds for clients. One client gets about a third of it.";
     max_waiting: Number<usize>(0, 100_000_000) = 10000 => "The most requests waiting in all queues together. Further ones get 503.";
 });
 

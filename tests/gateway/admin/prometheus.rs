@@ -32,9 +32,11 @@ async fn the_page_passes_promtool_and_has_all_that_the_alerts_and_the_manual_nam
     let (api, redis) = (Api::start().await, Redis::start("").await);
     let folder = Folder::with_config(&config(&format!(
         "[limits.a]\nalgorithm = 'leaky_bucket'\nrate = '9/s'\n[usage]\nfile = 'usage.db'\n{}
+         [tracing]\nendpoint = '{}'
          [upstreams.api]\nservers = ['{}']\nmax_in_flight = 9
          [[routes]]\nname = {}\nupstream = 'api'\nlimits = ['a']\n{LISTENER}{LISTENER}tls = {{ cert = 'a.pem' }}",
         in_redis(&redis.setting()),
+        api.url,
         api.url,
         Value::from(ODD_NAME),
     )));

@@ -227,25 +227,27 @@ async fn a_head_that_cannot_be_parsed_is_paced_like_any_refusal() {
 #[tokio::test]
 async fn refusals_that_cost_a_handshake_take_turns_and_are_told_the_time_that_is_left() {
     let (ca, api) = (Ca::new(), Api::start().await);
-    let gateway = secure(&ca, &api, ONCE).await;
+    let settings = format!("server.header_timeout = '60s'\n{ONCE}");
+    let (gateway, mut streams) = (secure(&ca, &api, &settings).await, Vec::new());
     let client = ca.client(&TLS13, "http/1.1");
-    let connect = || client.connect(gateway.address, "a.test");
-    assert!(pki::get(&mut connect().await).await.starts_with("HTTP/1.1 200"));
+    for _ in 0..150 {
+        streams.push(client.connect(gateway.address, "a.test").await);
+    }
+    let pacer =
+        Client::over(ca.client(&TLS13, "h2").connect(gateway.address, "a.test").await).await;
+    let unspent_at = Instant::now();
+    assert_eq!(pacer.call(request("GET", "/")).await.status, 200);
     let spent_at = Instant::now();
-    eventually("they take turns", async || {
-        let mut streams = futures_util::future::join_all((0..400).map(|_| connect())).await;
-        let began = Instant::now();
-        let waits = streams.iter_mut().map(async |stream| {
-            let (asked_at, answer) = (spent_at.elapsed().as_secs(), pki::get(stream).await);
-            let told = answer.lines().find_map(|line| line.strip_prefix("retry-after: "));
-            assert!(answer.starts_with("HTTP/1.1 429"), "{answer}");
-            let told: u64 = told.unwrap().parse().unwrap();
-            assert!(told + spent_at.elapsed().as_secs() >= 3598, "{told} is too soon");
-            3600 - asked_at - told
-        });
-        let longest = futures_util::future::join_all(waits).await.into_iter().max();
-        // At least 300 are paced, and the last of those waits four seconds.
-        longest >= Some(3) && began.elapsed() >= 3 * NEARLY_A_SECOND
-    })
-    .await;
+    flood(&pacer).await;
+
+    let began = Instant::now();
+    let answers = streams.iter_mut().map(async |stream| {
+        let (asked_at, answer) = (spent_at.elapsed().as_secs(), pki::get(stream).await);
+        let told = answer.lines().find_map(|line| line.strip_prefix("retry-after: "));
+        let told: u64 = told.unwrap().parse().unwrap();
+        assert!((3600 - unspent_at.elapsed().as_secs()..3600 - asked_at).contains(&told), "{told}");
+    });
+    futures_util::future::join_all(answers).await;
+    // Each goes out a hundredth of a second after the one before.
+    assert!(began.elapsed() >= NEARLY_A_SECOND + 149 * Duration::from_millis(10));
 }

@@ -204,6 +204,7 @@ pub fn presented(stream: &TlsStream<TcpStream>) -> CertificateDer<'static> {
 pub async fn get(stream: &mut TlsStream<TcpStream>) -> String {
     let request = b"GET / HTTP/1.1\r\nHost: gateway.test\r\nConnection: close\r\n\r\n";
     stream.write_all(request).await.unwrap();
+    stream.flush().await.unwrap();
     let mut text = String::new();
     in_time(stream.read_to_string(&mut text)).await.unwrap();
     text
