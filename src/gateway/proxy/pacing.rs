@@ -35,7 +35,7 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
         downstream.note_waste(waste);
     }
     let now = clock::now();
-    let due = clock::instant_of((now + PACE).next_multiple_of(BEAT));
+    let due = on_the_beat(now + PACE);
     // A refusal that waits keeps its head in memory.
     let place = (!guard.account().is_over_share()).then(|| downstream.permit.pace());
     let Some(_place) = place.flatten() else { return downstream.rest_until(due) };
@@ -43,12 +43,8 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     let turn = if has_cost_handshake { downstream.permit.take_turn(now) } else { now + PACE };
     let debt = Debt(downstream, due);
     guard.note_stall(Some(Instant::now()));
-    sleep_until(due).await;
+    sleep_until(on_the_beat(turn)).await;
     std::mem::forget(debt);
-    if turn > now + PACE {
-        // Off the beat, since the handshakes that follow must not come together.
-        sleep_until(clock::instant_of(turn)).await;
-    }
     guard.note_stall(None);
     if let Reason::OverLimit(Denial { retry_after, .. })
     | Reason::Overloaded { retry_after }
@@ -60,16 +56,21 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     }
 }
 
-/// A wait that the client walks out on. Resetting the stream, or hanging up and coming straight
-/// back, would otherwise be a way round.
+fn on_the_beat(time: Nanos) -> Instant {
+    clock::instant_of(time.next_multiple_of(BEAT))
+}
+
+/// A wait that the client walks out on within its first second. Resetting the stream, or hanging up
+/// and coming straight back, would otherwise be a way round.
 struct Debt<'a>(&'a Downstream, Instant);
 
 impl Drop for Debt<'_> {
     fn drop(&mut self) {
-        if self.0.is_http2 {
-            self.0.rest_until(self.1);
-        } else {
-            self.0.permit.note_abandoned_handshake();
+        let Self(downstream, due) = *self;
+        match downstream.is_http2 {
+            _ if Instant::now() >= due => {}
+            true => downstream.rest_until(due),
+            false => downstream.permit.note_abandoned_handshake(),
         }
     }
 }

@@ -221,9 +221,7 @@ async fn work(
             }
         };
         match command {
-            Command::Serve(accepted) => {
-                drop(tokio::task::spawn_local(connection::serve(accepted, worker.clone())))
-            }
+            Command::Serve(accepted) => connection::spawn(accepted, worker.clone()),
             Command::Adopt(snapshot, done) => {
                 let (state, worker) =
                     (WorkerState::new(snapshot, Some(&worker.state())), worker.clone());

@@ -6,8 +6,9 @@ use crate::limit::{Expiring, Nanos, Quota, SECOND};
 const FLOOD: u32 = 100;
 /// How long a paced refusal waits.
 pub(crate) const PACE: Nanos = SECOND;
-/// A refusal that has cost a handshake waits up to so long for its turn.
-const LONGEST_PACE: Nanos = 5 * PACE;
+/// Paced refusals that have cost a handshake go out so far apart, and wait up to so long for that.
+const TURN: Nanos = SECOND / 50;
+const LONGEST_PACE: Nanos = 12 * SECOND;
 
 #[derive(Default)]
 pub(super) struct Reputation {
@@ -55,9 +56,9 @@ impl Reputation {
     }
 
     /// When a paced refusal goes out that has cost a handshake. Such refusals take turns, so that a
-    /// client which reconnects for each request makes `FLOOD` handshakes a second, evenly spread.
+    /// client which reconnects for each request makes few handshakes, evenly spread.
     pub(super) fn take_turn(&mut self, now: Nanos) -> Nanos {
-        let turn = (self.last_turn + SECOND / Nanos::from(FLOOD)).max(now + PACE);
+        let turn = (self.last_turn + TURN).max(now + PACE);
         if turn > now + LONGEST_PACE {
             // More would take up the address's share of memory, and so shut out what is allowed.
             return now + PACE;
@@ -133,12 +134,12 @@ mod tests {
     }
 
     #[test]
-    fn refusals_that_cost_a_handshake_go_out_a_hundred_a_second_as_far_as_the_line_reaches() {
+    fn refusals_that_cost_a_handshake_go_out_fifty_a_second_as_far_as_the_line_reaches() {
         let mut reputation = Reputation::default();
-        let waits: Vec<_> = (0..500).map(|_| reputation.take_turn(0) / MILLISECOND).collect();
-        assert!(waits[..=400].iter().copied().eq((1000..=5000).step_by(10)));
-        assert_eq!(waits[401..], [1000; 99]);
-        let mut slow = (0..1000).map(|n| 4 * SECOND + (n + 1) * 10 * MILLISECOND);
+        let waits: Vec<_> = (0..600).map(|_| reputation.take_turn(0) / MILLISECOND).collect();
+        assert!(waits[..=550].iter().copied().eq((1000..=12_000).step_by(20)));
+        assert_eq!(waits[551..], [1000; 49]);
+        let mut slow = (0..1000).map(|n| 11 * SECOND + (n + 1) * 20 * MILLISECOND);
         assert!(slow.all(|now| reputation.take_turn(now) == now + PACE));
     }
 

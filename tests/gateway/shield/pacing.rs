@@ -230,7 +230,7 @@ async fn refusals_that_cost_a_handshake_take_turns_and_are_told_the_time_that_is
     let settings = format!("server.header_timeout = '60s'\n{ONCE}");
     let (gateway, mut streams) = (secure(&ca, &api, &settings).await, Vec::new());
     let client = ca.client(&TLS13, "http/1.1");
-    for _ in 0..150 {
+    for _ in 0..100 {
         streams.push(client.connect(gateway.address, "a.test").await);
     }
     let pacer =
@@ -248,6 +248,6 @@ async fn refusals_that_cost_a_handshake_take_turns_and_are_told_the_time_that_is
         assert!((3600 - unspent_at.elapsed().as_secs()..3600 - asked_at).contains(&told), "{told}");
     });
     futures_util::future::join_all(answers).await;
-    // Each goes out a hundredth of a second after the one before.
-    assert!(began.elapsed() >= NEARLY_A_SECOND + 149 * Duration::from_millis(10));
+    // Each goes out a fiftieth of a second after the one before.
+    assert!(began.elapsed() >= NEARLY_A_SECOND + 99 * Duration::from_millis(20));
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::net::TcpStream;
-use tokio::task::yield_now;
+use tokio::task::{spawn_local, yield_now};
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
@@ -48,24 +48,24 @@ enum ClientStream {
     Tls(Box<TlsStream<Socket>>),
 }
 
-/// The task itself is kept small, since an idle connection has it for as long as it is open.
-pub(super) fn serve(accepted: Accepted, worker: Rc<Worker>) -> impl Future<Output = ()> {
-    let presence = accepted.permit.presence.clone();
+/// Its task is kept small, since an idle connection has it for as long as it is open.
+pub(super) fn spawn(accepted: Accepted, worker: Rc<Worker>) {
+    let (presence, unread) = (accepted.permit.presence.clone(), accepted.permit.presence.clone());
     let opening = Box::pin(open(accepted, worker));
-    async move {
+    spawn_local(async move {
         let serving = pin!(async {
             let Some(mut open) = opening.await else { return };
             open.serving.as_mut().await;
             open.is_finished = true;
         });
-        // What a new socket has to read is known only once the runtime has looked at it.
-        let first_look = async {
-            let began = clock::now();
-            yield_now().await;
-            presence.note_read(began);
-        };
-        tokio::join!(biased; presence.until_evicted(serving), first_look);
-    }
+        presence.until_evicted(serving).await;
+    });
+    // What a new socket has to read is known only once the runtime has looked at it.
+    spawn_local(async move {
+        let began = clock::now();
+        yield_now().await;
+        unread.note_read(began);
+    });
 }
 
 /// A connection whose client and protocol are known.

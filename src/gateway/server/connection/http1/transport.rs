@@ -32,7 +32,7 @@ pub(super) struct Transport {
     /// hyper's own answer to a head that it cannot parse, held back so that it can be paced.
     bare_answer: RefCell<Vec<u8>>,
     /// What is to be sent in place of [`LAST_CHUNK`].
-    last_chunk: RefCell<Bytes>,
+    last_chunk: Cell<Option<Box<Bytes>>>,
     /// The end of a response, which hyper takes for sent.
     deferred: RefCell<Option<Bytes>>,
     /// What hyper has read since the last request, and the most that it has had at once.
@@ -51,7 +51,7 @@ impl Transport {
             exchanges: 0.into(),
             is_flushed: true.into(),
             bare_answer: RefCell::default(),
-            last_chunk: RefCell::default(),
+            last_chunk: Cell::default(),
             deferred: RefCell::default(),
             head_bytes: 0.into(),
             most_bytes: 0.into(),
@@ -114,7 +114,7 @@ impl Transport {
 
     /// To be called with all flushed, just before a chunked body ends.
     pub(super) fn replace_last_chunk(&self, with: Bytes) {
-        self.last_chunk.replace(with);
+        self.last_chunk.set(Some(with.into()));
     }
 
     /// How many bytes wait for hyper, once any do. It is 0 at the stream's end.
@@ -244,9 +244,9 @@ impl AsyncWrite for HyperIo<'_> {
         ready!(transport.poll_send_deferred(context))?;
         let (size, last_chunk) =
             (parts.iter().map(|it| it.len()).sum(), transport.last_chunk.take());
-        let end = match parts {
-            [only] if !last_chunk.is_empty() && **only == *LAST_CHUNK => last_chunk,
-            _ if !last_chunk.is_empty() => return Poll::Ready(Err(ErrorKind::InvalidData.into())),
+        let end = match (parts, last_chunk) {
+            ([only], Some(last_chunk)) if **only == *LAST_CHUNK => *last_chunk,
+            (_, Some(_)) => return Poll::Ready(Err(ErrorKind::InvalidData.into())),
             _ if transport.exchanges.get() == 0 && size <= MAX_DEFERRED => {
                 let mut joined = Vec::with_capacity(size);
                 parts.iter().for_each(|part| joined.extend_from_slice(part));
