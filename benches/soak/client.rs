@@ -1,8 +1,10 @@
 //! One connection to the gateway, over any of its protocols.
 
+use std::io::Read;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flate2::read::GzDecoder;
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -69,7 +71,12 @@ impl Client {
     /// Reads the answer to its end, and checks its body.
     pub(crate) async fn ask(&mut self, ask: &Ask) -> Result<Answer> {
         let (head, body) = self.begin(ask).await?.into_parts();
-        let body = body.collect().await?.to_bytes();
+        let mut body = body.collect().await?.to_bytes();
+        if head.headers.contains_key("content-encoding") {
+            let mut plain = Vec::new();
+            GzDecoder::new(&body[..]).read_to_end(&mut plain)?;
+            body = plain.into();
+        }
         Ok(match head.status.as_u16() {
             200 if body == PATTERN[..ask.download] => Answer::Reply,
             status @ 400.. if body.starts_with(br#"{"error":"#) => Answer::Refusal(status),
@@ -81,6 +88,7 @@ impl Client {
     pub(crate) async fn begin(&mut self, ask: &Ask) -> Result<Response<Incoming>> {
         let mut request = Request::builder()
             .method(if ask.upload > 0 { Method::POST } else { Method::GET })
+            .header("accept-encoding", "gzip")
             .header("x-key", &ask.key)
             .header("x-upload", ask.upload)
             .header("x-download", ask.download)

@@ -41,6 +41,21 @@ address = "127.0.0.1:{admin}"
 access = "{ACCESS_LOG}"
 main_format = "json"
 
+[usage]
+file = "usage.db"
+
+[tracing]
+endpoint = "http://127.0.0.1:{first}"
+sample = 0.1
+
+[consumers]
+from = "header:X-Key"
+
+[auth.application]
+upstream = "api"
+cache = "2s"
+cache_size = "1MiB"
+
 [redis]
 url = "redis://127.0.0.1:{redis}"
 timeout = "500ms"
@@ -68,6 +83,14 @@ store = "memory"
 [limits.flooded]
 rate = "1/s"
 
+[limits.traffic]
+unit = "bytes"
+rate = "10MB/s"
+
+[limits.tokens]
+unit = "llm_tokens"
+rate = "1000000/s"
+
 [route_defaults]
 upstream = "api"
 limits = ["edition_{edition}"]
@@ -86,6 +109,19 @@ limits = ["rotating"]
 [[routes]]
 path = "/flooded"
 limits = ["flooded"]
+
+[[routes]]
+path = "/customers"
+auth = "application"
+
+[[routes]]
+path = "/metered"
+limits = ["traffic"]
+compress = true
+
+[[routes]]
+path = "/v1/chat/completions"
+limits = ["tokens"]
 "#
     );
     for limit in Limit::all() {

@@ -60,5 +60,9 @@ async fn answer(
     }
     let start = |name| PATTERN.slice(..number(name).min(PATTERN.len()));
     let is_whole = upload == start("x-upload");
-    Ok(Response::new(if is_whole { start("x-download").into() } else { "a wrong upload".into() }))
+    let body = if is_whole { start("x-download").into() } else { "a wrong upload".into() };
+    // So that it can be compressed, and can stand for an auth service's answer.
+    let head =
+        Response::builder().header("content-type", "text/plain").header("x-consumer", "acme");
+    head.body(body).map_err(io::Error::other)
 }

@@ -27,7 +27,7 @@ const RECOVERY: f64 = 4.0;
 const GROWTH: f64 = 0.05;
 
 /// Each must have been counted by the gateway.
-const SIGNS: [(&str, &str); 10] = [
+const SIGNS: [(&str, &str); 15] = [
     ("queued", "sluicegate_requests_queued_total"),
     ("evicted keys", "sluicegate_limit_evictions_total"),
     ("abandoned", "outcome=\"abandoned\""),
@@ -38,6 +38,11 @@ const SIGNS: [(&str, &str); 10] = [
     ("paced refusals", "action=\"paced_refusal\""),
     ("paced handshakes", "action=\"paced_handshake\""),
     ("rested connections", "action=\"rested\""),
+    ("exported spans", "sluicegate_spans_exported_total"),
+    ("cached lookups", "result=\"cached\""),
+    ("calls to the auth service", "sluicegate_auth_calls_total"),
+    ("bytes", "sluicegate_units_used_total{unit=\"bytes\""),
+    ("tokens", "sluicegate_units_used_total{unit=\"llm_tokens\""),
 ];
 
 #[derive(Default)]
