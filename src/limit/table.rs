@@ -59,8 +59,6 @@ pub(super) struct Table<S> {
     totals: Arc<Totals>,
     /// Counts lookups, to tell which key was seen longest ago.
     tick: u32,
-    /// Where the next eviction starts to look.
-    hand: usize,
 }
 
 impl<S: Default> Table<S> {
@@ -128,7 +126,7 @@ impl<S: Default> Table<S> {
         // Two for one, so that a table over a lowered cap comes down to it.
         for _ in 0..2 {
             if self.totals.keys.load(Relaxed) >= max_keys
-                && let Some((lost, victim)) = self.victim(worth)
+                && let Some((lost, victim)) = self.victim(self.home(key), worth)
             {
                 if lost != Worth::Idle {
                     self.totals.evicted.fetch_add(1, Relaxed);
@@ -144,19 +142,19 @@ impl<S: Default> Table<S> {
         self.place(Entry { key, ..Entry::default() })
     }
 
-    /// The least used of a sample of keys, and among equals the one longest unseen.
-    fn victim(&mut self, worth: &impl Fn(&Entry<S>) -> Worth) -> Option<(Worth, usize)> {
+    /// The least used of a sample of keys, and among equals the one longest unseen. It is taken from
+    /// where the newcomer will go, so that no part of the table fills up while another empties.
+    fn victim(&self, from: usize, worth: &impl Fn(&Entry<S>) -> Worth) -> Option<(Worth, usize)> {
         let mut best = None;
         let mut sampled = 0;
-        for _ in 0..self.slots.len() {
-            self.hand = self.after(self.hand);
-            let entry = &self.slots[self.hand];
+        for slot in (from..self.slots.len()).chain(0..from) {
+            let entry = &self.slots[slot];
             if entry.key == Key::NONE {
                 continue;
             }
             sampled += 1;
             let unseen = self.tick.wrapping_sub(entry.seen);
-            let candidate = (worth(entry), std::cmp::Reverse(unseen), self.hand);
+            let candidate = (worth(entry), std::cmp::Reverse(unseen), slot);
             let (least, ..) = *best.insert(best.map_or(candidate, |best| candidate.min(best)));
             let enough = match least {
                 Worth::Idle => 1,
@@ -177,7 +175,6 @@ impl<S: Default> Table<S> {
         kept.extend(entries.filter(|entry| worth(entry) != Worth::Idle));
         self.totals.keys.fetch_sub(self.len - kept.len(), Relaxed);
         self.len = kept.len();
-        self.hand = 0;
         self.slots.resize(1 + (self.len + more) * 100 / LEAST_LOAD);
         kept.into_iter().for_each(|entry| _ = self.place(entry));
     }
@@ -229,7 +226,7 @@ impl<T: 'static> Sharded<T> {
         let shared = Arc::clone(&totals);
         let new_shard = Box::new(move || {
             let totals = Arc::clone(&shared);
-            wrap(Table { slots: Slots::default(), len: 0, totals, tick: 0, hand: 0 })
+            wrap(Table { slots: Slots::default(), len: 0, totals, tick: 0 })
         });
         let shards = (max_keys / KEYS_PER_SHARD).next_power_of_two();
         let group_bits = shards.div_ceil(GROUPS).ilog2();
