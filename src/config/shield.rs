@@ -8,7 +8,7 @@ use super::setting::section;
 use crate::limit::{Period, Quota, Unit};
 
 section!(SHIELD {
-    pace_refusals: Flag = true => "Once an address has had 100 refusals within a second, its refusals are delayed by up to a second, for as long as it keeps retrying too early.";
+    pace_refusals: Flag = true => "Once an address has had 100 refusals within a second, its refusals are [delayed](floods.md#pacing) for as long as it keeps retrying too early.";
     pace_handshakes: Flag = true => "An address that abandons 100 TLS handshakes within a second gets no more than 100 a second while it goes on.";
     connections_per_ip: Number<usize>(1, 100_000_000), by_default("4,096 for each 256 MiB of `max_buffered`") => "The most connections that one address may have open. At the default, [an unused one makes room](floods.md#connections) for a new one.";
     connection_rate: PerPeriod => "New connections for each address, such as `50/s`, counted before TLS.";

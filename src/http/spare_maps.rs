@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use http::HeaderMap;
 
-/// With these two caps, a worker keeps under 1 MB.
+/// With these two caps, a worker keeps a few MB at most.
 const MAX_KEPT: usize = 256;
 const MAX_CAPACITY: usize = 24;
 
@@ -19,7 +19,8 @@ pub(super) fn take(count: usize) -> HeaderMap {
 }
 
 pub(crate) fn keep(mut map: HeaderMap) {
-    if (1..=MAX_CAPACITY).contains(&map.capacity()) {
+    // The capacity leaves out the room for a name's further values.
+    if (1..=MAX_CAPACITY).contains(&map.capacity()) && map.len() <= MAX_CAPACITY {
         map.clear();
         // A request that is dropped with its worker's thread may find the list gone.
         _ = SPARE.try_with(|spare| {
@@ -44,8 +45,13 @@ mod tests {
             map.append(header::COOKIE, HeaderValue::from_static("secret"));
             keep(map);
         }
+        drop(take(1));
+        let mut repeating = HeaderMap::new();
+        (0..1000).for_each(|_| _ = repeating.append(header::COOKIE, HeaderValue::from(0)));
+        keep(repeating);
+        assert_eq!(SPARE.with_borrow(Vec::len), MAX_KEPT - 1);
         let maps: Vec<_> = (0..2 * MAX_KEPT).map(|_| take(1)).collect();
         assert!(maps.iter().all(|map| map.is_empty() && map.capacity() <= MAX_CAPACITY));
-        assert_eq!(maps.iter().filter(|map| map.capacity() == MAX_CAPACITY).count(), MAX_KEPT);
+        assert_eq!(maps.iter().filter(|map| map.capacity() == MAX_CAPACITY).count(), MAX_KEPT - 1);
     }
 }

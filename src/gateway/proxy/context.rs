@@ -149,7 +149,7 @@ impl<'a> Context<'a> {
         let (outcome, limit) = reason.outcome();
         self.record.note_outcome(outcome, limit);
         self.record.note_forwarded(None);
-        self.occupancy = Occupancy::default();
+        (self.occupancy, self.permit.upstream) = (Occupancy::default(), None);
         if let Reason::OverBufferShare = reason {
             self.inputs.downstream.permit.shield().note(Action::BufferShare);
         }

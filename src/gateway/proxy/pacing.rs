@@ -1,6 +1,6 @@
 //! Holds back the refusals of an address that floods, so that it cannot come straight back.
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::reason::Reason;
 use super::{Downstream, RequestGuard, Snapshot};
@@ -27,8 +27,14 @@ pub(super) fn is_due(
         && downstream.permit.note_refusal(now)
 }
 
-/// Waits, and takes that time off the refusal's `retry_after`.
-pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
+/// Waits, and takes that time off the refusal's `retry_after`. A request that `was_admitted` may
+/// still hold room in its limits, and so waits no longer than it must.
+pub(super) async fn hold(
+    refusal: &mut Reason,
+    guard: &RequestGuard,
+    snapshot: &Snapshot,
+    was_admitted: bool,
+) {
     let downstream = guard.downstream();
     if let Some(waste) = guard.head_bytes().checked_sub(USUAL_HEAD).filter(|_| downstream.is_http2)
     {
@@ -39,11 +45,14 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     // A refusal that waits keeps its head in memory.
     let place = (!guard.account().is_over_share()).then(|| downstream.permit.pace());
     let Some(_place) = place.flatten() else { return downstream.rest_until(due) };
-    let has_cost_handshake = downstream.peer.tls.is_some() && downstream.requests.get() == 1;
-    let turn = if has_cost_handshake { downstream.permit.take_turn(now) } else { now + PACE };
+    let takes_turn = downstream.peer.tls.is_some() && guard.is_first() && !was_admitted;
+    let turn = takes_turn.then(|| downstream.permit.take_turn(now, &snapshot.server)).flatten();
     let debt = Debt(downstream, due);
     guard.note_stall(Some(Instant::now()));
-    sleep_until(on_the_beat(turn)).await;
+    if let Some(turn) = turn {
+        timeout_at(on_the_beat(turn), downstream.permit.shield().draining.wait()).await.ok();
+    }
+    sleep_until(due).await;
     std::mem::forget(debt);
     guard.note_stall(None);
     if let Reason::OverLimit(Denial { retry_after, .. })
@@ -52,7 +61,7 @@ pub(super) async fn hold(refusal: &mut Reason, guard: &RequestGuard) {
     | Reason::AuthBusy { retry_after }
     | Reason::UpstreamPaused { retry_after } = refusal
     {
-        *retry_after = retry_after.saturating_sub((turn - now) / SECOND).max(1);
+        *retry_after = retry_after.saturating_sub(clock::now().saturating_sub(now) / SECOND).max(1);
     }
 }
 

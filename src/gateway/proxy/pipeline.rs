@@ -133,7 +133,8 @@ async fn refuse(
     let is_paced = pacing::is_due(refusal.reason, downstream, &state.snapshot, cx.now());
     guard.note_refused(is_paced);
     if is_paced {
-        Box::pin(pacing::hold(&mut refusal.reason, guard)).await;
+        let was_admitted = cx.permit.is_admitted();
+        Box::pin(pacing::hold(&mut refusal.reason, guard, &state.snapshot, was_admitted)).await;
         cx.was_paced = true;
     }
     refusal.into_response(head, &downstream.peer, &state.snapshot.policy, cx.target.as_ref().ok())

@@ -144,6 +144,8 @@ pub(crate) struct RequestGuard {
     stall: Stall,
     /// Or else it is a request's body, which may end in another task than the connection's.
     is_request: bool,
+    /// No request came before it on its connection.
+    is_first: bool,
     is_answered: Cell<bool>,
     is_refused: Cell<bool>,
     head_bytes: usize,
@@ -164,7 +166,13 @@ impl RequestGuard {
     fn new(stall: Stall, is_request: bool, head_bytes: usize) -> Self {
         stall.downstream.load.busy.update(|busy| busy + 1);
         stall.downstream.update_evictable();
-        Self { stall, is_request, is_answered: false.into(), is_refused: false.into(), head_bytes }
+        let (is_first, (is_answered, is_refused)) =
+            (stall.downstream.requests.get() == 1, Default::default());
+        Self { stall, is_request, is_first, is_answered, is_refused, head_bytes }
+    }
+
+    pub(super) fn is_first(&self) -> bool {
+        self.is_first
     }
 
     /// The memory of the request's head.

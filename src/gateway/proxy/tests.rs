@@ -22,7 +22,7 @@ use crate::gateway::tls::{Opening, Proof};
 use crate::http::Incoming;
 use crate::http::response::Response;
 use crate::limit::tests::key;
-use crate::policy::{ConnectionInfo, Scheme};
+use crate::policy::{ConnectionInfo, Scheme, TlsInfo};
 use crate::tools::fuzz::load;
 
 const LOGIN: &str = "limits.a = { rate = '2/h' }\nlimits.b = { rate = '1/h', key = 'form:user' }";
@@ -54,16 +54,20 @@ impl Rig {
             auth: Vec::new(),
             revocations: Arc::default(),
         };
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let peer = ConnectionInfo::new([192, 0, 2, 1].into(), Scheme::Http, 80);
-        let permit = Arc::new(Shield::default()).admit(Some(key(1)), 1, false).ok().unwrap();
-        let (socket, task) = (Rc::new(RefCell::new(socket)), Waker::noop().clone());
-        let opening = Opening { listener: key(0), proof: Proof::NotAsked };
-        let downstream = Downstream::new(peer, opening, socket, permit, false, task);
         // The clock's origin may be later than the moment at which this runtime was paused.
         sleep_until(clock::instant_of(clock::now())).await;
-        Self(WorkerState::new(snapshot.into(), None).into(), downstream.into(), listener)
+        Self::connect(WorkerState::new(snapshot.into(), None).into(), &Arc::default(), None).await
+    }
+
+    async fn connect(state: Rc<WorkerState>, shield: &Arc<Shield>, tls: Option<TlsInfo>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut peer = ConnectionInfo::new([192, 0, 2, 1].into(), Scheme::Http, 80);
+        peer.tls = tls.map(Box::new);
+        let permit = shield.admit(Some(key(1)), 1000, false).ok().unwrap();
+        let (socket, task) = (Rc::new(RefCell::new(socket)), Waker::noop().clone());
+        let opening = Opening { listener: key(0), proof: Proof::NotAsked };
+        Self(state, Downstream::new(peer, opening, socket, permit, false, task).into(), listener)
     }
 
     /// Posts a form that takes `seconds` to arrive.
@@ -129,6 +133,41 @@ async fn a_paced_refusal_tells_the_wait_that_is_left() {
         assert_eq!(refusal.fields.get("retry-after"), Some("3600"));
     }
     panic!("no refusal was paced");
+}
+
+/// The longest wait, in whole seconds, of a paced address's refusals on 120 new TLS connections.
+async fn longest_turn(settings: &str, budget: usize, drains_after: u64) -> u64 {
+    let limits = "limits.a = { rate = '1/h' }\nlimits.b = { rate = '9/s' }";
+    let (state, shield) =
+        (Rig::new(&format!("{limits}\n{settings}")).await.0, Arc::<Shield>::default());
+    shield.budget.resize(budget);
+    let (pacer, mut rigs) = (Rig::connect(state.clone(), &shield, None).await, Vec::new());
+    for _ in 0..120 {
+        let tls = TlsInfo { version: "TLSv1.3", server_name: None, fingerprint: None };
+        rigs.push(Rig::connect(state.clone(), &shield, Some(tls)).await);
+    }
+    let start = Instant::now();
+    for _ in 0..=100 {
+        assert_eq!(pacer.timed("", 0).await.1, 0);
+    }
+    let waits = rigs.iter().map(async |rig| {
+        let (refusal, waited) = (rig.post("", 0).await, start.elapsed().as_secs());
+        assert_eq!(refusal.fields.get("retry-after"), Some(&*(3600 - waited).to_string()));
+        waited
+    });
+    let drain = async {
+        sleep(Duration::from_secs(drains_after)).await;
+        shield.draining.set(()).unwrap();
+    };
+    tokio::join!(join_all(waits), drain).0.into_iter().max().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusals_take_turns_only_until_a_drain_and_while_the_address_has_room_to_spare() {
+    assert_eq!(longest_turn("", 256 << 20, 60).await, 3);
+    assert_eq!(longest_turn("", 256 << 20, 2).await, 2);
+    assert_eq!(longest_turn("shield.connections_per_ip = 200", 256 << 20, 60).await, 1);
+    assert_eq!(longest_turn("shield.connections_per_ip = 999", 10 << 20, 60).await, 2);
 }
 
 #[tokio::test(start_paused = true)]

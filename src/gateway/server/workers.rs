@@ -187,6 +187,7 @@ impl Workers {
     }
 
     pub(super) fn drain(&self, grace: Duration) {
+        self.shield.draining.set(()).ok();
         self.handles.iter().for_each(|(commands, _)| _ = commands.send(Command::Drain(grace)));
     }
 

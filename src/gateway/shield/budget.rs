@@ -122,6 +122,12 @@ impl Budget {
         used > share && self.shard(client).lock().total_of(client) >= share
     }
 
+    /// Whether half of the budget is free, and the client has under half of its share.
+    pub(super) fn can_spare(&self, client: Key) -> bool {
+        let (client, free) = (Some(client), self.size().saturating_sub(self.used()));
+        free > self.size() / 2 && self.shard(client).lock().total_of(client) < free / 4
+    }
+
     /// Whether it is over its share by its own doing, and not because others have filled the budget.
     pub(super) fn has_taken_share(&self, client: Key) -> bool {
         let client = Some(client);

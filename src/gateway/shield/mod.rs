@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
 use crate::config;
 use crate::gateway::clock;
@@ -49,6 +50,8 @@ pub(crate) struct Shield {
     reputation: TtlMap<Reputation>,
     connections: Mutex<Connections>,
     paced_now: AtomicUsize,
+    /// It ends the refusals' waits for their turns.
+    pub(crate) draining: SetOnce<()>,
     pub(crate) budget: Arc<Budget>,
     counts: [AtomicU64; Action::ALL.len()],
 }
@@ -89,6 +92,7 @@ impl Default for Shield {
             reputation: TtlMap::new(MAX_ADDRESSES),
             connections: Mutex::default(),
             paced_now: AtomicUsize::new(0),
+            draining: SetOnce::new(),
             budget: Budget::new(usize::MAX).into(),
             counts: Default::default(),
         }
@@ -289,10 +293,17 @@ impl ConnectionPermit {
         self.source.is_some_and(note)
     }
 
-    /// When a paced refusal goes out that has cost a handshake.
-    pub(crate) fn take_turn(&self, now: Nanos) -> Nanos {
-        let take = |source| self.shield.reputation.write(source, now, |it| it.take_turn(now));
-        self.source.map_or(now + PACE, take)
+    /// When a paced refusal goes out that has cost a handshake. It gets no turn if the wait could
+    /// take the connections or the memory that allowed requests need.
+    pub(crate) fn take_turn(&self, now: Nanos, settings: &config::Server) -> Option<Nanos> {
+        let (shield, source) = (&self.shield, self.source?);
+        let most = shield.most_connections(settings.shield.connections_per_ip);
+        if shield.connections_of(source) > most.min(self.max_connections) / 2
+            || !shield.budget.can_spare(source)
+        {
+            return None;
+        }
+        shield.reputation.write(source, now, |it| it.take_turn(now))
     }
 
     /// Whether its address's refusals wait.

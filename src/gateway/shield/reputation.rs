@@ -57,14 +57,9 @@ impl Reputation {
 
     /// When a paced refusal goes out that has cost a handshake. Such refusals take turns, so that a
     /// client which reconnects for each request makes few handshakes, evenly spread.
-    pub(super) fn take_turn(&mut self, now: Nanos) -> Nanos {
+    pub(super) fn take_turn(&mut self, now: Nanos) -> Option<Nanos> {
         let turn = (self.last_turn + TURN).max(now + PACE);
-        if turn > now + LONGEST_PACE {
-            // More would take up the address's share of memory, and so shut out what is allowed.
-            return now + PACE;
-        }
-        self.last_turn = turn;
-        turn
+        Some(turn).filter(|turn| *turn <= now + LONGEST_PACE).inspect(|turn| self.last_turn = *turn)
     }
 
     pub(super) fn note_abandoned(&mut self, now: Nanos) {
@@ -136,11 +131,10 @@ mod tests {
     #[test]
     fn refusals_that_cost_a_handshake_go_out_fifty_a_second_as_far_as_the_line_reaches() {
         let mut reputation = Reputation::default();
-        let waits: Vec<_> = (0..600).map(|_| reputation.take_turn(0) / MILLISECOND).collect();
-        assert!(waits[..=550].iter().copied().eq((1000..=12_000).step_by(20)));
-        assert_eq!(waits[551..], [1000; 49]);
+        let waits = (0..600).map_while(|_| reputation.take_turn(0));
+        assert!(waits.eq((1000..=12_000).step_by(20).map(|wait| wait * MILLISECOND)));
         let mut slow = (0..1000).map(|n| 11 * SECOND + (n + 1) * 20 * MILLISECOND);
-        assert!(slow.all(|now| reputation.take_turn(now) == now + PACE));
+        assert!(slow.all(|now| reputation.take_turn(now) == Some(now + PACE)));
     }
 
     #[test]

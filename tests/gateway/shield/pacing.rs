@@ -1,9 +1,12 @@
 //! Pacing of refusals and of abandoned handshakes.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use rustls::version::TLS13;
 use tokio::io::AsyncWriteExt;
+use tokio_rustls::client::TlsStream;
 
 use super::*;
 use crate::proxy::kit::http2::{self, Client, request};
@@ -14,7 +17,7 @@ const NEARLY_A_SECOND: Duration = Duration::from_millis(990);
 async fn flood(client: &Client) {
     eventually("refusals wait", async || {
         let began = Instant::now();
-        futures_util::future::join_all((0..150).map(|_| client.call(request("GET", "/")))).await;
+        join_all((0..150).map(|_| client.call(request("GET", "/")))).await;
         began.elapsed() >= NEARLY_A_SECOND
     })
     .await;
@@ -68,7 +71,7 @@ async fn a_flood_is_paced_whatever_it_is_refused_for() {
         assert_eq!(gateway.get("/").await.status, status);
         flood(&Client::connect(gateway.address).await).await;
     });
-    futures_util::future::join_all(cases).await;
+    join_all(cases).await;
 }
 
 #[tokio::test]
@@ -83,7 +86,7 @@ async fn more_connections_win_a_flooding_address_no_more_refusals() {
     }
     let calls =
         clients.iter().flat_map(|client| (0..100).map(|_| client.call(request("GET", "/"))));
-    let answers = futures_util::future::join_all(calls).await;
+    let answers = join_all(calls).await;
     assert!(answers.iter().all(|answer| answer.status == 429));
     // Pacing alone would have answered all of them after a second.
     assert!(began.elapsed() >= 2 * NEARLY_A_SECOND);
@@ -199,7 +202,7 @@ async fn handshakes_that_finish_are_not_rationed() {
     let gateway = secure(&ca, &api, "").await;
     let client = ca.client(&TLS13, "http/1.1");
     let together = (0..300).map(|_| client.connect(gateway.address, "a.test"));
-    for mut stream in futures_util::future::join_all(together).await {
+    for mut stream in join_all(together).await {
         assert!(pki::get(&mut stream).await.starts_with("HTTP/1.1 200"));
     }
 }
@@ -216,7 +219,7 @@ async fn a_head_that_cannot_be_parsed_is_paced_like_any_refusal() {
         began.elapsed()
     };
     eventually("such refusals wait", async || {
-        let waits = futures_util::future::join_all((0..150).map(|_| refuse())).await;
+        let waits = join_all((0..150).map(|_| refuse())).await;
         waits.into_iter().any(|wait| wait >= NEARLY_A_SECOND)
     })
     .await;
@@ -224,30 +227,45 @@ async fn a_head_that_cannot_be_parsed_is_paced_like_any_refusal() {
     assert!(gateway.log().contains("refusals were paced"));
 }
 
-#[tokio::test]
-async fn refusals_that_cost_a_handshake_take_turns_and_are_told_the_time_that_is_left() {
-    let (ca, api) = (Ca::new(), Api::start().await);
-    let settings = format!("server.header_timeout = '60s'\n{ONCE}");
-    let (gateway, mut streams) = (secure(&ca, &api, &settings).await, Vec::new());
+/// A paced address with so many TLS connections that have sent nothing, and when it spent its hour.
+async fn paced_with_connections(
+    api: &Api,
+    settings: &str,
+    count: usize,
+) -> (Gateway, Vec<TlsStream<TcpStream>>, Range<Instant>) {
+    let (ca, settings) = (Ca::new(), format!("server.header_timeout = '60s'\n{settings}\n{ONCE}"));
+    let (gateway, mut streams) = (secure(&ca, api, &settings).await, Vec::new());
     let client = ca.client(&TLS13, "http/1.1");
-    for _ in 0..100 {
+    for _ in 0..count {
         streams.push(client.connect(gateway.address, "a.test").await);
     }
     let pacer =
         Client::over(ca.client(&TLS13, "h2").connect(gateway.address, "a.test").await).await;
-    let unspent_at = Instant::now();
+    let before = Instant::now();
     assert_eq!(pacer.call(request("GET", "/")).await.status, 200);
-    let spent_at = Instant::now();
+    let spent = before..Instant::now();
     flood(&pacer).await;
+    (gateway, streams, spent)
+}
 
+/// The whole seconds of the hour that are gone, going by a refusal's `Retry-After`.
+async fn seconds_gone(stream: &mut TlsStream<TcpStream>, spent: &Range<Instant>) -> u64 {
+    let answer = pki::get(stream).await;
+    let told = answer.lines().find_map(|line| line.strip_prefix("retry-after: "));
+    let told: u64 = told.unwrap().parse().unwrap();
+    assert!(told + spent.start.elapsed().as_secs() >= 3600, "{told} is too soon");
+    3600 - told
+}
+
+#[tokio::test]
+async fn refusals_that_cost_a_handshake_take_turns_and_are_told_the_time_that_is_left() {
+    let api = Api::start().await;
+    let (_gateway, mut streams, spent) = paced_with_connections(&api, "", 150).await;
     let began = Instant::now();
-    let answers = streams.iter_mut().map(async |stream| {
-        let (asked_at, answer) = (spent_at.elapsed().as_secs(), pki::get(stream).await);
-        let told = answer.lines().find_map(|line| line.strip_prefix("retry-after: "));
-        let told: u64 = told.unwrap().parse().unwrap();
-        assert!((3600 - unspent_at.elapsed().as_secs()..3600 - asked_at).contains(&told), "{told}");
-    });
-    futures_util::future::join_all(answers).await;
+    let gone = join_all(streams.iter_mut().map(|stream| seconds_gone(stream, &spent))).await;
     // Each goes out a fiftieth of a second after the one before.
-    assert!(began.elapsed() >= NEARLY_A_SECOND + 99 * Duration::from_millis(20));
+    let least = NEARLY_A_SECOND + 149 * Duration::from_millis(20);
+    assert!(began.elapsed() >= least);
+    // The time before the request and the wait are each rounded down.
+    assert!(gone.into_iter().max() >= Some((began - spent.end + least).as_secs() - 1));
 }
