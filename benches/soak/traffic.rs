@@ -64,8 +64,9 @@ pub(crate) fn visitors(rig: &Rig) -> Result<Vec<Visitor>> {
     add("Rotating keys", &PROTOCOLS, 100, Habit::NewKeys, Ask::small("rotating"))?;
     add("Known customers", &PROTOCOLS, 200, Habit::Polite, Ask::small("customers"))?;
     add("New customers", &PROTOCOLS, 100, Habit::NewKeys, Ask::small("customers"))?;
-    let (metered, model) = (|| large(Ask::small("metered")), || Ask::small("v1/chat/completions"));
-    add("Compressed, under a limit of bytes", &PROTOCOLS, 2000, Habit::Polite, metered())?;
+    let metered = large(Ask::small("metered"));
+    let model = || Ask { upload: 1000, ..Ask::small("v1/chat/completions") };
+    add("Compressed, under a limit of bytes", &PROTOCOLS, 2000, Habit::Polite, metered)?;
     add("Under a limit of tokens", &PROTOCOLS, 500, Habit::Polite, model())?;
     add("Hang-ups in a metered body", &PROTOCOLS, 2000, Habit::LeavesReading, large(model()))?;
     add("Hang-ups before the answer", &PROTOCOLS, 1000, Habit::LeavesWaiting, slow(open()))?;

@@ -174,7 +174,8 @@ fn check_events(run: &Run, outages: &Outages, checks: &mut Checks) {
     checks.add("The gateway felt it", SIGNS.iter().all(|(_, sign)| count(sign) > 0.0), seen);
 
     let (good, bad) = (run.faults.reloads, run.faults.bad_reloads);
-    let (taken, failed) = (count("result=\"taken\""), count("result=\"failed\""));
+    let [taken, failed] = ["taken", "failed"]
+        .map(|result| count(&format!("sluicegate_reloads_total{{result=\"{result}\"")));
     let evidence =
         format!("{taken} of {good} good files taken, {failed} of {bad} bad ones refused");
     checks.add("Reloads", (taken, failed) == (good.into(), bad.into()), evidence);
