@@ -17,7 +17,7 @@ use crate::limit::{Nanos, SECOND};
 
 type Target = fn(&[u8]);
 
-/// Each has a folder in `fuzz/seeds` and a dictionary in `fuzz/words`.
+/// Each has a folder in `tests/fuzz/seeds` and a dictionary in `tests/fuzz/words`.
 const TARGETS: [(&str, Target); 14] = [
     ("config", files::config),
     ("forwarding", requests::forwarding),
@@ -65,7 +65,7 @@ pub(crate) fn steps(input: &[u8]) -> [usize; 2] {
 
 #[test]
 fn every_target_keeps_its_promises_on_its_seeds() {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz");
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz");
     let entries = |path| std::fs::read_dir(folder.join(path)).unwrap().map(Result::unwrap);
     assert_eq!(entries("seeds".into()).count(), TARGETS.len());
     for (name, _) in TARGETS {
