@@ -11,13 +11,6 @@ use crate::support::*;
 
 const MB: u64 = 1_000_000;
 
-/// The most that the process has had resident, in bytes.
-fn peak_memory(process: u32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
-}
-
 /// How much more the peak is in a start with the second of these than with the first.
 async fn peak_added(folders: [Folder; 2]) -> (u64, Gateway) {
     let small = Gateway::start_in(&folders[0]).await;

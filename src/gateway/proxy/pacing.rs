@@ -47,13 +47,12 @@ pub(super) async fn hold(
     let Some(_place) = place.flatten() else { return downstream.rest_until(due) };
     let takes_turn = downstream.peer.tls.is_some() && guard.is_first() && !was_admitted;
     let turn = takes_turn.then(|| downstream.permit.take_turn(now, &snapshot.server)).flatten();
-    let debt = Debt(downstream, due);
+    let _debt = Debt(downstream, due);
     guard.note_stall(Some(Instant::now()));
     if let Some(turn) = turn {
         timeout_at(on_the_beat(turn), downstream.permit.shield().draining.wait()).await.ok();
     }
     sleep_until(due).await;
-    std::mem::forget(debt);
     guard.note_stall(None);
     if let Reason::OverLimit(Denial { retry_after, .. })
     | Reason::Overloaded { retry_after }

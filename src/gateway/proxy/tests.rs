@@ -14,7 +14,8 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Downstream, RequestGuard, ResponseBody, Snapshot, WorkerState, serve};
+use super::reason::Reason;
+use super::{Downstream, RequestGuard, ResponseBody, Snapshot, WorkerState, pacing, serve};
 use crate::gateway::clock;
 use crate::gateway::shield::Shield;
 use crate::gateway::telemetry::Meters;
@@ -135,6 +136,10 @@ async fn a_paced_refusal_tells_the_wait_that_is_left() {
     panic!("no refusal was paced");
 }
 
+fn tls() -> Option<TlsInfo> {
+    Some(TlsInfo { version: "TLSv1.3", server_name: None, fingerprint: None })
+}
+
 /// The longest wait, in whole seconds, of a paced address's refusals on 120 new TLS connections.
 async fn longest_turn(settings: &str, budget: usize, drains_after: u64) -> u64 {
     let limits = "limits.a = { rate = '1/h' }\nlimits.b = { rate = '9/s' }";
@@ -143,8 +148,7 @@ async fn longest_turn(settings: &str, budget: usize, drains_after: u64) -> u64 {
     shield.budget.resize(budget);
     let (pacer, mut rigs) = (Rig::connect(state.clone(), &shield, None).await, Vec::new());
     for _ in 0..120 {
-        let tls = TlsInfo { version: "TLSv1.3", server_name: None, fingerprint: None };
-        rigs.push(Rig::connect(state.clone(), &shield, Some(tls)).await);
+        rigs.push(Rig::connect(state.clone(), &shield, tls()).await);
     }
     let start = Instant::now();
     for _ in 0..=100 {
@@ -168,6 +172,22 @@ async fn refusals_take_turns_only_until_a_drain_and_while_the_address_has_room_t
     assert_eq!(longest_turn("", 256 << 20, 2).await, 2);
     assert_eq!(longest_turn("shield.connections_per_ip = 200", 256 << 20, 60).await, 1);
     assert_eq!(longest_turn("shield.connections_per_ip = 999", 10 << 20, 60).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_a_connections_streams_only_the_first_takes_a_turn_and_not_if_it_was_admitted() {
+    let head = http::Request::new(()).into_parts().0;
+    for (was_admitted, expected) in [(false, [5, 1]), (true, [1, 1])] {
+        let rig = Rig::connect(Rig::new(LOGIN).await.0, &Arc::default(), tls()).await;
+        let (snapshot, start) = (&rig.0.snapshot, Instant::now());
+        (0..200).for_each(|_| _ = rig.1.permit.take_turn(clock::now(), &snapshot.server));
+        let waits = [(); 2].map(|()| RequestGuard::begin(&rig.1, &head)).map(async |guard| {
+            let mut refusal = Reason::Overloaded { retry_after: 1 };
+            pacing::hold(&mut refusal, &guard, snapshot, was_admitted).await;
+            start.elapsed().as_secs()
+        });
+        assert_eq!(join_all(waits).await, expected);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -35,7 +35,8 @@ struct Site {
 impl Site {
     async fn new(dialect: &str) -> Self {
         let (api, gateway) = (Api::start().await, Gateway::start(&config(dialect, LIMITS)).await);
-        Self { api, gateway, address: free_address(), folder: Folder::new(), _proxy: None }
+        let [address] = free_addresses();
+        Self { api, gateway, address, folder: Folder::new(), _proxy: None }
     }
 
     fn shipped(&self, name: &str) -> String {

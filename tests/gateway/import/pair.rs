@@ -1,11 +1,10 @@
 //! nginx and the gateway, each serving the same fixture in front of one API.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU8, Ordering};
 
-use crate::support::{Api, Folder, Gateway, eventually};
+use crate::support::{Api, Folder, Gateway, eventually, free_addresses};
 
 pub struct Pair {
     pub api: Api,
@@ -46,13 +45,8 @@ impl Pair {
 }
 
 impl Side {
-    /// nginx cannot listen on port 0. On a loopback address of its own, a free port stays free.
     pub fn free() -> Self {
-        static NEXT: AtomicU8 = AtomicU8::new(2);
-        let [.., high, low] = std::process::id().to_be_bytes();
-        let address = Ipv4Addr::new(127, high, low, NEXT.fetch_add(1, Ordering::Relaxed));
-        let bound = [(); 2].map(|()| TcpListener::bind((address, 0)).unwrap());
-        Self(bound.map(|listener| listener.local_addr().unwrap()))
+        Self(free_addresses())
     }
 
     pub fn fill_in(&self, text: &str, api: &Api) -> String {

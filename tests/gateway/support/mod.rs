@@ -15,12 +15,13 @@ pub use process::*;
 /// Far longer than anything should take. It only keeps a broken test from hanging.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// For a program that cannot listen on port 0. On a loopback address of its own, a free port stays free.
-pub fn free_address() -> SocketAddr {
-    static NEXT: AtomicU8 = AtomicU8::new(254);
+/// For a program that cannot listen on port 0. On a loopback address of their own, free ports stay free.
+pub fn free_addresses<const COUNT: usize>() -> [SocketAddr; COUNT] {
+    static NEXT: AtomicU8 = AtomicU8::new(2);
     let [.., high, low] = std::process::id().to_be_bytes();
-    let address = Ipv4Addr::new(127, high, low, NEXT.fetch_sub(1, Ordering::Relaxed));
-    TcpListener::bind((address, 0)).unwrap().local_addr().unwrap()
+    let address = Ipv4Addr::new(127, high, low, NEXT.fetch_add(1, Ordering::Relaxed));
+    let bound = [(); COUNT].map(|()| TcpListener::bind((address, 0)).unwrap());
+    bound.map(|listener| listener.local_addr().unwrap())
 }
 
 pub async fn in_time<T>(future: impl Future<Output = T>) -> T {

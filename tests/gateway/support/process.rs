@@ -56,6 +56,8 @@ impl Folder {
         command.args(arguments).current_dir(self.0.path()).stdin(Stdio::null());
         command.env("XDG_STATE_HOME", self.path("state-home"));
         command.env_remove("STATE_DIRECTORY").env_remove("KUBERNETES_SERVICE_HOST");
+        // Or freed memory stays resident for a while, and a test's figures vary by over 10 MB.
+        command.env("MIMALLOC_PURGE_DELAY", "0");
         command
     }
 
@@ -163,11 +165,9 @@ impl Gateway {
         assert!(self.exit_status().await.success());
     }
 
-    /// Resident memory in bytes.
+    /// Resident bytes, without the program's file, of which the system maps as much as it likes.
     pub fn memory(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+        status_bytes(self.pid(), "RssAnon:")
     }
 
     pub fn get(&self, target: &str) -> Call {
@@ -177,6 +177,17 @@ impl Gateway {
     pub fn post(&self, target: &str, body: &str) -> Call {
         Call::new(self.address, "POST", target).body(body)
     }
+}
+
+/// The most that [`Gateway::memory`] has been.
+pub fn peak_memory(process: u32) -> u64 {
+    status_bytes(process, "VmHWM:").saturating_sub(status_bytes(process, "RssFile:"))
+}
+
+fn status_bytes(process: u32, name: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
 }
 
 const END_OF_LOG: &str = "(end of log)";
