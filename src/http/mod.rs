@@ -5,6 +5,7 @@ mod buffered;
 mod coding;
 mod compressor;
 mod deadline;
+mod frame_heads;
 mod headers;
 mod http2_body;
 mod incoming;
@@ -21,6 +22,7 @@ pub(crate) use buffered::{Buffered, Chunk, Holder, memory_of, memory_of_head};
 pub(crate) use coding::Coding;
 pub(crate) use compressor::{CompressionError, Compressor};
 pub(crate) use deadline::Deadline;
+pub(crate) use frame_heads::{FrameHead, FrameHeads};
 pub(crate) use headers::{
     LARGEST_HEAD, MAX_HEADERS, content_length, is_hop_by_hop, named_by_connection, remove_fields,
     tokens, write_field,

@@ -15,15 +15,15 @@ pub(super) fn print_heading() {
     println!("\n### One client or one upstream against the whole gateway\n");
     println!(
         "| Load | Sent | Peak MB | CPU | Polite served | Quiet median, ms | Median, ms \
-         | Admin answered | Verdict | The gateway's count | The shield's |"
+         | 99th percentile over quiet median, ms | Admin answered | Verdict | The gateway's count | The shield's |"
     );
-    println!("|---|{}---|---|---|", "--:|".repeat(7));
+    println!("|---|{}---|---|---|", "--:|".repeat(8));
 }
 
 /// Whether the row met every target.
 pub(super) fn print_row(row: &Row, figures: &Figures) -> bool {
     let Figures { watch, counts, polite, admin, outcomes, actions, .. } = figures;
-    let slowest = polite.iter().max_by(|a, b| added_wait(a).total_cmp(&added_wait(b)));
+    let slowest = polite.iter().max_by(|a, b| added_wait(a, 50).total_cmp(&added_wait(b, 50)));
     let served: usize = polite.iter().map(|clients| clients.loaded.waits.len()).sum();
     let asked: usize = polite.iter().map(|clients| clients.loaded.sent).sum();
     let sent = counts.iter().map(|counts| counts.sent.get() as f64).reduce(|a, b| a + b);
@@ -35,6 +35,7 @@ pub(super) fn print_row(row: &Row, figures: &Figures) -> bool {
         format!("{served} of {asked}"),
         cell(slowest.and_then(|clients| clients.quiet.milliseconds(50)), 2, ""),
         cell(slowest.and_then(|clients| clients.loaded.milliseconds(50)), 2, ""),
+        cell(polite.iter().map(|clients| added_wait(clients, 99)).reduce(f64::max), 1, ""),
         format!("{} of {}", admin.waits.len(), admin.sent),
         match &misses[..] {
             [] if is_weak(row, figures) => "unproven: the load fell behind".into(),
@@ -54,7 +55,7 @@ pub(super) fn print_legend() {
     println!(
         "\nThe targets: under {MOST_MEGABYTES} MB resident, every polite request served within \
          {PATIENCE:?}, each kind of polite\nclient's median within {MOST_ADDED_MILLISECONDS} ms of \
-         its quiet one, and `/readyz` answered. The medians shown are of the\nkind that lost most. \
+         its quiet one, and `/readyz` answered. The times shown are of the\nkind that lost most. \
          A polite client sends {EACH_A_SECOND} requests a second. The gateway has two workers and\n\
          {DESCRIPTORS} descriptors, and 100% of CPU is one core."
     );
@@ -68,10 +69,10 @@ fn megabytes(figures: &Figures) -> f64 {
     figures.watch.peak_memory as f64 / 1e6
 }
 
-/// In milliseconds, at the median.
-fn added_wait(clients: &Clients) -> f64 {
-    let medians = clients.loaded.milliseconds(50).zip(clients.quiet.milliseconds(50));
-    medians.map_or(f64::INFINITY, |(loaded, quiet)| loaded - quiet)
+/// In milliseconds, over the quiet median.
+fn added_wait(clients: &Clients, percentile: usize) -> f64 {
+    let waits = clients.loaded.milliseconds(percentile).zip(clients.quiet.milliseconds(50));
+    waits.map_or(f64::INFINITY, |(loaded, quiet)| loaded - quiet)
 }
 
 fn misses(row: &Row, figures: &Figures) -> Vec<String> {
@@ -83,7 +84,7 @@ fn misses(row: &Row, figures: &Figures) -> Vec<String> {
         misses.extend((!names.is_empty()).then(|| format!("{target} ({})", names.join(", "))));
     };
     name_those("served", |clients| clients.loaded.waits.len() < clients.loaded.sent);
-    name_those("median", |clients| added_wait(clients) > MOST_ADDED_MILLISECONDS);
+    name_those("median", |clients| added_wait(clients, 50) > MOST_ADDED_MILLISECONDS);
     misses.extend((figures.admin.waits.len() < figures.admin.sent).then(|| "admin".into()));
     misses.extend((figures.has_stopped == Some(false)).then(|| "SIGTERM".into()));
     // Among other loads, a connection may rightly be closed to make room.

@@ -178,7 +178,7 @@ impl Connection {
                 response::Parsed::Interim(_) => {
                     return Poll::Ready(Err(Failure::broken("it sends 1xx without end")));
                 }
-                response::Parsed::Partial => match ready!(self.poll_fill(context, HEAD_READ)) {
+                response::Parsed::Partial => match ready!(self.poll_more_head(context)) {
                     Ok(1..) => self.state.has_heard = true,
                     _ if self.is_reused && !self.state.has_heard => {
                         return Poll::Ready(Err(Failure::Stale));
@@ -190,6 +190,15 @@ impl Connection {
                 },
             }
         }
+    }
+
+    /// An upstream that hangs collects new connections by the thousand, so those wait with no buffer.
+    fn poll_more_head(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let read = self.poll_fill(context, HEAD_READ);
+        if !self.is_reused && self.incoming.is_empty() {
+            self.incoming = BytesMut::new();
+        }
+        read
     }
 
     pub(super) fn remaining(&self) -> Option<u64> {

@@ -4,6 +4,7 @@
 //! it is too late, nor hands a body back for a retry.
 
 mod request;
+mod turns;
 
 use std::cell::Cell;
 use std::io;
@@ -27,6 +28,7 @@ use crate::http::{
     BodyError, Buffered, Deadline, Http2Body, LARGEST_HEAD, RequestBody, content_length,
     is_hop_by_hop,
 };
+use turns::InTurns;
 
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// With room for every stream's window, clients that read slowly cannot stall the others.
@@ -66,7 +68,7 @@ impl Connection {
             // `Http2Body` keeps small frames from piling up, and one stream must not end them all.
             .data_frame_budget(usize::MAX)
             .enable_push(false)
-            .handshake(stream);
+            .handshake(InTurns::new(stream));
         let (sender, mut connection) = handshake.await.map_err(io::Error::other)?;
         // A server sends its settings first, so by the time it has answered they are known.
         if let Some(mut pings) = connection.ping_pong() {

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::gateway::server::connection::turn::{BODY_PER_WORK, TURN, Turn};
 use crate::gateway::shield::{FrameCounts, Standing};
+use crate::http::{FrameHead, FrameHeads};
 
 /// A turn is then 256 small frames, or 15 full ones of data.
 const FRAME_WORK: usize = 64;
@@ -27,9 +28,7 @@ pub(super) struct Intake {
     held_back: Bytes,
     pub(super) turn: Turn,
     pub(super) standing: Standing,
-    header: [u8; 9],
-    header_read: usize,
-    payload_left: usize,
+    frame_heads: FrameHeads,
     /// Of the head that is being read, if one is.
     head_bytes: usize,
     ends_head: bool,
@@ -45,9 +44,7 @@ impl Intake {
             held_back: Bytes::new(),
             turn,
             standing: Standing::Unknown,
-            header: [0; 9],
-            header_read: 0,
-            payload_left: PREFACE,
+            frame_heads: FrameHeads::after(PREFACE),
             head_bytes: 0,
             ends_head: false,
             finished_head_bytes: 0,
@@ -80,7 +77,7 @@ impl Intake {
                 return Poll::Ready(Ok(()));
             }
         }
-        if self.payload_left == 0 {
+        if !self.frame_heads.is_within_payload() {
             ready!(self.turn.poll(context, self.head_bytes));
         }
         let mut rest = std::mem::take(&mut self.held_back);
@@ -94,37 +91,26 @@ impl Intake {
     /// How many of these bytes belong to this turn.
     fn admit(&mut self, bytes: &[u8]) -> usize {
         let mut rest = bytes;
-        while !rest.is_empty() && (self.payload_left > 0 || !self.turn.is_over()) {
-            if self.payload_left > 0 {
-                let count = self.payload_left.min(rest.len());
-                rest.advance(count);
-                self.payload_left -= count;
-            } else {
-                let count = (self.header.len() - self.header_read).min(rest.len());
-                rest.copy_to_slice(&mut self.header[self.header_read..][..count]);
-                self.header_read = (self.header_read + count) % self.header.len();
-                if self.header_read == 0 {
-                    self.begin_frame();
-                }
+        while !rest.is_empty() && (self.frame_heads.is_within_payload() || !self.turn.is_over()) {
+            if let Some(frame) = self.frame_heads.step(&mut rest) {
+                self.begin_frame(frame);
             }
-            if self.payload_left == 0 && std::mem::take(&mut self.ends_head) {
+            if !self.frame_heads.is_within_payload() && std::mem::take(&mut self.ends_head) {
                 self.finished_head_bytes += std::mem::take(&mut self.head_bytes);
             }
         }
         bytes.len() - rest.len()
     }
 
-    fn begin_frame(&mut self) {
-        let [high, middle, low, kind, flags, ..] = self.header;
-        self.payload_left = u32::from_be_bytes([0, high, middle, low]) as usize;
-        let mut work = self.payload_left / BODY_PER_WORK;
+    fn begin_frame(&mut self, FrameHead { length, kind, flags }: FrameHead) {
+        let mut work = length / BODY_PER_WORK;
         if let HEADERS | CONTINUATION = kind {
-            work = self.payload_left + work_of_request(self.standing);
-            self.head_bytes += self.payload_left;
+            work = length + work_of_request(self.standing);
+            self.head_bytes += length;
             self.ends_head = flags & END_HEADERS != 0;
         }
         self.turn.work_done += FRAME_WORK + work;
-        match (kind, self.payload_left) {
+        match (kind, length) {
             (HEADERS, _) => self.frames.requests += 1,
             (DATA | CONTINUATION, 1..) => self.frames.data += 1,
             _ => self.frames.control += 1,
@@ -155,7 +141,7 @@ pub(crate) mod fuzz {
         loop {
             let (mut buffer, context) =
                 (ReadBuf::new(&mut space), &mut Context::from_waker(Waker::noop()));
-            if intake.payload_left == 0 && intake.turn.work_done >= TURN {
+            if !intake.frame_heads.is_within_payload() && intake.turn.work_done >= TURN {
                 intake.turn.work_done = 0;
                 turns.push(Vec::new());
             }
@@ -224,7 +210,8 @@ mod tests {
         let runtime = tokio::runtime::LocalRuntime::new().unwrap();
         runtime.block_on(async {
             let (mut client, mut stream) = tokio::io::duplex(64);
-            let mut intake = Intake { payload_left: 0, ..Intake::new(Turn::default()) };
+            let mut intake =
+                Intake { frame_heads: FrameHeads::default(), ..Intake::new(Turn::default()) };
             intake.turn.forfeit();
             let mut read = |context: &mut Context<'_>| {
                 let mut space = [0; 64];
