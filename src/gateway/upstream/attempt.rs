@@ -34,8 +34,8 @@ pub(super) async fn send(
     let wants_http1 = request.upgrade.is_some() || (pool.is_private && !request.is_grpc());
     let needs_http1 = wants_http1 && endpoint.protocol != Protocol::H2c;
     let mut now = Instant::now();
-    let kept = if fresh { None } else { pool.reuse(needs_http1, settings.idle_timeout, now) };
-    let mut link = match kept {
+    let reuse = || pool.reuse(needs_http1, request.client, settings.idle_timeout, now);
+    let mut link = match (!fresh).then(reuse).flatten() {
         Some(link) => link,
         None => {
             let link = Box::pin(pool.open(upstream, needs_http1, request.client)).await?;

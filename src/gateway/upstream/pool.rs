@@ -28,7 +28,8 @@ pub(super) struct Pool {
     pub(super) server: Arc<Server>,
     /// The newest is at the back, and is used first, as the least likely to have been closed.
     idle: RefCell<VecDeque<(Box<http1::Connection>, Instant)>>,
-    shared: RefCell<Vec<http2::Connection>>,
+    shared: RefCell<Vec<(http2::Connection, http2::Tier)>>,
+    streams: http2::OpenStreams,
     /// What the server last chose, if it has had the choice.
     speaks_http2: Cell<Option<bool>>,
     /// Requests that arrive together wait for one HTTP/2 connection, and do not open one each.
@@ -48,6 +49,7 @@ impl Pool {
             }),
             idle: RefCell::default(),
             shared: RefCell::default(),
+            streams: http2::OpenStreams::default(),
             opening: tokio::sync::Mutex::new(()),
             is_private: false,
             private: RefCell::default(),
@@ -72,12 +74,13 @@ impl Pool {
     pub(super) fn reuse(
         &self,
         needs_http1: bool,
+        client: Option<Key>,
         idle_timeout: Duration,
         now: Instant,
     ) -> Option<Link> {
         // A declined upgrade leaves an HTTP/1 connection behind, on which gRPC would fail.
         if !needs_http1 && self.speaks_http2.get() != Some(false) {
-            return self.share();
+            return self.share(client);
         }
         let mut idle = self.idle.borrow_mut();
         while let Some((mut connection, since)) = idle.pop_back() {
@@ -85,13 +88,14 @@ impl Pool {
                 return Some(Link::Http1(connection));
             }
         }
-        if needs_http1 { None } else { self.share() }
+        if needs_http1 { None } else { self.share(client) }
     }
 
-    fn share(&self) -> Option<Link> {
-        let mut shared = self.shared.borrow_mut();
-        shared.retain(|connection| connection.is_open());
-        shared.iter().find(|connection| connection.has_room()).map(|one| Link::Http2(one.stream()))
+    fn share(&self, client: Option<Key>) -> Option<Link> {
+        let (mut shared, wanted) = (self.shared.borrow_mut(), self.streams.tier(client));
+        shared.retain(|(connection, _)| connection.is_open());
+        let (connection, _) = shared.iter().find(|(it, tier)| *tier == wanted && it.has_room())?;
+        Some(Link::Http2(connection.stream(self.streams.add(client))))
     }
 
     pub(super) async fn open(
@@ -118,7 +122,7 @@ impl Pool {
         let mut _turn = None;
         if self.speaks_http2.get() == Some(true) && !needs_http1 {
             _turn = Some(self.opening.lock().await);
-            if let Some(link) = self.share() {
+            if let Some(link) = self.share(client) {
                 return Ok(link);
             }
         }
@@ -135,8 +139,9 @@ impl Pool {
         let connection = http2::Connection::open(opened.stream, descriptor)
             .await
             .map_err(Failure::Unreachable)?;
-        let stream = connection.stream();
-        self.shared.borrow_mut().push(connection);
+        let tier = self.streams.tier(client);
+        let stream = connection.stream(self.streams.add(client));
+        self.shared.borrow_mut().push((connection, tier));
         Ok(Link::Http2(stream))
     }
 
@@ -159,7 +164,7 @@ impl Pool {
         idle.retain_mut(|(connection, since)| {
             since.elapsed() < connection.idle_timeout(timeout) && connection.is_quiet()
         });
-        self.shared.borrow_mut().retain(|one| one.is_open() && !one.has_been_idle_for(timeout));
+        self.shared.borrow_mut().retain(|(it, _)| it.is_open() && !it.has_been_idle_for(timeout));
         self.private.borrow_mut().retain(|pool| {
             pool.close_idle(timeout);
             let is_empty = pool.idle.borrow().is_empty() && pool.shared.borrow().is_empty();

@@ -29,6 +29,24 @@ async fn a_request_beyond_the_servers_stream_cap_uses_a_new_connection() {
 }
 
 #[tokio::test]
+async fn a_clients_fourth_stream_stays_off_the_connection_that_others_use() {
+    let script = Script::start().await;
+    let settings = format!("{KEEP}\nserver.trusted_proxies = ['127.0.0.1']");
+    let gateway = front(&script.url_as("h2c"), &settings).await;
+    let (heavy, light) = (gateway.get("/").from("192.0.2.1"), gateway.get("/").from("192.0.2.2"));
+    let _clients = [heavy.begin().await, heavy.begin().await, heavy.begin().await];
+    let mut common = Server::accept(&script, 99).await;
+    let _held = [common.next().await, common.next().await, common.next().await];
+
+    let _fourth = heavy.begin().await;
+    let mut apart = Server::accept(&script, 99).await;
+    let _held = apart.next().await;
+    assert_eq!(tokio::join!(light.status(), common.agree()).0, 200);
+    assert_eq!(tokio::join!(heavy.status(), apart.agree()).0, 200);
+    assert!(script.has_no_caller());
+}
+
+#[tokio::test]
 async fn a_post_is_sent_again_only_if_its_stream_was_refused() {
     let script = Script::start().await;
     let gateway = front(&script.url_as("h2c"), KEEP).await;

@@ -132,14 +132,16 @@ async fn a_head_may_have_256_fields_and_its_cookies_count_as_one() {
 #[tokio::test]
 async fn an_upstreams_small_frames_that_nobody_reads_do_not_end_its_connection() {
     let script = Script::start().await;
-    let gateway = front(&script.url_as("h2c"), "").await;
+    let gateway = front(&script.url_as("h2c"), "server.trusted_proxies = ['127.0.0.1']").await;
     let (deaf, polite) = (Client::connect(gateway.address).await, gateway.get("/").begin().await);
     let mut server = Server::accept(&script, 100).await;
     let (_, mut awaited) = server.next().await;
 
     let mut unread = Vec::new();
-    for _ in 0..14 {
-        let response = deaf.begin(request("GET", "/")).await;
+    // Each is another client's, so that all share the one connection.
+    for number in 0..14 {
+        let head = request("GET", "/").header("x-forwarded-for", format!("192.0.2.{number}"));
+        let response = deaf.begin(head).await;
         let mut out = server.next().await.1.send_response(http::Response::new(()), false).unwrap();
         for _ in 0..25_000 {
             out.reserve_capacity(20);

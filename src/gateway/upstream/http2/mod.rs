@@ -4,6 +4,7 @@
 //! it is too late, nor hands a body back for a retry.
 
 mod request;
+mod tiers;
 mod turns;
 
 use std::cell::Cell;
@@ -28,7 +29,10 @@ use crate::http::{
     BodyError, Buffered, Deadline, Http2Body, LARGEST_HEAD, RequestBody, content_length,
     is_hop_by_hop,
 };
+use tiers::Counted;
 use turns::InTurns;
+
+pub(super) use tiers::{OpenStreams, Tier};
 
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// With room for every stream's window, clients that read slowly cannot stall the others.
@@ -107,10 +111,11 @@ impl Connection {
         self.streams() == 0 && self.usage.last.get().elapsed() >= time
     }
 
-    pub(super) fn stream(&self) -> Box<Stream> {
+    pub(super) fn stream(&self, counted: Counted) -> Box<Stream> {
         Box::new(Stream {
             sender: self.sender.clone(),
             usage: self.usage.clone(),
+            _counted: counted,
             is_reused: self.is_proven.replace(true),
             request: None,
             unsent: Bytes::new(),
@@ -126,6 +131,7 @@ impl Connection {
 pub(super) struct Stream {
     sender: SendRequest<Bytes>,
     usage: Rc<Usage>,
+    _counted: Counted,
     is_reused: bool,
     /// Present while there is more to send.
     request: Option<SendStream<Bytes>>,

@@ -13,9 +13,9 @@ use tokio::task::yield_now;
 use crate::http::{FrameHeads, Stream};
 
 /// Work is measured in frames.
-const TURN: usize = 256;
+const TURN: usize = 1024;
 /// So a turn leaves half of tokio's budget of 128 operations for writing.
-const READ_WORK: usize = 4;
+const READ_WORK: usize = 16;
 
 pub(super) struct InTurns {
     stream: Box<dyn Stream>,
@@ -108,9 +108,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_turn_has_256_small_frames_or_half_a_megabyte_and_leaves_room_to_write() {
+    async fn a_turn_has_a_thousand_small_frames_or_half_a_megabyte_and_leaves_room_to_write() {
         // One more finds the end.
-        assert_eq!(turns(32).await, 256 + 1);
+        assert_eq!(turns(32).await, 64 + 1);
         assert_eq!(turns(16_384).await, 5);
     }
 }
