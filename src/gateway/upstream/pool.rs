@@ -28,12 +28,13 @@ pub(super) struct Pool {
     pub(super) server: Arc<Server>,
     /// The newest is at the back, and is used first, as the least likely to have been closed.
     idle: RefCell<VecDeque<(Box<http1::Connection>, Instant)>>,
-    shared: RefCell<Vec<(http2::Connection, http2::Tier)>>,
+    /// Each with its tier.
+    shared: RefCell<Vec<(http2::Connection, usize)>>,
     streams: http2::OpenStreams,
     /// What the server last chose, if it has had the choice.
     speaks_http2: Cell<Option<bool>>,
-    /// Requests that arrive together wait for one HTTP/2 connection, and do not open one each.
-    opening: tokio::sync::Mutex<()>,
+    /// Requests that arrive together wait for their tier's HTTP/2 connection, and do not open one each.
+    opening: [tokio::sync::Mutex<()>; http2::TIERS],
     /// It serves one client, who may have signed in its connections.
     pub(super) is_private: bool,
     private: RefCell<VecDeque<Rc<Self>>>,
@@ -50,7 +51,7 @@ impl Pool {
             idle: RefCell::default(),
             shared: RefCell::default(),
             streams: http2::OpenStreams::default(),
-            opening: tokio::sync::Mutex::new(()),
+            opening: Default::default(),
             is_private: false,
             private: RefCell::default(),
             server,
@@ -80,7 +81,7 @@ impl Pool {
     ) -> Option<Link> {
         // A declined upgrade leaves an HTTP/1 connection behind, on which gRPC would fail.
         if !needs_http1 && self.speaks_http2.get() != Some(false) {
-            return self.share(client);
+            return self.share(&self.streams.add(client));
         }
         let mut idle = self.idle.borrow_mut();
         while let Some((mut connection, since)) = idle.pop_back() {
@@ -88,14 +89,20 @@ impl Pool {
                 return Some(Link::Http1(connection));
             }
         }
-        if needs_http1 { None } else { self.share(client) }
+        // The server may have spoken HTTP/2 before.
+        let may_share = !needs_http1 && !self.shared.borrow().is_empty();
+        may_share.then(|| self.share(&self.streams.add(client))).flatten()
     }
 
-    fn share(&self, client: Option<Key>) -> Option<Link> {
-        let (mut shared, wanted) = (self.shared.borrow_mut(), self.streams.tier(client));
+    fn share(&self, counted: &Rc<http2::Counted>) -> Option<Link> {
+        self.share_in(counted.tier, counted)
+    }
+
+    fn share_in(&self, tier: usize, counted: &Rc<http2::Counted>) -> Option<Link> {
+        let mut shared = self.shared.borrow_mut();
         shared.retain(|(connection, _)| connection.is_open());
-        let (connection, _) = shared.iter().find(|(it, tier)| *tier == wanted && it.has_room())?;
-        Some(Link::Http2(connection.stream(self.streams.add(client))))
+        let (connection, _) = shared.iter().find(|(it, own)| *own == tier && it.has_room())?;
+        Some(Link::Http2(connection.stream(counted.clone())))
     }
 
     pub(super) async fn open(
@@ -104,9 +111,14 @@ impl Pool {
         needs_http1: bool,
         client: Option<Key>,
     ) -> Result<Link, Failure> {
-        let opening = self.open_untimed(upstream, needs_http1, client);
+        let counted = self.streams.add(client);
+        let opening = self.open_untimed(upstream, needs_http1, client, &counted);
         let outcome = tokio::time::timeout(upstream.settings.connect_timeout, opening).await;
         let outcome = outcome.unwrap_or_else(|elapsed| Err(Failure::Unreachable(elapsed.into())));
+        // A tier of its own is not worth a failed request.
+        let any_tier = || (0..http2::TIERS).rev().find_map(|tier| self.share_in(tier, &counted));
+        let outcome =
+            outcome.or_else(|failure| (!needs_http1).then(any_tier).flatten().ok_or(failure));
         if let Err(Failure::Unreachable(_)) = outcome {
             self.server.note_not_connected();
         }
@@ -118,11 +130,12 @@ impl Pool {
         upstream: &Upstream,
         needs_http1: bool,
         client: Option<Key>,
+        counted: &Rc<http2::Counted>,
     ) -> Result<Link, Failure> {
         let mut _turn = None;
         if self.speaks_http2.get() == Some(true) && !needs_http1 {
-            _turn = Some(self.opening.lock().await);
-            if let Some(link) = self.share(client) {
+            _turn = Some(self.opening[counted.tier].lock().await);
+            if let Some(link) = self.share(counted) {
                 return Ok(link);
             }
         }
@@ -139,9 +152,8 @@ impl Pool {
         let connection = http2::Connection::open(opened.stream, descriptor)
             .await
             .map_err(Failure::Unreachable)?;
-        let tier = self.streams.tier(client);
-        let stream = connection.stream(self.streams.add(client));
-        self.shared.borrow_mut().push((connection, tier));
+        let stream = connection.stream(counted.clone());
+        self.shared.borrow_mut().push((connection, counted.tier));
         Ok(Link::Http2(stream))
     }
 

@@ -28,22 +28,61 @@ async fn a_request_beyond_the_servers_stream_cap_uses_a_new_connection() {
     assert!(script.has_no_caller());
 }
 
+/// A gateway whose one client has three streams open at the server, and what keeps them open.
+async fn with_three_streams(script: &Script) -> (Gateway, Server, impl Sized + use<>) {
+    let settings = format!("{KEEP}\nserver.trusted_proxies = ['127.0.0.1']");
+    let gateway = front(&script.url_as("h2c"), &settings).await;
+    let call = gateway.get("/");
+    let clients = [call.begin().await, call.begin().await, call.begin().await];
+    let mut server = Server::accept(script, 99).await;
+    let streams = [server.next().await, server.next().await, server.next().await];
+    (gateway, server, (clients, streams))
+}
+
 #[tokio::test]
 async fn a_clients_fourth_stream_stays_off_the_connection_that_others_use() {
     let script = Script::start().await;
-    let settings = format!("{KEEP}\nserver.trusted_proxies = ['127.0.0.1']");
-    let gateway = front(&script.url_as("h2c"), &settings).await;
-    let (heavy, light) = (gateway.get("/").from("192.0.2.1"), gateway.get("/").from("192.0.2.2"));
-    let _clients = [heavy.begin().await, heavy.begin().await, heavy.begin().await];
-    let mut common = Server::accept(&script, 99).await;
-    let _held = [common.next().await, common.next().await, common.next().await];
-
-    let _fourth = heavy.begin().await;
+    let (gateway, mut common, _open) = with_three_streams(&script).await;
+    let _fourth = gateway.get("/").begin().await;
     let mut apart = Server::accept(&script, 99).await;
-    let _held = apart.next().await;
+    let _asked = apart.next().await;
+    let (heavy, light) = (gateway.get("/"), gateway.get("/").from("192.0.2.2"));
     assert_eq!(tokio::join!(light.status(), common.agree()).0, 200);
     assert_eq!(tokio::join!(heavy.status(), apart.agree()).0, 200);
     assert!(script.has_no_caller());
+}
+
+#[tokio::test]
+async fn a_fourth_stream_shares_after_all_if_the_server_takes_no_other_connection() {
+    let script = Script::start().await;
+    let (gateway, mut common, _open) = with_three_streams(&script).await;
+    let mut fourth = gateway.post("/", "body").begin().await;
+    drop(script.stream().await);
+    common.agree().await;
+    assert_eq!(fourth.answer().await.status, 200);
+}
+
+#[tokio::test]
+async fn a_burst_of_quick_requests_opens_at_most_one_connection_for_each_tier() {
+    let script = Script::start().await;
+    let gateway = front(&script.url_as("h2c"), KEEP).await;
+    let (call, mut connections) = (gateway.get("/"), 0);
+    let serving = async {
+        loop {
+            let mut server = Server::accept(&script, 256).await;
+            connections += 1;
+            tokio::spawn(async move {
+                loop {
+                    server.agree().await;
+                }
+            });
+        }
+    };
+    tokio::select! {
+        passed = call.passes_at_once(200) => assert_eq!(passed, 200),
+        () = serving => {}
+    }
+    assert!((1..=4).contains(&connections), "{connections}");
 }
 
 #[tokio::test]

@@ -29,10 +29,9 @@ use crate::http::{
     BodyError, Buffered, Deadline, Http2Body, LARGEST_HEAD, RequestBody, content_length,
     is_hop_by_hop,
 };
-use tiers::Counted;
 use turns::InTurns;
 
-pub(super) use tiers::{OpenStreams, Tier};
+pub(super) use tiers::{Counted, OpenStreams, TIERS};
 
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// With room for every stream's window, clients that read slowly cannot stall the others.
@@ -111,7 +110,7 @@ impl Connection {
         self.streams() == 0 && self.usage.last.get().elapsed() >= time
     }
 
-    pub(super) fn stream(&self, counted: Counted) -> Box<Stream> {
+    pub(super) fn stream(&self, counted: Rc<Counted>) -> Box<Stream> {
         Box::new(Stream {
             sender: self.sender.clone(),
             usage: self.usage.clone(),
@@ -131,7 +130,7 @@ impl Connection {
 pub(super) struct Stream {
     sender: SendRequest<Bytes>,
     usage: Rc<Usage>,
-    _counted: Counted,
+    _counted: Rc<Counted>,
     is_reused: bool,
     /// Present while there is more to send.
     request: Option<SendStream<Bytes>>,

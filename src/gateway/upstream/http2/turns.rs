@@ -16,8 +16,10 @@ use crate::http::{FrameHeads, Stream};
 
 const LEAST_FRAMES: usize = 1024;
 /// Many clients wait for this connection. So on a busy worker its turn grows with its wait, by one
-/// frame for about three times what a frame takes.
-const WAIT_PER_FRAME: Duration = Duration::from_micros(2);
+/// frame for about six times what a frame takes.
+const WAIT_PER_FRAME: Duration = Duration::from_micros(4);
+/// Or many such connections would each lengthen the others' turns.
+const MOST_FRAMES: usize = 16 * LEAST_FRAMES;
 /// It leaves half of tokio's budget of 128 operations for writing.
 const MOST_READS: usize = 64;
 
@@ -42,7 +44,7 @@ impl InTurns {
     fn begin_turn(&mut self) -> Turn {
         let waited = self.gave_way_at.take().map_or(Duration::ZERO, |since| since.elapsed());
         let earned = (waited.as_micros() / WAIT_PER_FRAME.as_micros()) as usize;
-        Turn { frames_left: earned.max(LEAST_FRAMES), reads_left: MOST_READS }
+        Turn { frames_left: earned.clamp(LEAST_FRAMES, MOST_FRAMES), reads_left: MOST_READS }
     }
 }
 
@@ -132,6 +134,7 @@ mod tests {
         // In these two, one more finds the end.
         assert_eq!(turns(32, Duration::ZERO).await, 64 + 1);
         assert_eq!(turns(16_384, Duration::ZERO).await, 4 + 1);
-        assert_eq!(turns(32, Duration::from_millis(16)).await, 1 + 8);
+        assert_eq!(turns(32, Duration::from_millis(32)).await, 1 + 8);
+        assert_eq!(turns(16, Duration::from_secs(1)).await, 1 + 8);
     }
 }
