@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::TcpStream;
+use tokio_tungstenite::client_async;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
@@ -18,6 +19,7 @@ in_both_stores!(
     messages_over_the_rate_wait_and_all_arrive_in_order,
     fragments_are_one_message_and_a_wait_too_long_closes_the_socket,
     grpc_messages_count_across_calls_and_end_as_resource_exhausted,
+    a_plan_has_its_own_number_of_messages,
     a_dry_run_holds_back_nothing,
 );
 
@@ -88,6 +90,22 @@ async fn grpc_messages_count_across_calls_and_end_as_resource_exhausted(store: S
         log.lines().any(|line| line.contains("cut_limited") && line.contains("{\"messages\":2}"))
     })
     .await;
+}
+
+async fn a_plan_has_its_own_number_of_messages(store: Store) {
+    let limit = format!("{THREE}\nkey = 'consumer'\nplans.pro.rate = '5/day'");
+    let consumers = "[consumers]\nfrom = 'query:key'
+        list = [{ name = 'a', keys = ['a'] }, { name = 'b', plan = 'pro', keys = ['b'] }]";
+    let gateway = store.gateway(&websocket::serve().await, &limit, consumers).await;
+    for (key, allowed) in [("a", 3), ("b", 5)] {
+        let stream = TcpStream::connect(gateway.address).await.unwrap();
+        let opening = client_async(format!("ws://gateway.test/socket?key={key}"), stream);
+        let mut client = websocket::Client(in_time(opening).await.unwrap().0);
+        for _ in 0..allowed {
+            assert!(client.echoes("hello").await, "{key}");
+        }
+        assert!(!client.echoes("one more").await, "{key}");
+    }
 }
 
 async fn a_dry_run_holds_back_nothing(store: Store) {
