@@ -43,14 +43,17 @@ impl Prompt {
         let ends_with = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
         let wants_output = settings.is_stream || settings.max_output.is_some();
 
-        // An upload of a file or of sound says nothing of its tokens, and counting them is free.
+        // A multipart upload, such as sound, counts as one attachment, unless it is only stored.
         let is_upload = body.starts_with(b"--");
+        let bytes =
+            if is_upload { body.len().min(MAX_ATTACHMENT_BYTES) as u64 } else { text_bytes(body) };
+        let only_stores = is_upload && ends_with(&["/files", "/parts"]);
         let only_counts = ends_with(&["/count_tokens", "/input_tokens", ":counttokens"]);
-        let is_free = !wants_output && (is_upload || only_counts);
+        let is_free = !wants_output && (only_stores || only_counts);
         let only_reads = ends_with(&["/embeddings", ":embedcontent", ":batchembedcontents"]);
         let lacks_usage = is_json && settings.is_stream && path.contains("/completions");
         Self {
-            input: if is_free { 0 } else { text_bytes(body).div_ceil(BYTES_A_TOKEN) },
+            input: if is_free { 0 } else { bytes.div_ceil(BYTES_A_TOKEN) },
             max_output: if !wants_output && (only_counts || only_reads) {
                 Some(0)
             } else {

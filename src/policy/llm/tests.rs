@@ -218,6 +218,14 @@ fn an_image_is_not_counted_as_text_nor_text_as_an_image() {
 }
 
 #[test]
+fn an_upload_counts_as_one_attachment_unless_it_is_only_stored() {
+    let input = |length, path| prompt(&"-".repeat(length), path).input;
+    assert_eq!(input(4000, "/v1/chat/completions"), 1000);
+    assert_eq!(input(1_000_000, "/v1/audio/transcriptions"), 1600);
+    assert_eq!(["/v1/files", "/v1/uploads/1/parts"].map(|path| input(4000, path)), [0; 2]);
+}
+
+#[test]
 fn a_chat_stream_is_asked_for_its_usage_and_nothing_else_changes() {
     let edited = |body: &str, path| {
         let (part, text) = prompt(body, path).usage_edit?;

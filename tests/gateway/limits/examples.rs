@@ -278,14 +278,16 @@ async fn llm_lets_only_consumers_and_counted_paths_reach_the_model() {
     let free = |call: Call| call.header("Authorization", "Bearer free-key-1");
     assert_eq!(ask(&gateway, "made-up").await.json()["error"]["type"], "authentication_error");
     assert_eq!(gateway.get("/v1/models").await.status, 401);
+    assert_eq!(gateway.post("/v1/messages/count_tokens", "{}").await.status, 401);
     assert_eq!(free(gateway.post("/v1/batches", "{}")).await.status, 404);
     assert_eq!(api.count(), 0);
     assert_eq!(free(gateway.get("/v1/models")).await.status, 200);
     assert_eq!(api.last().headers["authorization"], "Bearer operator");
+    assert_eq!(free(gateway.post("/v1/messages/count_tokens", "{}")).await.status, 200);
 
     let held = ask(&gateway, "free-key-1").header("X-Hold", 1);
     let _answers = [held.begin().await, held.begin().await];
-    api.wait_for(3).await;
+    api.wait_for(4).await;
     assert_eq!(ask(&gateway, "free-key-1").await.json()["limit"], "in_progress");
     assert_eq!(ask(&gateway, "pro-key-1").await.status, 200);
 }
