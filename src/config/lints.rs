@@ -61,7 +61,7 @@ pub(super) fn check_client_auth(listeners: &[Listener], routes: &[RouteEntry], r
 pub(super) fn warn_of_unfinished(routes: &[RouteEntry], report: &Report) {
     for RouteEntry { route, unfinished, .. } in routes {
         let Some(Located { place, .. }) = unfinished else { continue };
-        let is_closed = route.allow_ips.as_ref().is_some_and(|allowed| allowed.is_empty());
+        let is_closed = allows_no_address(route);
         let cause = match route.action {
             Action::Respond { status, .. } if status != 403 && !is_closed => {
                 format!(
@@ -299,7 +299,7 @@ impl Linter {
 
     fn warn_if_looser(&self, policy: &Policy, winner: usize, loser: usize, report: &Report) {
         let ((place, opts_out), taker) = (self.routes[winner], &policy.routes[winner]);
-        let is_forwarded = |route: &Route| route.action.passes_on();
+        let is_forwarded = |route: &Route| route.action.passes_on() && !allows_no_address(route);
         let other = &policy.routes[loser];
         if is_forwarded(taker)
             && taker.auth.is_none()
@@ -341,6 +341,10 @@ impl Linter {
             );
         }
     }
+}
+
+fn allows_no_address(route: &Route) -> bool {
+    route.allow_ips.as_ref().is_some_and(|allowed| allowed.is_empty())
 }
 
 fn sample(host: &HostPattern) -> String {

@@ -167,6 +167,7 @@ fn likely_mistakes_draw_a_warning_and_sound_files_none() {
         ("{ limits = ['ip', 'key'] }, { path = '/a', limits = ['key', 'ip'] }", ""),
         ("{ limits = ['ip', 'key'] }, { path = '/a', inherit_limits = false }", ""),
         ("{ limits = ['ip', 'key'] }, { path = '/a', respond = {} }", ""),
+        ("{ limits = ['ip', 'key'] }, { path = '/a', allow_ips = [] }", ""),
         ("{ limits = ['ip'] }", "no route uses the limit `key`"),
         ("{ limits = ['ip'] }, { path = '/a', limits = ['key'] }", "a client can make up"),
         ("{ limits = ['ip', 'key'] }, { respond = {} }", "`/ #2` can never match"),
