@@ -8,6 +8,7 @@ use super::toml::{Entries, Header, Section, Value, free_name};
 use super::units;
 
 const USUAL_STATUS: i64 = 503;
+const MAX_COUNT: i64 = 10_000_000;
 
 #[derive(Default)]
 pub(super) struct Limits(Vec<Limit>, Speeds);
@@ -43,11 +44,13 @@ impl Limits {
     /// The entries of a route's `limits`. A request that passes through several locations gets
     /// each kind of limit from the first that has it.
     pub(super) fn along(&mut self, scopes: &[&Scope]) -> Vec<Value> {
-        let mut entries = Vec::new();
+        let (mut entries, mut waiting) = (Vec::new(), 0);
         for kind in ["limit_req", "limit_conn"] {
             let mut lists = scopes.iter().map(|scope| (scope, scope.list(&[kind])));
             let Some((scope, uses)) = lists.find(|(_, uses)| !uses.is_empty()) else { continue };
-            entries.extend(uses.iter().filter_map(|usage| self.add_use(usage, scope)).flatten());
+            let added = uses.iter().filter_map(|usage| self.add_use(usage, scope, waiting));
+            entries.extend(added.flatten());
+            waiting = queue_places(scope);
         }
         entries
     }
@@ -57,8 +60,14 @@ impl Limits {
         self.1.of_route(scope, |name| self.0.iter().all(|limit| limit.name != name))
     }
 
-    /// The entries for one `limit_req` or `limit_conn`.
-    pub(super) fn add_use(&mut self, usage: &Directive, scope: &Scope) -> Option<Vec<Value>> {
+    /// The entries for one `limit_req` or `limit_conn`. `waiting` is how many requests the route's
+    /// queues hold, which the gateway counts as in progress and nginx does not.
+    pub(super) fn add_use(
+        &mut self,
+        usage: &Directive,
+        scope: &Scope,
+        waiting: i64,
+    ) -> Option<Vec<Value>> {
         let (kind, is_rate) = (&usage.name, usage.name == "limit_req");
         let name = usage.require(zone_name(usage), usage.arg(0), "`zone=NAME`")?;
         let zone = zone_of(usage, scope);
@@ -68,7 +77,14 @@ impl Limits {
             let rate = zone.unwrap_or(usage).require(units::rate(text), text, form)?;
             (Some(rate), read_depth(usage)?)
         } else {
-            (None, (count(usage, usage.arg(1), 1)?, 0))
+            let max = MAX_COUNT.min(count(usage, usage.arg(1), 1)? + waiting);
+            if waiting > 0 {
+                usage.warn(&format!(
+                    "the gateway counts the {waiting} requests that `limit_req` may delay as in \
+                     progress, so `max` is {max} there, and a slow upstream may get that many"
+                ));
+            }
+            (None, (max, 0))
         };
         let dry_run = scope.is_on(&format!("{kind}_dry_run"));
         let terms = Terms { rate, dry_run };
@@ -137,9 +153,15 @@ pub(super) fn longest_wait(usage: &Directive, scope: &Scope) -> u64 {
     read_depth(usage).zip(rate).map_or(0, wait)
 }
 
+/// How many of a client's requests a block's `limit_req`s can delay at once.
+pub(super) fn queue_places(scope: &Scope) -> i64 {
+    let depths = scope.list(&["limit_req"]).into_iter().filter_map(read_depth);
+    if scope.is_on("limit_req_dry_run") { 0 } else { depths.map(|(_, queue)| queue).sum() }
+}
+
 fn count(directive: &Directive, text: &str, least: i64) -> Option<i64> {
-    let number = text.parse().ok().filter(|number| (least..=10_000_000).contains(number));
-    directive.require(number, text, &format!("a number from {least} to 10000000"))
+    let number = text.parse().ok().filter(|number| (least..=MAX_COUNT).contains(number));
+    directive.require(number, text, &format!("a number from {least} to {MAX_COUNT}"))
 }
 
 /// The gateway's `burst` and `queue`.

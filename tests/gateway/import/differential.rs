@@ -153,6 +153,20 @@ async fn queued_requests_wait_as_long() {
 
 #[tokio::test]
 #[ignore = "needs nginx"]
+async fn a_delayed_request_is_not_refused_for_those_that_wait_with_it() {
+    let site = "limit_req_zone $binary_remote_addr zone=slow:1m rate=1r/s;
+        limit_conn_zone $binary_remote_addr zone=open:1m;
+        server { listen 127.0.0.1:8080; limit_conn open 2;
+            location / { limit_req zone=slow burst=3; proxy_pass http://127.0.0.1:3000; }
+        }";
+    let pair = Pair::start(site).await;
+    for side in [pair.nginx, pair.gateway] {
+        assert_eq!(call(side, "GET /").passes_at_once(4).await, 4);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
 async fn as_many_requests_may_be_in_progress() {
     let pair = Pair::start(&fixture("connections.conf")).await;
     for side in [pair.nginx, pair.gateway] {

@@ -8,13 +8,15 @@ use crate::support::{Api, Folder, Gateway, eventually};
 fn changed(name: &str, site: &str, report: &str) -> String {
     let mut lines: Vec<_> = site.lines().map(String::from).collect();
     let report: Vec<_> = report.lines().collect();
+    let numbers = report.iter().filter_map(|it| it.strip_prefix(name)?.split(':').nth(1));
+    assert!(numbers.map(|number| number.parse::<usize>().unwrap()).is_sorted());
     // What is added may be the same as what is removed.
     for removes in [true, false] {
         for (position, heading) in report.iter().enumerate() {
             let Some(heading) = heading.strip_prefix(&format!("{name}:")) else { continue };
             let (number, what) = heading.split_once(": ").unwrap();
             let line = &mut lines[number.parse::<usize>().unwrap() - 1];
-            let rest = report[position..].iter().skip_while(|it| !it.starts_with("    "));
+            let rest = report[position + 1..].iter();
             let added = rest.take_while(|it| it.starts_with("    ")).map(|it| format!("\n{it}\n"));
             match (what.strip_prefix("remove "), removes) {
                 (Some(text), true) => {
@@ -96,6 +98,12 @@ impl Move {
     }
 }
 
+/// The locations whose `limit_req` stays.
+fn staying(report: &str) -> Vec<&str> {
+    let lines = report.lines().filter(|line| line.contains("`limit_req` stays in nginx"));
+    lines.map(|line| line.split('`').nth(3).unwrap().trim_start_matches("location ")).collect()
+}
+
 async fn assert_same_treatment(name: &str) -> Move {
     let site = fixture(name);
     let moved = Move::start(&site).await;
@@ -134,7 +142,7 @@ async fn the_limits_of_the_other_fixtures_move_whole() {
 async fn a_request_counts_once_however_nginx_redirects_it() {
     let moved = assert_same_treatment("keep_site.conf").await;
     assert!(moved.report.contains("Every `limit_req` moves."));
-    assert!(moved.report.contains("`limit_conn` (site.conf:10), `limit_rate` (site.conf:11)"));
+    assert!(moved.report.contains("`limit_conn` (site.conf:11), `limit_rate` (site.conf:12)"));
     let refused = call(moved.after, "GET /login X-Client=login").await;
     assert!(refused.status == 429 && refused.number("retry-after") > 0);
 }
@@ -143,14 +151,29 @@ async fn a_request_counts_once_however_nginx_redirects_it() {
 #[ignore = "needs nginx"]
 async fn a_limit_stays_where_asking_would_change_who_gets_in() {
     let moved = assert_same_treatment("keep_guards.conf").await;
-    let stays = |line: &&str| line.contains("`limit_req` stays in nginx");
-    let staying = moved.report.lines().filter(stays).map(|line| line.split('`').nth(3).unwrap());
-    let staying: Vec<_> = staying.map(|block| block.trim_start_matches("location ")).collect();
     assert_eq!(
-        staying,
-        ["/own", "/either", "/basic", "/intercepted", "/versions", "/first", "/second", "@slow"]
+        staying(&moved.report),
+        [
+            "/own",
+            "/either",
+            "/basic",
+            "/intercepted",
+            "/versions",
+            "/first",
+            "/second",
+            "@slow",
+            "/cors"
+        ]
     );
     assert!(moved.report.contains("counts apart from the rest of `site`"));
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn limit_conn_refuses_no_more_than_before() {
+    let moved = Move::start(&fixture("keep_connections.conf")).await;
+    assert_eq!(staying(&moved.report), ["/delayed", "/docs", "/cached"]);
+    assert_eq!(call(moved.after, "GET /docs/index.html").passes_at_once(20).await, 20);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use crate::tools::nginx::directive::{Directive, Scope};
 use crate::tools::nginx::limits::{self, Limits};
 use crate::tools::nginx::toml::Value;
 use crate::tools::nginx::variables::{self, Piece};
-use crate::tools::nginx::{auth, client_auth, keys, locations};
+use crate::tools::nginx::{auth, client_auth, handlers, keys, locations};
 
 /// The question to the gateway has its own.
 const REPLACED_HEADERS: &str = "Connection Content-Length X-Forwarded-For X-Forwarded-Host \
@@ -97,7 +97,7 @@ pub(super) fn of_server<'c>(
     for block in blocks.iter_mut().filter(|it| it.fate == Fate::Asks) {
         for usage in &block.uses {
             let Ok(scope) = key_scope(usage, &block.scope) else { continue };
-            block.limits.extend(limits.add_use(usage, &scope).into_iter().flatten());
+            block.limits.extend(limits.add_use(usage, &scope, 0).into_iter().flatten());
             block.reads_forwarded_for |= scope.known.len() == IN_HEADERS.len();
         }
     }
@@ -189,8 +189,12 @@ fn obstacle(block: &Directive, scope: &Scope, leads: &[&Directive]) -> Option<St
     } else if intercepts && !scope.list(&["error_page"]).iter().any(|it| is_page_for(it, 403)) {
         "it intercepts errors, so an `error_page 403` would replace the application's own 403s"
             .into()
-    } else if parts.into_iter().any(|it| it.has_child(&["error_page"])) {
+    } else if parts.clone().any(|it| it.has_child(&["error_page"])) {
         "an `if` in it has its own `error_page`, under which a refusal would be a 403".into()
+    } else if parts.into_iter().any(adds_to_refusals) {
+        "an `if` in it has an `add_header` with `always`, which a refusal would lose".into()
+    } else if let Some(requests) = newly_counted(block, scope) {
+        format!("its `limit_conn` would count {requests} while nginx waits for the gateway")
     } else if is_led_to_by("auth_request") || is_led_to_by("mirror") {
         "it serves subrequests, for which nginx skips `auth_request`".into()
     } else if is_led_to_by("error_page") && !scope.is_on("recursive_error_pages") {
@@ -198,6 +202,34 @@ fn obstacle(block: &Directive, scope: &Scope, leads: &[&Directive]) -> Option<St
     } else {
         return None;
     })
+}
+
+fn adds_to_refusals(branch: &Directive) -> bool {
+    !always_returns(branch) && branch.holds(&|it| it.name == "add_header" && it.has("always"))
+}
+
+/// `limit_conn` runs after `limit_req` and before `auth_request`. So requests that it has hardly
+/// seen would fill its places.
+fn newly_counted(block: &Directive, scope: &Scope) -> Option<&'static str> {
+    if scope.one("limit_conn").is_none() || scope.is_on("limit_conn_dry_run") {
+        return None;
+    }
+    let serves_files = match &*block.name {
+        "server" => {
+            let is_catch_all = |it: &Directive| it.name == "location" && it.args == ["/"];
+            scope.one("root").is_some() && !block.children().iter().any(is_catch_all)
+        }
+        _ => !block.children().iter().any(handlers::is_handler),
+    };
+    let module = block.children().iter().find_map(|it| it.name.strip_suffix("_pass"));
+    let cache = module.and_then(|module| scope.one(&format!("{module}_cache")));
+    if limits::queue_places(scope) > 0 {
+        Some("delayed requests")
+    } else if serves_files {
+        Some("requests for files")
+    } else {
+        cache.filter(|it| !it.has("off")).map(|_| "requests for cached pages")
+    }
 }
 
 /// The scope in which to read a zone's key. It has as few of `IN_HEADERS` as will do.

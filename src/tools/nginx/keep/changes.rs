@@ -5,8 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use indexmap::IndexMap;
-
 use super::blocks::{Block, Fate, is_page_for};
 use super::lines::{self, ANSWER_VARIABLES, Question, REFUSED};
 use crate::tools::nginx::directive::{Directive, Place, Scope};
@@ -206,26 +204,20 @@ impl Changes {
         (added, settings)
     }
 
+    /// In the order of each file's lines, so that it can be followed from the bottom up.
     fn written(&self) -> Vec<String> {
-        let mut headings = IndexMap::<_, Vec<String>>::new();
-        for (position, ((at, change), lines)) in self.all.iter().enumerate() {
-            let heading = match change {
+        let mut report = Vec::new();
+        for ((at, change), lines) in &self.all {
+            report.push(match change {
                 Change::Remove(text) => format!("{at}: remove `{text}`"),
                 _ if lines.is_empty() => continue,
                 Change::Above => format!("{at}: above this `server`, add"),
                 Change::AtTop(block) => format!("{at}: at the top of `{block}`, add"),
                 Change::AtEnd(block) => format!("{at}: at the end of `{block}`, add"),
-            };
-            // What several places get is shown once.
-            headings
-                .entry((lines, lines.is_empty().then_some(position)))
-                .or_default()
-                .push(heading);
+            });
+            report.extend(lines.iter().map(|line| format!("    {line}")));
         }
-        let shown = |((lines, _), headings): ((&Vec<String>, _), Vec<String>)| {
-            [headings, lines.iter().map(|line| format!("    {line}")).collect()].concat()
-        };
-        headings.into_iter().flat_map(shown).collect()
+        report
     }
 }
 

@@ -122,7 +122,6 @@ fn report(
         lines.push(
             "Change these lines, from the bottom of each file up, as they are numbered now.".into(),
         );
-        lines.push("Places that are listed together each get the lines below them.".into());
         lines.push(String::new());
         lines.extend_from_slice(changes);
         lines.push(String::new());
