@@ -79,7 +79,7 @@ impl Limits {
         } else {
             let max = MAX_COUNT.min(count(usage, usage.arg(1), 1)? + waiting);
             if waiting > 0 {
-                usage.warn(&format!(
+                usage.warn(format!(
                     "the gateway counts the {waiting} requests that `limit_req` may delay as in \
                      progress, so `max` is {max} there, and a slow upstream may get that many"
                 ));
