@@ -193,7 +193,7 @@ fn obstacle(block: &Directive, scope: &Scope, leads: &[&Directive]) -> Option<St
         "an `if` in it has its own `error_page`, under which a refusal would be a 403".into()
     } else if parts.into_iter().any(adds_to_refusals) {
         "an `if` in it has an `add_header` with `always`, which a refusal would lose".into()
-    } else if let Some(requests) = newly_counted(block, scope) {
+    } else if let Some(requests) = newly_counted(block, scope, module) {
         format!("its `limit_conn` would count {requests} while nginx waits for the gateway")
     } else if is_led_to_by("auth_request") || is_led_to_by("mirror") {
         "it serves subrequests, for which nginx skips `auth_request`".into()
@@ -209,8 +209,8 @@ fn adds_to_refusals(branch: &Directive) -> bool {
 }
 
 /// `limit_conn` runs after `limit_req` and before `auth_request`. So requests that it has hardly
-/// seen would fill its places.
-fn newly_counted(block: &Directive, scope: &Scope) -> Option<&'static str> {
+/// seen would fill its places. `module` is the one that passes them on, such as `proxy`.
+fn newly_counted(block: &Directive, scope: &Scope, module: Option<&str>) -> Option<&'static str> {
     if scope.one("limit_conn").is_none() || scope.is_on("limit_conn_dry_run") {
         return None;
     }
@@ -221,7 +221,6 @@ fn newly_counted(block: &Directive, scope: &Scope) -> Option<&'static str> {
         }
         _ => !block.children().iter().any(handlers::is_handler),
     };
-    let module = block.children().iter().find_map(|it| it.name.strip_suffix("_pass"));
     let cache = module.and_then(|module| scope.one(&format!("{module}_cache")));
     if limits::queue_places(scope) > 0 {
         Some("delayed requests")
