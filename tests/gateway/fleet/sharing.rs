@@ -1,5 +1,7 @@
 //! One count, however many gateways.
 
+use tokio::io::AsyncWriteExt;
+
 use super::*;
 use crate::limits::clear_of_midnight;
 
@@ -131,6 +133,38 @@ async fn a_lease_saves_calls_and_never_exceeds_the_limit() {
         }
         assert_eq!(api.count(), 230, "{algorithm}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_lease_that_is_no_multiple_of_the_cost_loses_nothing() {
+    clear_of_midnight().await;
+    for algorithm in ["token_bucket", "fixed_window", "sliding_counter"] {
+        let limit = format!("algorithm = '{algorithm}'\nrate = '60/day'\nlease = 10");
+        let ([gateway, _], api, _redis) = pair(&limit, "cost = 6").await;
+        gateway.get("/").statuses(12).await;
+        assert_eq!(api.count(), 10, "{algorithm}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_lease_arrives_though_the_client_that_asked_for_it_has_left() {
+    let ([gateway, _], api, redis) = pair("rate = '20/day'\nlease = 20", "").await;
+    redis.ask::<()>("CLIENT PAUSE 30000 WRITE");
+    let mut leaver = gateway.get("/").begin().await;
+    let is_waiting = |client: &str| client.contains("flags=b") && client.contains("cmd=evalsha");
+    eventually("Redis has the call", async || {
+        redis.ask::<String>("CLIENT LIST").lines().any(is_waiting)
+    })
+    .await;
+    leaver.0.shutdown().await.unwrap();
+    assert_eq!(leaver.rest().await, "");
+    redis.ask::<()>("CLIENT UNPAUSE");
+
+    eventually("the lease is here", async || gateway.get("/").await.status == 200).await;
+    gateway.get("/").statuses(20).await;
+    assert_eq!(api.count(), 19);
 }
 
 #[tokio::test]

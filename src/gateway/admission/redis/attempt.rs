@@ -4,10 +4,14 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
+use super::lease::{Draw, Receipt};
 use super::{Obstacle, Obstacles, RedisPermit};
 use crate::gateway::clock;
-use crate::gateway::store::redis::{Answer, Answers, Hold, Op, Status, Unanswered, Verb};
+use crate::gateway::store::redis::{Answer, Answers, Hold, Link, Op, Status, Unanswered, Verb};
 use crate::limit::{Claim, Goal, Key, Nanos};
+
+/// The answers, and by position the operations that got none.
+type Outcome = (Answers, Vec<(usize, Rc<Unanswered>)>);
 
 /// One operation of an attempt.
 struct Question {
@@ -33,7 +37,11 @@ impl<'p> RedisPermit<'p> {
                 return obstacles;
             }
             let (questions, ops) = self.questions(&asking, lag, asked_at);
-            let (answers, unanswered) = self.ask(ops).await;
+            let (answers, unanswered) = if questions.iter().any(|it| it.asks_for_lease) {
+                self.ask_and_refill(&questions, ops, asked_at).await
+            } else {
+                ask(self.link, ops).await
+            };
             obstacles = self.read_answers(questions, &answers, &unanswered, asked_at);
             if obstacles.is_empty() {
                 return obstacles;
@@ -74,7 +82,7 @@ impl<'p> RedisPermit<'p> {
         if self.drawn.iter().any(|(drawn, _)| *drawn == index) {
             return true;
         }
-        let drawn = (lease_size(claim) > 0).then(|| self.cache.take_from_lease(claim, now));
+        let drawn = (lease_size(claim) > 0).then(|| self.cache.leases.take(Draw::of(claim), now));
         let Some((standing, receipt)) = drawn.flatten() else { return false };
         claim.standing = Some(standing);
         self.drawn.push((index, receipt));
@@ -85,7 +93,7 @@ impl<'p> RedisPermit<'p> {
     pub(super) fn put_back(&mut self) {
         self.holds.clear();
         for (index, receipt) in self.drawn.drain(..) {
-            self.cache.give_back(&self.claims[index], receipt, clock::now());
+            self.cache.leases.give_back(Draw::of(&self.claims[index]), receipt, clock::now());
         }
     }
 
@@ -114,7 +122,12 @@ impl<'p> RedisPermit<'p> {
             op.lag = lag;
             if lease_size(claim) > 0 {
                 // Should another limit refuse, these units go into the lease and are not lost.
-                op.extra = self.cache.begin_refill(claim, lease_size(claim), now, timeout);
+                op.extra = self.cache.leases.begin_refill(
+                    Draw::of(claim),
+                    lease_size(claim),
+                    now,
+                    timeout,
+                );
                 question.asks_for_lease = op.extra > 0;
             }
             if !question.asks_for_lease && (is_split || !claim.is_spent_on_admission()) {
@@ -124,19 +137,24 @@ impl<'p> RedisPermit<'p> {
         (questions, ops)
     }
 
-    /// The answers, and by position the operations that got none.
-    pub(super) async fn ask(&self, ops: Vec<Op>) -> (Answers, Vec<(usize, Rc<Unanswered>)>) {
-        if !self.link.fleet.is_cluster() {
-            let (answers, unanswered) = self.link.ask(ops).outcome().await;
-            return (answers, unanswered.into_iter().enumerate().collect());
-        }
-        let (mut answers, mut unanswered) = (Answers::new(), Vec::new());
-        for pending in ops.into_iter().map(|op| self.link.ask(vec![op])).collect::<Vec<_>>() {
-            let (answer, lacking) = pending.outcome().await;
-            unanswered.extend(lacking.into_iter().map(|op| (answers.len(), op)));
-            answers.extend(answer);
-        }
-        (answers, unanswered)
+    /// In a task of its own, so that a lease arrives even if the client leaves meanwhile.
+    async fn ask_and_refill(
+        &self,
+        questions: &[Question],
+        ops: Vec<Op>,
+        asked_at: Nanos,
+    ) -> Outcome {
+        let draw = |it: &Question| it.asks_for_lease.then(|| Draw::of(&self.claims[it.claim]));
+        let draws: Vec<_> = questions.iter().map(draw).collect();
+        let (link, leases, count) = (self.link.clone(), self.cache.leases.clone(), ops.len());
+        let refill = tokio::task::spawn_local(async move {
+            let outcome = ask(&link, ops).await;
+            for (draw, answer) in draws.iter().zip(&outcome.0) {
+                draw.inspect(|draw| leases.end_refill(*draw, answer, asked_at, clock::now()));
+            }
+            outcome
+        });
+        refill.await.unwrap_or_else(|_| (Answers::from_elem(Answer::default(), count), Vec::new()))
     }
 
     fn read_answers(
@@ -154,13 +172,9 @@ impl<'p> RedisPermit<'p> {
             let (index, cache) = (question.claim, self.cache);
             let claim = &mut self.claims[index];
             let is_count = question.key == claim.key && claim.cost > 0;
-            if question.asks_for_lease {
-                let unused = if is_refused && answer.granted > 0 { claim.cost.into() } else { 0 };
-                let mut answer = *answer;
-                answer.granted += unused;
-                let receipt = cache.end_refill(claim, &answer, asked_at, now);
-                // Should a later step refuse the request, its units go back to the lease.
-                self.drawn.extend(receipt.filter(|_| !is_refused).map(|it| (index, it)));
+            if question.asks_for_lease && answer.granted > 0 {
+                // Should the request be refused after all, its units go back to the lease.
+                self.drawn.push((index, Receipt::of(answer, asked_at)));
             }
             if answer.status == Status::Failed {
                 self.failed.extend((!self.failed.contains(&index)).then_some(index));
@@ -209,6 +223,20 @@ impl<'p> RedisPermit<'p> {
         }
         obstacles
     }
+}
+
+pub(super) async fn ask(link: &Rc<Link>, ops: Vec<Op>) -> Outcome {
+    if !link.fleet.is_cluster() {
+        let (answers, unanswered) = link.ask(ops).outcome().await;
+        return (answers, unanswered.into_iter().enumerate().collect());
+    }
+    let (mut answers, mut unanswered) = (Answers::new(), Vec::new());
+    for pending in ops.into_iter().map(|op| link.ask(vec![op])).collect::<Vec<_>>() {
+        let (answer, lacking) = pending.outcome().await;
+        unanswered.extend(lacking.into_iter().map(|op| (answers.len(), op)));
+        answers.extend(answer);
+    }
+    (answers, unanswered)
 }
 
 fn lease_size(claim: &Claim) -> u64 {

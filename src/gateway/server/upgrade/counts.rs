@@ -48,7 +48,7 @@ pub(super) fn send(
     channel.send_bytes(&state)?;
     channel.send(&Counts {
         in_progress: limits.iter().map(|(memory, _)| memory.in_progress(now)).collect(),
-        leases: decision_cache.leases(now),
+        leases: decision_cache.leases.all(now),
         offenders: bans.memory_offenders(now),
     })?;
     Ok(state.len())
@@ -62,7 +62,7 @@ pub(super) fn receive(
     let state = channel.receive_bytes()?;
     let (Counts { in_progress, leases, offenders }, now) = (channel.receive()?, clock::now());
     unpack(&state, policy, bans, upstreams, now)?;
-    decision_cache.adopt_leases(leases, now);
+    decision_cache.leases.adopt(leases, now);
     bans.adopt_memory_offenders(offenders, now);
     let each = limits.into_iter().zip(in_progress);
     Ok(each.map(|((memory, rule), taken)| Predecessor::new(memory, &rule, taken, now)).collect())

@@ -111,7 +111,7 @@ impl Successor {
             .map_err(|error| format!("cannot reach {}: {error}", self.description))?;
 
         self.is_committed = true;
-        snapshot.decision_cache.give_up_leases();
+        snapshot.decision_cache.leases.give_up();
         let channel = Arc::new(Mutex::new(Some(self.channel.clone())));
         for (number, (memory, _)) in self.limits.drain(..).enumerate() {
             memory.move_to(Arc::new(MovedLimit { number, channel: channel.clone() }));
