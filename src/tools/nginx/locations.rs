@@ -35,6 +35,12 @@ pub(super) fn in_order<'c>(server: &Scope<'c>) -> Vec<Location<'c>> {
     decisive
 }
 
+pub(super) fn has_catch_all(server: &Scope) -> bool {
+    let own = server.innermost().iter().filter(|directive| directive.name == "location");
+    let mut locations = own.filter_map(|directive| read(directive, server));
+    locations.any(|location| location.reach.pattern == Pattern::Prefix("/".into()))
+}
+
 fn level<'c>(scope: &Scope<'c>, is_top: bool) -> Level<'c> {
     let (mut found, mut prefixes, mut regular) = (Level::default(), Vec::new(), Vec::new());
     let own = scope.innermost().iter().filter(|directive| directive.name == "location");

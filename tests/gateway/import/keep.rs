@@ -171,9 +171,12 @@ async fn a_limit_stays_where_asking_would_change_who_gets_in() {
 #[tokio::test]
 #[ignore = "needs nginx"]
 async fn limit_conn_refuses_no_more_than_before() {
-    let moved = Move::start(&fixture("keep_connections.conf")).await;
-    assert_eq!(staying(&moved.report), ["/delayed", "/docs", "/cached"]);
-    assert_eq!(call(moved.after, "GET /docs/index.html").passes_at_once(20).await, 20);
+    for catch_all in ["location / ", "location ^~ / ", "location ^~/ "] {
+        let site = fixture("keep_connections.conf").replace("location / ", catch_all);
+        let moved = Move::start(&site).await;
+        assert_eq!(staying(&moved.report), ["/delayed", "/docs", "/cached"]);
+        assert_eq!(call(moved.after, "GET /docs/index.html").passes_at_once(20).await, 20);
+    }
 }
 
 #[tokio::test]

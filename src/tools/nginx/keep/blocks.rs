@@ -215,10 +215,7 @@ fn newly_counted(block: &Directive, scope: &Scope, module: Option<&str>) -> Opti
         return None;
     }
     let serves_files = match &*block.name {
-        "server" => {
-            let is_catch_all = |it: &Directive| it.name == "location" && it.args == ["/"];
-            scope.one("root").is_some() && !block.children().iter().any(is_catch_all)
-        }
+        "server" => scope.one("root").is_some() && !locations::has_catch_all(scope),
         _ => !block.children().iter().any(handlers::is_handler),
     };
     let cache = module.and_then(|module| scope.one(&format!("{module}_cache")));
