@@ -85,6 +85,15 @@ impl<'a> Claim<'a> {
         units.min(self.rule.quota.capacity).try_into().unwrap_or(u32::MAX)
     }
 
+    /// Where Redis's answer for this key is cached. It holds for one cost and depth only. The hash is
+    /// this process's own, as anyone can work out the fleet's and could aim many keys at one place.
+    pub(crate) fn cache_key(&self, key: Key, cost: u64) -> Key {
+        let mut hasher = self.limit.memory.hasher();
+        let depth = if cost == 0 { 0 } else { self.rule.quota.capacity };
+        hasher.part(0, [key.to_bits(), cost, depth].map(u64::to_le_bytes).as_flattened());
+        hasher.finish()
+    }
+
     pub(super) fn ask(&self) -> Ask<'_> {
         Ask { key: self.key, rule: &self.rule, cost: self.cost }
     }

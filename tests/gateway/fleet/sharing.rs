@@ -169,6 +169,22 @@ async fn a_lease_arrives_though_the_client_that_asked_for_it_has_left() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_client_that_leaves_as_it_asks_for_a_lease_keeps_no_slot() {
+    let more = "[limits.slot]\nalgorithm = 'concurrency'\nmax = 1
+                [[routes]]\npath = '/both'\nlimits = ['a', 'slot']";
+    let (api, redis) = (Api::start().await, Redis::start("").await);
+    let text = config(&api, &redis.setting(), "rate = '100/day'\nlease = 1", more);
+    let [gateway] = gateways(&text.replace("workers = 2", "workers = 1")).await;
+    for _ in 0..20 {
+        let mut leaver = gateway.get("/both").begin().await;
+        leaver.0.shutdown().await.unwrap();
+        leaver.rest().await;
+        assert_eq!(gateway.get("/both").await.status, 200);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn the_compose_example_shares_its_limit() {
     let (redis, folder, mut fleet) = (Redis::start("").await, Folder::new(), Vec::new());
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/fleet/gateway.toml");

@@ -7,11 +7,8 @@ use smallvec::SmallVec;
 use super::lease::{Draw, Receipt};
 use super::{Obstacle, Obstacles, RedisPermit};
 use crate::gateway::clock;
-use crate::gateway::store::redis::{Answer, Answers, Hold, Link, Op, Status, Unanswered, Verb};
+use crate::gateway::store::redis::{Answer, Answers, Hold, Op, Outcome, Status, Unanswered, Verb};
 use crate::limit::{Claim, Goal, Key, Nanos};
-
-/// The answers, and by position the operations that got none.
-type Outcome = (Answers, Vec<(usize, Rc<Unanswered>)>);
 
 /// One operation of an attempt.
 struct Question {
@@ -40,7 +37,7 @@ impl<'p> RedisPermit<'p> {
             let (answers, unanswered) = if questions.iter().any(|it| it.asks_for_lease) {
                 self.ask_and_refill(&questions, ops, asked_at).await
             } else {
-                ask(self.link, ops).await
+                self.link.ask_across_slots(ops).await
             };
             obstacles = self.read_answers(questions, &answers, &unanswered, asked_at);
             if obstacles.is_empty() {
@@ -120,14 +117,10 @@ impl<'p> RedisPermit<'p> {
         for (question, op) in questions.iter_mut().zip(&mut ops).filter(|(_, op)| op.cost > 0) {
             let claim = &self.claims[question.claim];
             op.lag = lag;
-            if lease_size(claim) > 0 {
+            let most = lease_size(claim);
+            if most > 0 {
                 // Should another limit refuse, these units go into the lease and are not lost.
-                op.extra = self.cache.leases.begin_refill(
-                    Draw::of(claim),
-                    lease_size(claim),
-                    now,
-                    timeout,
-                );
+                op.extra = self.cache.leases.begin_refill(Draw::of(claim), most, now, timeout);
                 question.asks_for_lease = op.extra > 0;
             }
             if !question.asks_for_lease && (is_split || !claim.is_spent_on_admission()) {
@@ -146,9 +139,10 @@ impl<'p> RedisPermit<'p> {
     ) -> Outcome {
         let draw = |it: &Question| it.asks_for_lease.then(|| Draw::of(&self.claims[it.claim]));
         let draws: Vec<_> = questions.iter().map(draw).collect();
-        let (link, leases, count) = (self.link.clone(), self.cache.leases.clone(), ops.len());
+        let (leases, count) = (self.cache.leases.clone(), ops.len());
+        let pending = self.link.ask_across_slots(ops);
         let refill = tokio::task::spawn_local(async move {
-            let outcome = ask(&link, ops).await;
+            let outcome = pending.await;
             for (draw, answer) in draws.iter().zip(&outcome.0) {
                 draw.inspect(|draw| leases.end_refill(*draw, answer, asked_at, clock::now()));
             }
@@ -223,20 +217,6 @@ impl<'p> RedisPermit<'p> {
         }
         obstacles
     }
-}
-
-pub(super) async fn ask(link: &Rc<Link>, ops: Vec<Op>) -> Outcome {
-    if !link.fleet.is_cluster() {
-        let (answers, unanswered) = link.ask(ops).outcome().await;
-        return (answers, unanswered.into_iter().enumerate().collect());
-    }
-    let (mut answers, mut unanswered) = (Answers::new(), Vec::new());
-    for pending in ops.into_iter().map(|op| link.ask(vec![op])).collect::<Vec<_>>() {
-        let (answer, lacking) = pending.outcome().await;
-        unanswered.extend(lacking.into_iter().map(|op| (answers.len(), op)));
-        answers.extend(answer);
-    }
-    (answers, unanswered)
 }
 
 fn lease_size(claim: &Claim) -> u64 {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::lease::{Draw, LeaseTable};
-use super::note_key;
 use crate::gateway::store::redis::{Answer, Status};
 use crate::limit::{Claim, Expiring, Key, MILLISECOND, Nanos, Standing, TtlMap};
 
@@ -46,7 +45,7 @@ impl Default for DecisionCache {
 impl DecisionCache {
     /// The ban or the full count that would refuse this claim, if one is known.
     pub(super) fn refusal(&self, claim: &Claim, now: Nanos) -> Option<Refusal> {
-        let note = |key, cost| self.refusals.with(note_key(claim, key, cost), now, |note| *note);
+        let note = |key, cost| self.refusals.with(claim.cache_key(key, cost), now, |note| *note);
         let ban = claim.ban_key.and_then(|key| note(key, 0));
         let count = if claim.cost > 0 { note(claim.key, claim.cost.into()) } else { None };
         ban.into_iter().chain(count).max_by_key(|refusal| refusal.retry_at)
@@ -65,7 +64,7 @@ impl DecisionCache {
         // Requests in progress may end at any moment, so they make no lasting refusal.
         let is_full = answer.status == Status::Full
             || (answer.status == Status::Fits && claim.is_spent_on_admission());
-        let noted = note_key(claim, key, if is_ban { 0 } else { claim.cost.into() });
+        let noted = claim.cache_key(key, if is_ban { 0 } else { claim.cost.into() });
         if (is_ban || is_full) && answer.retry_in > 0 {
             // Counted from the question, it errs on the side of asking again too early.
             let (retry_at, standing) = (asked_at + answer.retry_in, answer.standing(asked_at));
@@ -76,14 +75,14 @@ impl DecisionCache {
             self.refusals.with(noted, now, std::mem::take);
         }
         if !is_ban && claim.ban_key == Some(key) {
-            self.refusals.with(note_key(claim, key, 0), now, std::mem::take);
+            self.refusals.with(claim.cache_key(key, 0), now, std::mem::take);
         }
     }
 
     /// Drops the lease and the refusals that would decide a claim like this without Redis.
     pub(crate) fn forget(&self, claim: &Claim, now: Nanos) {
-        let ban = claim.ban_key.map(|key| note_key(claim, key, 0));
-        for noted in ban.into_iter().chain([note_key(claim, claim.key, claim.cost.into())]) {
+        let ban = claim.ban_key.map(|key| claim.cache_key(key, 0));
+        for noted in ban.into_iter().chain([claim.cache_key(claim.key, claim.cost.into())]) {
             self.refusals.with(noted, now, std::mem::take);
         }
         self.leases.forget(Draw::of(claim), now);

@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use super::note_key;
 use crate::gateway::store::redis::Answer;
 use crate::limit::{Claim, Expiring, Key, Kind, Nanos, Standing, TtlMap};
 
@@ -63,7 +62,7 @@ pub(super) struct Draw {
 
 impl Draw {
     pub(super) fn of(claim: &Claim) -> Self {
-        Self { key: note_key(claim, claim.key, 0), kind: claim.limit.kind, cost: claim.cost.into() }
+        Self { key: claim.cache_key(claim.key, 0), kind: claim.limit.kind, cost: claim.cost.into() }
     }
 }
 

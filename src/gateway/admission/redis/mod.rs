@@ -13,8 +13,7 @@ use smallvec::SmallVec;
 use super::Declined;
 use crate::gateway::clock;
 use crate::gateway::store::redis::{Hold, Link, Op, Pending, Status, Unanswered, Verb};
-use crate::limit::{Claim, Claims, Denial, Goal, Key, Kind, Nanos, OnFailure, Unit, whole_seconds};
-use attempt::ask;
+use crate::limit::{Claim, Claims, Denial, Goal, Kind, Nanos, OnFailure, Unit, whole_seconds};
 use lease::Receipt;
 
 pub(crate) use decision_cache::DecisionCache;
@@ -36,15 +35,6 @@ impl Obstacle {
 }
 
 type Obstacles = SmallVec<[Obstacle; 2]>;
-
-/// Where a refusal or a lease is noted. A refusal holds for one cost and depth only. The hash is this
-/// process's own, as anyone can work out the fleet's and could aim many keys at one place in a table.
-fn note_key(claim: &Claim, key: Key, cost: u64) -> Key {
-    let mut hasher = claim.limit.memory.hasher();
-    let depth = if cost == 0 { 0 } else { claim.rule.quota.capacity };
-    hasher.part(0, [key.to_bits(), cost, depth].map(u64::to_le_bytes).as_flattened());
-    hasher.finish()
-}
 
 pub(super) struct RedisPermit<'p> {
     link: &'p Rc<Link>,
@@ -118,7 +108,7 @@ impl<'p> RedisPermit<'p> {
         if !ops.is_empty() {
             let (keys, asked_at): (Vec<_>, _) =
                 (ops.iter().map(|op| op.key).collect(), clock::now());
-            let (answers, _) = ask(self.link, ops).await;
+            let (answers, _) = self.link.ask_across_slots(ops).await;
             for ((index, key), answer) in indexes.into_iter().zip(keys).zip(answers) {
                 let (claim, now) = (&mut self.claims[index], clock::now());
                 if answer.status == Status::NewlyBanned {
@@ -285,7 +275,7 @@ impl<'p> RedisPermit<'p> {
         let asked_at = clock::now();
         let ops: Vec<_> = self.claims.iter().map(|claim| Op::new(Verb::Peek, claim)).collect();
         let has_debts = ops.iter().any(|op| self.link.fleet.debts.has(op));
-        let (answers, _) = ask(self.link, ops).await;
+        let (answers, _) = self.link.ask_across_slots(ops).await;
         for (index, answer) in answers.iter().enumerate() {
             match answer.status {
                 Status::Failed => self.failed.push(index),

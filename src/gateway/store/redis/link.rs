@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slab::Slab;
+use smallvec::{SmallVec, smallvec};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -28,6 +29,9 @@ pub(crate) struct Link {
     outbox: RefCell<Vec<Op>>,
     outbox_filled: Rc<Notify>,
 }
+
+/// The answers, and by position the operations that got none.
+pub(crate) type Outcome = (Answers, Vec<(usize, Rc<Unanswered>)>);
 
 /// An answer on its way.
 pub(crate) struct Pending {
@@ -73,6 +77,28 @@ impl Link {
         let ((reply, answers), count) = (oneshot::channel(), ops.len());
         self.send(ops, Some(reply));
         Pending { answers, count, link: self.clone() }
+    }
+
+    /// Sends one group, or on Cluster a group for each operation. They go before the answers are
+    /// awaited, so that the release of a hold cannot overtake it.
+    pub(crate) fn ask_across_slots(
+        self: &Rc<Self>,
+        ops: Vec<Op>,
+    ) -> impl Future<Output = Outcome> + use<> {
+        let groups: SmallVec<[Pending; 1]> = if self.fleet.is_cluster() {
+            ops.into_iter().map(|op| self.ask(vec![op])).collect()
+        } else {
+            smallvec![self.ask(ops)]
+        };
+        async move {
+            let (mut answers, mut unanswered) = (Answers::new(), Vec::new());
+            for pending in groups {
+                let (answer, lacking) = pending.outcome().await;
+                unanswered.extend((answers.len()..).zip(lacking));
+                answers.extend(answer);
+            }
+            (answers, unanswered)
+        }
     }
 
     /// Connects to the servers that are up, so that no request has to wait for that.

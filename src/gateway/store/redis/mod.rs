@@ -34,7 +34,7 @@ pub(crate) use acme::{AcmeHash, TurnClaim};
 pub(crate) use debts::Unanswered;
 pub(crate) use fleet::Fleet;
 pub(crate) use job::Answers;
-pub(crate) use link::{Hold, Link, Pending};
+pub(crate) use link::{Hold, Link, Outcome, Pending};
 pub(crate) use mailbox::{Mailbox, MailboxError};
 pub(crate) use op::{Answer, Op, Status, Verb};
 pub(crate) use reports::{Posted, Reports, gateway_id};
