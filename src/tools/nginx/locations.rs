@@ -36,15 +36,17 @@ pub(super) fn in_order<'c>(server: &Scope<'c>) -> Vec<Location<'c>> {
 }
 
 pub(super) fn has_catch_all(server: &Scope) -> bool {
-    let own = server.innermost().iter().filter(|directive| directive.name == "location");
-    let mut locations = own.filter_map(|directive| read(directive, server));
-    locations.any(|location| location.reach.pattern == Pattern::Prefix("/".into()))
+    directly_in(server).any(|location| location.reach.pattern == Pattern::Prefix("/".into()))
+}
+
+fn directly_in<'c>(scope: &Scope<'c>) -> impl Iterator<Item = Location<'c>> {
+    let own = scope.innermost().iter().filter(|directive| directive.name == "location");
+    own.filter_map(|directive| read(directive, scope))
 }
 
 fn level<'c>(scope: &Scope<'c>, is_top: bool) -> Level<'c> {
     let (mut found, mut prefixes, mut regular) = (Level::default(), Vec::new(), Vec::new());
-    let own = scope.innermost().iter().filter(|directive| directive.name == "location");
-    for location in own.filter_map(|directive| read(directive, scope)) {
+    for location in directly_in(scope) {
         match location.reach.pattern.clone() {
             Pattern::Exact(_) => found.decisive.push(location),
             Pattern::Prefix(path) => prefixes.push((path, location)),
