@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep};
 
 use super::frames::{Body, Event, GET, LARGEST_FRAME, Link, POST, PREFACE, field, request_head};
 use super::load::{
-    BODY_CONNECTIONS, CANCELS, FIELD_CONNECTIONS, HUNG_A_SECOND, STREAMS, UNREAD_STREAMS,
+    BODY_CONNECTIONS, CANCELS, FEW_STREAMS, FIELD_CONNECTIONS, HUNG_A_SECOND, STREAMS,
+    UNREAD_STREAMS,
 };
 use super::routes::PROXY;
 use super::run::Run;
@@ -69,18 +70,23 @@ pub(super) fn crowd(run: &'static Run) {
         .start(HUNG_A_SECOND / EACH_A_SECOND);
 }
 
-/// The upstream answers a POST with small frames.
+/// The upstream answers a POST with small frames. One client has many such streams at once. The
+/// other gives up a few at a time, so that all of its own go on the connection that everyone uses.
 pub(super) fn unread_streams(run: &'static Run) {
-    keep_going(1, SECOND, move |_| async move {
-        let mut link = Link::new(run.connect(run.client(0)).await?, PREFACE);
-        for number in 0..UNREAD_STREAMS {
-            link.send_head(1 + 2 * number, &request_head(POST, run.path()), true);
-        }
-        run.counts.sent.add(UNREAD_STREAMS);
-        link.flush().await?;
-        sleep(3 * SECOND).await;
-        io::Result::Ok(())
-    });
+    let clients = [(0, UNREAD_STREAMS, 3 * SECOND), (1, FEW_STREAMS, SECOND / 4)];
+    for (client, streams, stay) in clients {
+        // No faster than the limit allows.
+        keep_going(1, streams * SECOND / 10, move |_| async move {
+            let mut link = Link::new(run.connect(run.client(client)).await?, PREFACE);
+            for number in 0..streams {
+                link.send_head(1 + 2 * number, &request_head(POST, run.path()), true);
+            }
+            run.counts.sent.add(streams);
+            link.flush().await?;
+            sleep(stay).await;
+            io::Result::Ok(())
+        });
+    }
 }
 
 /// As a browser does when it leaves a page. The request that follows must still be answered.

@@ -12,6 +12,7 @@ pub(super) const FIELD_CONNECTIONS: u32 = 40;
 pub(super) const BODY_CONNECTIONS: u32 = 300;
 pub(super) const HEAD_CONNECTIONS: u32 = 7500;
 pub(super) const UNREAD_STREAMS: u32 = 11;
+pub(super) const FEW_STREAMS: u32 = 3;
 pub(super) const CANCELS: u32 = 21;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
