@@ -78,9 +78,9 @@ impl Serving {
         Metrics(self.admin("GET", "/metrics").await.body).count("main_log_dropped_lines_total")
     }
 
-    /// Each reload logs the file's one long, wrong line.
+    /// Each reload logs about 300 KB of mistakes, so a few are enough.
     async fn log_until_lines_are_dropped(&self) {
-        self.folder.write_config(&format!("{} = 1", "x".repeat(20_000)));
+        self.folder.write_config(&String::from_iter((0..1000).map(|n| format!("x{n} = 1\n"))));
         eventually("lines are dropped", async || {
             assert_eq!(self.admin("POST", "/api/v1/reload").status().await, 422);
             self.dropped().await > 0
