@@ -3,6 +3,7 @@
 mod answers;
 mod cache;
 mod floods;
+mod oauth2_proxy;
 mod offline;
 
 use crate::support::*;

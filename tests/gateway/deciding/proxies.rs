@@ -2,14 +2,13 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
-use std::process::Stdio;
 
 use tokio::io::BufReader;
-use tokio::net::{TcpSocket, TcpStream};
-use tokio::process::{Child, Command};
+use tokio::net::TcpSocket;
+use tokio::process::Child;
 
 use super::config;
-use crate::proxy::kit::program;
+use crate::proxy::kit::serve;
 use crate::support::*;
 
 const LIMITS: &str = "
@@ -46,18 +45,7 @@ impl Site {
     }
 
     async fn run(mut self, name: &str, arguments: &[&str]) -> Self {
-        let mut command = Command::new(program(name));
-        command.args(arguments).current_dir(self.folder.path("")).env_clear();
-        command.env("HOME", self.folder.path("")).stdin(Stdio::null()).kill_on_drop(true);
-        let log = std::fs::File::create(self.folder.path("log")).unwrap();
-        command.stdout(log.try_clone().unwrap()).stderr(log);
-        let child = self._proxy.insert(command.spawn().unwrap());
-        eventually("the proxy listens", async || {
-            let log = || std::fs::read_to_string(self.folder.path("log")).unwrap();
-            assert!(child.try_wait().unwrap().is_none(), "{name} has ended:\n{}", log());
-            TcpStream::connect(self.address).await.is_ok()
-        })
-        .await;
+        self._proxy = Some(serve(&self.folder, name, arguments, self.address).await);
         eventually("it has its routes", async || self.call("GET", "/").status().await == 200).await;
         self
     }

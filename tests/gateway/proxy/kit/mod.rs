@@ -6,11 +6,14 @@ pub mod pki;
 mod upstreams;
 pub mod websocket;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Output;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
 
 use crate::support::*;
 pub use upstreams::*;
@@ -45,9 +48,25 @@ pub fn program(name: &str) -> PathBuf {
 
 /// Runs an outside program to its end, in the folder.
 pub async fn run(folder: &Folder, name: &str, arguments: &[&str]) -> Output {
-    let mut command = tokio::process::Command::new(program(name));
+    let mut command = Command::new(program(name));
     command.args(arguments).current_dir(folder.path("")).kill_on_drop(true);
     tokio::time::timeout(4 * PATIENCE, command.output()).await.unwrap().unwrap()
+}
+
+/// Starts an outside server in the folder, and returns once it listens.
+pub async fn serve(folder: &Folder, name: &str, arguments: &[&str], address: SocketAddr) -> Child {
+    let mut command = Command::new(program(name));
+    command.args(arguments).current_dir(folder.path("")).env_clear();
+    command.env("HOME", folder.path("")).stdin(Stdio::null()).kill_on_drop(true);
+    let log = std::fs::File::create(folder.path("log")).unwrap();
+    let mut child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+    eventually(&format!("{name} listens"), async || {
+        let log = || std::fs::read_to_string(folder.path("log")).unwrap();
+        assert!(child.try_wait().unwrap().is_none(), "{name} has ended:\n{}", log());
+        TcpStream::connect(address).await.is_ok()
+    })
+    .await;
+    child
 }
 
 pub trait Steps {
