@@ -4,6 +4,7 @@ use std::fs::File;
 use std::process::Command;
 
 use super::*;
+use crate::proxy::kit::serve;
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/alerts.yml");
 const ALERT_TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/alerts-test.yml");
@@ -157,16 +158,9 @@ impl Prometheus {
             gateway.admin_address()
         ),
     );
-        let process = tokio::process::Command::new("prometheus")
-            .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
-            .arg(format!("--web.listen-address={address}"))
-            .current_dir(folder.path(""))
-            .stderr(std::process::Stdio::null())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        eventually("Prometheus listens", async || std::net::TcpStream::connect(address).is_ok())
-            .await;
+        let listen = format!("--web.listen-address={address}");
+        let arguments = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", &listen];
+        let process = serve(&folder, "prometheus", &arguments, address).await;
         let ready = Call::new(address, "GET", "/-/ready");
         eventually("Prometheus is ready", async || ready.status().await == 200).await;
         Self { address, _process: process, _folder: folder }

@@ -1,12 +1,10 @@
 //! Two gateways on one Redis, and a page behind a proxy.
 
-use std::process::Stdio;
-
 use serde_json::json;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use super::*;
-use crate::proxy::kit::program;
+use crate::proxy::kit::serve;
 
 /// It serves the admin listener with TLS, under `/ops/gateway/`.
 struct Proxy {
@@ -32,13 +30,8 @@ impl Proxy {
             "nginx.conf",
             format!("daemon off; master_process off; pid pid; events {{}} http {{ {http} }}"),
         );
-        let mut command = Command::new(program("nginx"));
-        command.args(["-e", "error.log", "-c", "nginx.conf", "-p"]).arg(folder.path(""));
-        let nginx = command.stdin(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-        eventually("nginx starts", async || {
-            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-        })
-        .await;
+        let arguments = ["-e", "error.log", "-c", "nginx.conf", "-p", "."];
+        let nginx = serve(&folder, "nginx", &arguments, ([127, 0, 0, 1], port).into()).await;
         Self { url: format!("https://127.0.0.1:{port}/ops/gateway/"), folder, _nginx: nginx }
     }
 }
