@@ -12,7 +12,7 @@ use super::load::{
     BODY_CONNECTIONS, CANCELS, FEW_STREAMS, FIELD_CONNECTIONS, HUNG_A_SECOND, STREAMS,
     UNREAD_STREAMS,
 };
-use super::routes::PROXY;
+use super::routes::{ALLOWED_A_SECOND, PROXY};
 use super::run::Run;
 use crate::pace::keep_going;
 use crate::plain::Source;
@@ -75,8 +75,7 @@ pub(super) fn crowd(run: &'static Run) {
 pub(super) fn unread_streams(run: &'static Run) {
     let clients = [(0, UNREAD_STREAMS, 3 * SECOND), (1, FEW_STREAMS, SECOND / 4)];
     for (client, streams, stay) in clients {
-        // No faster than the limit allows.
-        keep_going(1, streams * SECOND / 10, move |_| async move {
+        keep_going(1, streams * SECOND / ALLOWED_A_SECOND, move |_| async move {
             let mut link = Link::new(run.connect(run.client(client)).await?, PREFACE);
             for number in 0..streams {
                 link.send_head(1 + 2 * number, &request_head(POST, run.path()), true);

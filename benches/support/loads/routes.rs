@@ -8,6 +8,8 @@ use crate::plain::Source;
 /// To be listed in `trusted_proxies`.
 pub(crate) const PROXY: Source = Source { group: 109, number: 1 };
 pub(super) const MAX_BODY: usize = 16 * 1024;
+/// The limit by address.
+pub(super) const ALLOWED_A_SECOND: u32 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Route {
@@ -62,8 +64,9 @@ impl Route {
 pub(crate) fn config(routes: impl IntoIterator<Item = Route>, ports: &Ports) -> String {
     let routes = std::collections::BTreeSet::from_iter(routes.into_iter().chain([Route::Plain]));
     let servers = format!("servers = [\"http://127.0.0.1:{}\"]", ports.plain);
-    let mut text =
-        format!("\n[limits.per_ip]\nrate = \"10/s\"\nburst = 20\n\n[upstreams.plain]\n{servers}\n");
+    let mut text = format!(
+        "\n[limits.per_ip]\nrate = \"{ALLOWED_A_SECOND}/s\"\nburst = 20\n\n[upstreams.plain]\n{servers}\n"
+    );
     if routes.contains(&Route::Json) || routes.contains(&Route::Login) {
         text += "\n[limits.per_user]\nrate = \"20/s\"\nkey = \"json:user\"\n";
     }
